@@ -1,0 +1,48 @@
+"""Run agents that are written as plain Python functions.
+
+Names load on first use, so that a run imports only what it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from flue.api import arun as arun
+    from flue.api import run as run
+    from flue.authoring import *  # noqa: F403
+    from flue.envelope import Result as Result
+    from flue.errors import FlueError as FlueError
+    from flue.messages import Attachment as Attachment
+    from flue.messages import Image as Image
+    from flue.models.draft import Draft as Draft
+    from flue.models.model import Model as Model
+    from flue.models.model import Request as Request
+
+_HOMES = {
+    "Attachment": "messages",
+    "Draft": "models.draft",
+    "FlueError": "errors",
+    "Image": "messages",
+    "Model": "models.model",
+    "Request": "models.model",
+    "Result": "envelope",
+    "arun": "api",
+    "run": "api",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _HOMES:
+            return getattr(import_module(f"flue.{_HOMES[name]}"), name)
+        authoring = import_module("flue.authoring")
+        if name == "__all__":
+            return [*_HOMES, *authoring.__all__]
+        if name in authoring.__all__:
+            return getattr(authoring, name)
+        raise AttributeError(f"module 'flue' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

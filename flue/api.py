@@ -1,0 +1,104 @@
+"""Running an agent from Python."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from flue.authoring.render import Limits
+from flue.authoring.shapes import shape_of
+from flue.envelope import Result
+from flue.errors import FlueError
+from flue.events import Listener
+from flue.inputs import attach_file
+from flue.messages import Attachment
+from flue.models.model import Model
+from flue.project.config import find_root, load_project
+from flue.runtime.approval import Asker, Mode, Policy
+from flue.runtime.execution import execute
+from flue.runtime.job import Job, Setup, as_agent
+from flue.store.opening import open_store
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `run` and `arun`. Most are the command's flags of the same name."""
+
+    id: str | None
+    data: Any
+    uid: str | None
+    new: bool
+    key: str | None
+    attachments: Sequence[Attachment | str | os.PathLike[str]]
+    model: str | Model | None
+    db: "str | os.PathLike[str] | Engine | None"
+    result: Any
+    max_turns: int | None
+    max_cost: float | None
+    timeout: float | None
+    approval: Mode
+    allow_tools: Sequence[str]
+    deny_tools: Sequence[str]
+    ask: Asker | None
+    on_event: Listener | None
+
+
+def run(agent: Callable[[], str | None], message: str, **options: Unpack[Options]) -> Result:
+    """Send one message to an agent. Raises `FlueError` unless the run completes."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        raise FlueError("usage_error", "an event loop is running here; use `await flue.arun(...)`")
+    return asyncio.run(arun(agent, message, **options))
+
+
+async def arun(agent: Callable[[], str | None], message: str, **options: Unpack[Options]) -> Result:
+    """`run`, for async code. Cancelling it settles the run as aborted."""
+    if unknown := options.keys() - Options.__annotations__:
+        raise TypeError(f"run() got an unexpected keyword argument {unknown.pop()!r}")
+    if (mode := options.get("approval", "allow")) not in ("allow", "ask", "deny"):
+        raise FlueError("usage_error", f"approval must be allow, ask or deny, not {mode!r}")
+    attachments = options.get("attachments", ())
+    job = Job(
+        message=message,
+        attachments=tuple(item if isinstance(item, Attachment) else attach_file(Path(item)) for item in attachments),
+        id=options.get("id"),
+        data=UNSET if options.get("data") is None else options["data"],
+        uid=options.get("uid"),
+        new=options.get("new", False),
+        key=options.get("key"),
+    )
+    named = as_agent(agent)
+    source = getattr(getattr(named.function, "__code__", None), "co_filename", None)
+    setup = Setup(
+        project=load_project(find_root()),
+        model=options.get("model"),
+        limits=Limits(options.get("max_turns"), options.get("max_cost"), options.get("timeout")),
+        result=None if options.get("result") is None else shape_of(options["result"]),
+        typed=True,
+        policy=Policy(
+            mode, _globs(options.get("allow_tools")), _globs(options.get("deny_tools")), ask=options.get("ask")
+        ),
+        protected=(Path(source),) if source else (),
+    )
+    async with open_store(setup.project, options.get("db")) as store:
+        envelope = await execute(named, job, setup, store, options.get("on_event") or (lambda event: None))
+    if envelope.outcome == "aborted":
+        raise asyncio.CancelledError
+    if problem := envelope.error:
+        error = FlueError(problem.type, problem.message, problem.details, problem.dev)
+        error.result = envelope
+        raise error
+    return replace(envelope, result=None) if envelope.result is UNSET else envelope
+
+
+def _globs(patterns: Sequence[str] | None) -> tuple[str, ...]:
+    return (patterns,) if isinstance(patterns, str) else tuple(patterns or ())

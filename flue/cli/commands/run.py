@@ -1,0 +1,70 @@
+"""`flue run`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec import UNSET
+
+from flue.cli import lifetime, options
+
+
+@click.command("run")
+@click.argument("path", type=options.FILE)
+@click.option("-m", "--message", required=True, metavar="TEXT", help="The message, taken literally; - reads stdin.")
+@options.name
+@click.option("--id", metavar="ID", help="The conversation to create or continue [default: a new ULID].")
+@click.option("--data", metavar="JSON|@FILE", help="Creation data; ignored if the conversation exists.")
+@click.option("--uid", metavar="UID", help="Continue only the instance with this uid.")
+@click.option("--new", is_flag=True, help="Create only: fail if the conversation exists.")
+@options.group(options.key, options.model, options.schema, options.attachments, options.output, options.limits)
+@options.group(options.approval, options.store, options.recording, options.environment)
+def command(
+    path: Path,
+    message: str,
+    name: str | None,
+    id: str | None,
+    data: str | None,
+    uid: str | None,
+    new: bool,
+    key: str | None,
+    **shared: Any,
+) -> int:
+    """Send one message to the agent in the Python file PATH.
+
+    Activity goes to stderr. stdout holds only the reply, or what --display asks for.
+
+    \b
+    Examples:
+      flue run agent.py -m "Hi there"
+      flue run support.py -m "It fails on startup." --id support-4821
+      flue run triage.py -m "Triage this." --id issue-7 --data '{"issue": 7}' --new --json
+    """
+    from flue.cli import session
+    from flue.project.agents import load_agent
+    from flue.runtime import execution  # noqa: F401  (our own imports come before the user's folder is on the path)
+    from flue.runtime.job import Job
+
+    flags = options.Flags(**shared)
+    session.begin_output(flags)
+    job = Job(
+        message=session.read_message(message, flags),
+        attachments=session.read_attachments(flags),
+        id=id,
+        data=UNSET if data is None else _read_data(data),
+        uid=uid,
+        new=new,
+        key=key,
+    )
+    project, _ = session.enter_project(flags)
+    setup = session.make_setup(flags, project, protected=(path.resolve(),))
+    lifetime.before_user_code()
+    return session.run_once(load_agent(path, name, project.root), job, setup, flags)
+
+
+def _read_data(data: str) -> Any:
+    from flue.inputs import parse_json, read_text
+
+    if data.startswith("@"):
+        return parse_json(read_text(Path(data[1:]).expanduser(), "usage_error"), f"--data {data}", "usage_error")
+    return parse_json(data, "--data", "usage_error")

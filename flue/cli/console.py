@@ -1,0 +1,136 @@
+"""The process's stdout and stderr. Once guarded, nothing reaches stdout except through here."""
+
+import fcntl
+import io
+import logging
+import os
+import select
+import sys
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from flue.display.activity import Activity
+from flue.display.outputs import DISPLAYS, output
+from flue.envelope import Result
+from flue.errors import FlueError
+from flue.events import Event, Listener, Logged, Settled
+from flue.masking import Masker
+from flue.text import mend, printable
+
+
+class _Stderr(io.FileIO):
+    """Unbuffered, and unharmed by a reader that has gone away."""
+
+    def write(self, data: Any, /) -> int:
+        with suppress(OSError):
+            _write_all(self.fileno(), data)
+        return len(data)
+
+
+class Console:
+    def __init__(self) -> None:
+        self.writing = False
+        self.listeners: list[Listener] = []
+        self._stdout = 1
+        self._unwritten: OSError | None = None
+        self._settled = threading.Lock()
+        self._status = 130
+
+    def guard(self) -> None:
+        """Keep stdout for ourselves and point descriptor 1 at stderr, which catches child processes too."""
+        if self._stdout != 1:
+            return
+        while (spare := os.open(os.devnull, os.O_RDONLY)) <= 2:
+            pass  # fills a standard descriptor that was closed; writing to it fails, as it should
+        os.close(spare)
+        self._stdout = fcntl.fcntl(1, fcntl.F_DUPFD_CLOEXEC, 3)
+        os.dup2(2, 1)
+        sys.stdout, sys.stderr = (
+            io.TextIOWrapper(_Stderr(number, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
+            for number in (1, 2)
+        )
+
+    @property
+    def stdout_descriptor(self) -> int:
+        return self._stdout
+
+    def out(self, text: str) -> None:
+        """Write to the real stdout, whole. After a failure the exit status is 1."""
+        if self._unwritten:
+            return
+        self.writing = True
+        try:
+            _write_all(self._stdout, mend(printable(text) if os.isatty(self._stdout) else text).encode())
+        except OSError as error:
+            self._unwritten = error
+            self.err(f"✗ the output could not be written: {error.strerror}\n")
+        finally:
+            self.writing = False
+
+    def err(self, text: str) -> None:
+        with suppress(OSError):
+            _write_all(2, text.encode(errors="replace"))
+
+    def note(self, text: str) -> None:
+        """A notice for people, from outside any run."""
+        self.activity()(Logged(text))
+
+    def activity(self, *, quiet: bool = False) -> Activity:
+        terminal = os.isatty(2)
+        colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        return Activity(
+            self.err, colour=colour, width=(terminal and os.get_terminal_size(2).columns) or 200, quiet=quiet
+        )
+
+    def debug(self) -> None:
+        class Handler(logging.Handler):
+            def emit(_, record: logging.LogRecord) -> None:
+                text = printable(Masker()(mend(_.format(record))))
+                self.err("".join(f"debug {record.relativeCreated:.0f} ms: {line}\n" for line in text.splitlines()))
+
+        logger = logging.getLogger("flue")
+        logger.setLevel(logging.DEBUG)
+        logger.addHandler(Handler())
+        logger.propagate = False
+
+    def listen(self, event: Event) -> None:
+        """Pass an event to every listener. Only the first envelope counts."""
+        if isinstance(event, Settled) and not self._settled.acquire(blocking=False):
+            return
+        for listener in self.listeners:
+            listener(event)
+        if isinstance(event, Settled):
+            self._status = event.envelope.exit_status
+
+    def exit_status(self, status: int | None = None) -> int:
+        """`status`, by default the envelope's, unless output was lost."""
+        status = self._status if status is None else status
+        return 1 if self._unwritten and status == 0 else status
+
+    def fail(self, error: BaseException, given: Mapping[str, str]) -> int:
+        """Report a failure that no run has reported, in the display that was asked for."""
+        if isinstance(error, click.ClickException):
+            context = getattr(error, "ctx", None)
+            advice = f" See `{context.command_path if context else 'flue'} --help`"
+            error = FlueError("usage_error", error.format_message() + advice)
+        if not self.listeners:
+            display = given.get("display", "text").lower()
+            self.listeners = [self.activity(), output(display if display in DISPLAYS else "text", self.out)]
+        self.listen(Settled(Result.unadmitted(error, given.get("id") or None)))
+        return self.exit_status()
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:  # whoever shares the pipe made it non-blocking
+            select.select([], [descriptor], [])
+
+
+console = Console()

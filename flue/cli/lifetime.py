@@ -1,0 +1,157 @@
+"""Signals and the exit: a stop takes under two seconds, whatever the user's code is doing."""
+
+import atexit
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from flue.cli import STOP_SIGNALS
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+
+_BLOCKED_SECONDS = 0.4  # then code that blocks the event loop is interrupted
+_STOP_SECONDS = 1.6  # then the process ends, however far it got
+_EXIT_SECONDS = 2.0  # for the user's threads and exit handlers
+
+_task: "asyncio.Task[Any] | None" = None
+_interrupting = True
+_signalled = False
+_on_stuck: Callable[[], int]
+
+
+def watch_signals(on_stuck: Callable[[], int]) -> None:
+    """`on_stuck` reports the abort, from another thread, if the main one does not get to it."""
+    global _on_stuck
+    _on_stuck = on_stuck
+    _install_handlers()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+def stop_interrupting() -> None:
+    global _interrupting
+    _interrupting = False
+
+
+def before_user_code() -> None:
+    """Collect garbage again, without ever walking what start-up made."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
+
+
+def run_async(work: Coroutine[Any, Any, T]) -> T:
+    """Run `work` on an event loop, where a signal cancels it."""
+    global _task
+    import asyncio
+
+    before_user_code()
+    _install_handlers()  # the user's module may have replaced them
+    asyncio.set_event_loop(loop := asyncio.new_event_loop())
+    _task = task = loop.create_task(work)
+    if _signalled:  # the user's module swallowed the interrupt
+        task.cancel()
+    try:
+        while not task.done():
+            try:
+                loop.run_until_complete(task)
+            except (SystemExit, KeyboardInterrupt):  # from a task that a tool started, whose awaiter gets it too
+                continue
+        return task.result()
+    finally:
+        _task = None
+        stop_interrupting()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def expect_loop_by(seconds: float) -> None:
+    """If the event loop is blocked `seconds` from now, as by `time.sleep` in an async tool, interrupt that."""
+    if _task:
+        signal.signal(signal.SIGALRM, _unblock)
+        signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8) + _BLOCKED_SECONDS)
+        loop = _task.get_loop()
+        loop.call_soon_threadsafe(lambda: loop.call_later(seconds, signal.setitimer, signal.ITIMER_REAL, 0))
+
+
+def kill_children() -> None:
+    from flue.processes import kill_all
+
+    kill_all()
+
+
+def leave(status: int) -> NoReturn:
+    """Exit as Python does, so that the user's files are flushed, but without waiting long for stray threads."""
+    stop_interrupting()
+    if status == 130:
+        kill_children()
+
+    def insist() -> None:
+        time.sleep(0.1)
+        if any(not thread.daemon and thread is not threading.main_thread() for thread in threading.enumerate()):
+            time.sleep(0.2 if _signalled else _EXIT_SECONDS / 2)
+            _after(0.2 if _signalled else _EXIT_SECONDS, lambda: os._exit(status))
+            atexit._run_exitfuncs()
+        else:
+            time.sleep(_EXIT_SECONDS * 5)
+        os._exit(status)
+
+    _after(0, insist)
+    sys.exit(status)
+
+
+def _install_handlers() -> None:
+    for number in STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
+            signal.signal(number, _stop)
+
+
+def _restore_in_child() -> None:
+    # A tool's forked worker is not the run, and must not print an envelope.
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) is _stop:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+
+
+os.register_at_fork(after_in_child=_restore_in_child)
+
+
+def _stop(*_: object) -> None:
+    global _signalled
+    if _signalled:
+        return
+    _signalled = True
+    _after(_STOP_SECONDS, _give_up)
+    if _task:
+        _task.get_loop().call_soon_threadsafe(_task.cancel)
+        expect_loop_by(0)
+    elif _interrupting:
+        raise KeyboardInterrupt
+
+
+def _unblock(*_: object) -> None:
+    import asyncio
+
+    from flue.cli.console import console
+
+    if _task and not console.writing and (blocked := asyncio.current_task(_task.get_loop())):
+        blocked.cancel()
+        raise asyncio.CancelledError
+
+
+def _give_up() -> None:
+    kill_children()
+    _after(0.2, lambda: os._exit(130))  # reporting may block on a full pipe
+    os._exit(_on_stuck())
+
+
+def _after(seconds: float, action: Callable[[], object]) -> None:
+    timer = threading.Timer(seconds, action)
+    timer.daemon = True
+    timer.start()

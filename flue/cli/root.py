@@ -1,0 +1,95 @@
+"""The `flue` group, and the one place where any failure becomes output and an exit status."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from flue.cli import lifetime
+
+# Each is the function `command` in the module of its name. The summaries are here so that --help imports none of them.
+COMMANDS = {
+    "run": "Send one message to an agent file.",
+    "code": "Send one message to the built-in coding agent.",
+    "delegate": "Hand one task to an ACP harness.",
+    "batch": "Run an agent file over JSON Lines.",
+    "worker": "Run the lines of batches that Temporal hands out.",
+    "list": "List stored conversations.",
+    "show": "Show a stored conversation.",
+    "fork": "Copy a conversation under a new id.",
+    "delete": "Delete a conversation.",
+    "stats": "Sum up outcomes, tokens, cost and time.",
+    "inspect": "Show what an agent or a workspace would load.",
+    "models": "List models, or try each configured provider.",
+    "presets": "List the known ACP harnesses.",
+    "init": "Start a project with an agent, its config and a test.",
+    "acp": "Serve an agent to an editor over ACP.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"flue.cli.commands.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked and not context.resilient_parsing:
+        from flue import __version__
+
+        click.echo(f"flue {__version__}")
+        context.exit()
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option("--version", is_flag=True, expose_value=False, callback=_print_version, help="Show the version and exit.")
+def flue() -> None:
+    """Run agents that are written as plain Python functions.
+
+    The exit status is 0 if the run completed, 130 if it was aborted, and 1 otherwise.
+    """
+
+
+def dispatch(arguments: Sequence[str]) -> NoReturn:
+    def fail(error: BaseException) -> int:
+        from flue.cli.console import console
+
+        return console.fail(error, _given(arguments))
+
+    try:
+        lifetime.watch_signals(on_stuck=lambda: fail(KeyboardInterrupt()))
+        status = flue.main(arguments, "flue", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.message, err=True)
+        status = 1
+    except SystemExit as error:  # from click: shell completion is done, or stdout was closed
+        status = 1 if error.code else 0
+    except BaseException as error:
+        lifetime.stop_interrupting()
+        status = fail(KeyboardInterrupt() if isinstance(error, click.Abort) else error)
+    lifetime.leave(status)
+
+
+def _given(arguments: Sequence[str]) -> dict[str, str]:
+    """The display and id that were asked for, read leniently: the flags around them may be wrong."""
+    name = arguments[0] if arguments else ""
+    command = flue.get_command(click.Context(flue), name if name in COMMANDS else "run")
+    options = [option for option in (command.params if command else ()) if isinstance(option, click.Option)]
+    takes_value = {flag: option.name or "" for option in options if not option.is_flag for flag in option.opts}
+    given, rest = {"display": "json"} if name == "batch" else {}, iter(arguments)
+    for argument in rest:
+        flag, joined, value = (
+            argument.partition("=") if argument[:2] == "--" else (argument[:2], argument[2:], argument[2:])
+        )
+        if argument == "--json":
+            given["display"] = "json"
+        elif flag in takes_value:
+            given.setdefault(takes_value[flag], value if joined else next(rest, ""))
+    return given

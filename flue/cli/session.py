@@ -1,0 +1,123 @@
+"""From flags to a finished run: the steps that the commands share."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from flue.cli import lifetime
+from flue.cli.console import console
+from flue.cli.options import Flags
+from flue.display.outputs import output
+from flue.errors import FlueError
+from flue.events import Event, Opened, Settled
+from flue.inputs import attach_file, attach_image, decode_text, parse_json, read_bytes, read_text
+from flue.messages import Attachment
+from flue.project.config import Project, find_root, load_project
+from flue.project.envfile import default_env_file, load_env_file
+
+if TYPE_CHECKING:
+    from flue.authoring.agent import Agent
+    from flue.runtime.job import Job, Setup
+
+
+def begin_output(flags: Flags) -> None:
+    """Guard stdout and set up the displays of a single run."""
+    if flags.json and flags.display not in (None, "json"):
+        raise FlueError("usage_error", f"--json and --display {flags.display} conflict; drop one")
+    console.guard()
+    display = output("json" if flags.json else flags.display or "text", console.out)
+    console.listeners = [_keep_deadline, console.activity(quiet=flags.quiet), display]
+
+
+def enter_project(flags: Flags, start: Path | None = None, *, needs_trust: bool = False) -> tuple[Project, bool]:
+    """Load the project's `.env` and config. Also says whether it is trusted: if not, neither was loaded."""
+    root, skipped = find_root(start), []
+    if needs_trust:
+        from flue.project.trust import untrusted_files
+
+        if skipped := untrusted_files(root, grant=flags.trust):
+            names = ", ".join(file.name for file in skipped)
+            console.note(f"skipped {names} in {root}: pass --trust if you trust this folder")
+    if env_file := flags.env or (not skipped and default_env_file(root)):
+        for warning in load_env_file(env_file):
+            console.note(warning)
+    if flags.debug or os.environ.get("FLUE_DEBUG", "").lower() not in ("", "0", "false"):
+        console.debug()
+    return (Project(root), False) if skipped else (load_project(root), True)
+
+
+def read_message(text: str, flags: Flags) -> str:
+    if [text, *map(str, flags.attach_file + flags.attach_image)].count("-") > 1:
+        raise FlueError("usage_error", "stdin can be read only once; give `-` to just one flag")
+    if text != "-":
+        return text
+    message = decode_text(read_bytes(Path("-"), "usage_error"), "stdin", "usage_error", "replace")
+    return message.rstrip("\r\n")
+
+
+def read_attachments(flags: Flags) -> tuple[Attachment, ...]:
+    return (*map(attach_file, flags.attach_file), *map(attach_image, flags.attach_image))
+
+
+def store_setting(flags: Flags) -> str | None:
+    if flags.no_store and flags.db is not None:
+        raise FlueError("usage_error", "--db and --no-store conflict; drop one")
+    if flags.db is not None and not flags.db.strip():
+        raise FlueError("usage_error", "--db is empty; give a file or a URL")
+    return ":memory:" if flags.no_store else flags.db
+
+
+def make_setup(flags: Flags, project: Project, **particular: Any) -> "Setup":
+    """The setup that the flags ask for, with what is `particular` to the command."""
+    from flue.authoring.render import Limits
+    from flue.cli.prompt import terminal_asker
+    from flue.runtime.approval import Policy
+    from flue.runtime.job import Setup
+
+    if flags.model is not None and not flags.model.strip():
+        raise FlueError("usage_error", "--model is empty; give provider/model")
+    if flags.schema:
+        from flue.authoring.json_schema import SchemaShape
+
+        schema = parse_json(read_text(flags.schema, "usage_error"), str(flags.schema), "usage_error")
+        particular["result"] = SchemaShape(schema, str(flags.schema))
+    if flags.record or flags.replay:
+        from flue.cli.recording import recorded_models
+
+        particular["models"] = recorded_models(flags, project)
+    confirm = particular.pop("confirm", ())
+    return Setup(
+        project=project,
+        model=flags.model,
+        limits=Limits(flags.max_turns, flags.max_cost, flags.timeout),
+        policy=Policy(flags.approval or "allow", flags.allow_tool, flags.deny_tool, confirm, terminal_asker()),
+        hidden=(flags.env.resolve(),) if flags.env else (),
+        **particular,
+    )
+
+
+def run_once(agent: "Agent", job: "Job", setup: "Setup", flags: Flags) -> int:
+    """Run one job through the console's displays, and give the exit status."""
+    from flue.runtime.execution import execute
+    from flue.store.opening import open_store
+
+    if job.key and flags.no_store:
+        raise FlueError("usage_error", "--key needs a store to remember it; drop --no-store")
+    if flags.audit:
+        from flue.display.audit import Audit
+
+        console.listeners.insert(0, Audit(flags.audit, job.message))
+
+    async def run() -> None:
+        async with open_store(setup.project, store_setting(flags)) as store:
+            await execute(agent, job, setup, store, console.listen)
+
+    lifetime.run_async(run())
+    return console.exit_status()
+
+
+def _keep_deadline(event: Event) -> None:
+    if isinstance(event, Opened):
+        lifetime.expect_loop_by(event.timeout)
+    elif isinstance(event, Settled) and (problem := event.envelope.error) and problem.type == "submission_timeout":
+        lifetime.kill_children()

@@ -1,0 +1,96 @@
+"""The one final value of a run, from which its output and exit status both derive."""
+
+import traceback
+from typing import Any, Literal, Self
+
+from msgspec import UNSET, Struct
+
+from flue.errors import ErrorType, FlueError, summary
+from flue.masking import Masker
+from flue.messages import Value
+from flue.text import from_json, mend, to_json
+
+Outcome = Literal["completed", "failed", "aborted", "error"]
+
+
+class Usage(Struct, frozen=True, rename="camel"):
+    """What a run used, subagents included. `cost` is in USD, and None where a price is unknown."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float | None = None
+    turns: int = 0
+    tool_calls: int = 0
+    seconds: float = 0.0
+
+
+class Problem(Value, frozen=True):
+    message: str
+    type: ErrorType
+    details: dict[str, Any] | None = None
+    dev: str | None = None
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        """Describe whatever ended a run, with secrets masked."""
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if not isinstance(error, Exception | SystemExit):
+            return cls("the run was stopped by a signal or cancelled", "submission_aborted")
+        if not isinstance(error, FlueError):
+            message = f"{summary(error)}. This is a fault in flue; please report it with the traceback"
+            error = FlueError("internal_error", message, dev="".join(traceback.format_exception(error)))
+        mask = Masker()
+        details = error.details and from_json(mask(to_json(error.details).decode()))
+        return cls(mask(mend(error.message)), error.type, details, error.dev and mask(mend(error.dev)))
+
+
+class Denial(Value, frozen=True):
+    """A tool call that was refused."""
+
+    tool: str
+    arguments: dict[str, Any]
+    reason: str
+
+
+class HarnessInfo(Struct, frozen=True, rename="camel"):
+    id: str
+    version: str | None
+    session_id: str
+
+
+class Result(Value, frozen=True, kw_only=True):
+    """The envelope. Fields that do not apply are left out of its JSON."""
+
+    id: str | None = None
+    agent: str | None = None
+    submission_id: str | None = None
+    outcome: Outcome
+    message: str | None = None
+    error: Problem | None = None
+    uid: str | None = None
+    created: bool | None = None
+    usage: Usage | None = None
+    result: Any = UNSET
+    data: dict[str, list[Any]] = {}
+    denied: list[Denial] = []
+    harness: HarnessInfo | None = None
+    artifacts: list[str] | None = None
+
+    @classmethod
+    def unadmitted(cls, error: BaseException, id: str | None = None) -> Self:
+        """The envelope of a run that ended before anything was stored."""
+        problem = Problem.of(error)
+        if problem.type == "submission_aborted":
+            return cls(outcome="aborted", error=problem)
+        return cls(id=id, outcome="error", error=problem)
+
+    @property
+    def exit_status(self) -> int:
+        return {"completed": 0, "aborted": 130}.get(self.outcome, 1)
+
+    @property
+    def reply(self) -> str:
+        """What the run gives back as text: its typed result as JSON, else its message."""
+        return self.message or "" if self.result is UNSET else to_json(self.result).decode()

@@ -1,0 +1,106 @@
+"""The one exception that flue raises, and how a failure in the user's code becomes one."""
+
+import os
+import sys
+import traceback
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from flue.envelope import Result
+
+ErrorType = Literal[
+    "usage_error",
+    "module_not_found",
+    "module_load_failed",
+    "agent_not_found",
+    "agent_ambiguous",
+    "config_invalid",
+    "store_unavailable",
+    "model_not_found",
+    "credentials_missing",
+    "invalid_request",
+    "agent_instance_exists",
+    "agent_instance_not_found",
+    "conversation_busy",
+    "approval_unavailable",
+    "agent_error",
+    "provider_error",
+    "context_overflow",
+    "refused",
+    "empty_run",
+    "output_truncated",
+    "result_invalid",
+    "limit_exceeded",
+    "submission_timeout",
+    "submission_aborted",
+    "submission_interrupted",
+    "mcp_unavailable",
+    "sandbox_unavailable",
+    "harness_unavailable",
+    "harness_failed",
+    "resume_unsupported",
+    "replay_mismatch",
+    "internal_error",
+]
+
+_OUR_FRAMES = (os.path.dirname(__file__) + os.sep, "<frozen ", os.path.join(os.path.dirname(os.__file__), "importlib"))
+
+
+class FlueError(Exception):
+    """A run that did not complete. `type` says why, and `result` holds its envelope when raised by `flue.run`."""
+
+    result: "Result | None" = None
+
+    def __init__(
+        self, type: ErrorType, message: str, details: dict[str, Any] | None = None, dev: str | None = None
+    ) -> None:
+        super().__init__(type, message, details, dev)
+        self.type, self.message, self.details, self.dev = type, message, details, dev
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def blame(type: ErrorType, doing: str, error: BaseException) -> FlueError:
+    """Report what the user's code raised, at the user's own file and line."""
+    report = traceback.TracebackException.from_exception(error)
+    frames = [frame for frame in report.stack if not frame.filename.startswith(_OUR_FRAMES)]
+    report.stack = traceback.StackSummary.from_list(frames)
+    own = [frame for frame in frames if not is_library(frame.filename)] or frames
+    file, line = (own[-1].filename, own[-1].lineno) if own else (None, None)
+    if isinstance(error, SyntaxError) and error.filename:
+        file, line = error.filename, error.lineno
+    place = f" at {file}:{line}" if file else ""
+    return FlueError(type, f"{doing}{place}: {summary(error)}{_hint(error, file)}", dev="".join(report.format()))
+
+
+def summary(error: BaseException) -> str:
+    if isinstance(error, FlueError):
+        return error.message
+    if isinstance(error, SystemExit):
+        return f"it called sys.exit({error.code!r})"
+    detail = error.msg if isinstance(error, SyntaxError) else str(error)
+    return f"{type(error).__name__}: {detail}" if detail else type(error).__name__
+
+
+def is_library(file: str) -> bool:
+    return "-packages" + os.sep in file or file.startswith((os.path.dirname(os.__file__), "<"))
+
+
+def _hint(error: BaseException, file: str | None) -> str:
+    if isinstance(error, AttributeError):
+        name = getattr(error.obj, "__name__", "") if isinstance(error.obj, type(sys)) else ""
+    else:
+        name = (error.name or "") if isinstance(error, ImportError) else ""
+    name = name.partition(".")[0]
+    if name in sys.modules and file:
+        stem = os.path.join(os.path.dirname(file), name)
+        for sibling in (f"{stem}.py", os.path.join(stem, "__init__.py")):
+            if os.path.exists(sibling) and getattr(sys.modules[name], "__file__", None) != sibling:
+                return f". {sibling} has the name of a module that Python or flue needs; rename it"
+    if isinstance(error, ModuleNotFoundError):
+        return (
+            f". flue ran on {sys.executable}. If the package is in your project's environment, install flue there too"
+            " and run it as `python -m flue` with that environment's python"
+        )
+    return ""

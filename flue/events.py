@@ -1,0 +1,186 @@
+"""Everything that happens in a run.
+
+A *record* is an event that the store keeps; the others are only shown. The model's history, the envelope and every
+display are folds over these.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+
+from msgspec import UNSET, field
+
+from flue.envelope import Denial, HarnessInfo, Result
+from flue.messages import AssistantMessage, Message, Stop, Tokens, ToolCall, ToolResult, UserMessage, Value
+
+
+class Changes(Value, frozen=True):
+    """The state and data that one tool call, step or callback wrote."""
+
+    state: dict[str, Any] = {}
+    data: list[tuple[str, Any]] = []
+
+
+class _Event(Value, frozen=True, kw_only=True):
+    at: float = field(default_factory=time.time)
+    parent: str | None = None
+    """The id of the tool call, such as a subagent's task, inside which this happened."""
+
+
+class Submitted(_Event, frozen=True, tag="submitted"):
+    """A run was admitted. It has no message when it takes up an unfinished key."""
+
+    submission_id: str
+    message: UserMessage | None = None
+
+
+class Prompted(_Event, frozen=True, tag="prompted"):
+    """The runtime spoke as the user: a subagent's task, a finish callback's text or a reminder."""
+
+    message: UserMessage
+
+
+class Answered(_Event, frozen=True, tag="answered"):
+    """A model call ended. Only a turn whose `stop` is `end` enters the history."""
+
+    message: AssistantMessage
+    stop: Stop
+    tokens: Tokens
+    seconds: float
+
+
+class StepFinished(_Event, frozen=True, tag="step_finished"):
+    call_id: str
+    name: str
+    value: Any
+    changes: Changes | None = None
+
+
+class ToolFinished(_Event, frozen=True, tag="tool_finished"):
+    result: ToolResult
+    seconds: float = 0.0
+    changes: Changes | None = None
+    denial: Denial | None = None
+    interrupted: bool = False
+    terminal: bool = False
+    value: Any = UNSET
+    """The typed result, if this call handed it over."""
+
+
+class Changed(_Event, frozen=True, tag="changed"):
+    """A callback wrote state or data."""
+
+    changes: Changes
+
+
+class Compacted(_Event, frozen=True, tag="compacted"):
+    """From here on the history is `messages`. Nothing earlier is needed to continue the conversation."""
+
+    messages: list[Message]
+    state: dict[str, Any]
+
+
+class Summarized(_Event, frozen=True, tag="summarized"):
+    """A model call made for a compaction."""
+
+    model: str
+    tokens: Tokens
+    seconds: float
+
+
+class Repaired(_Event, frozen=True, tag="repaired"):
+    """The provider rejected something in the history so far, which is no longer sent."""
+
+    dropped: Literal["reasoning", "images"]
+
+
+class HarnessConnected(_Event, frozen=True, tag="harness_connected"):
+    harness: HarnessInfo
+
+
+class PlanStep(Value, frozen=True):
+    text: str
+    status: str
+
+
+class Planned(_Event, frozen=True, tag="planned"):
+    steps: list[PlanStep]
+
+
+class FilesChanged(_Event, frozen=True, tag="files_changed"):
+    paths: list[str]
+
+
+class Settled(_Event, frozen=True, tag="settled"):
+    """The last event of every run, admitted or not."""
+
+    envelope: Result
+
+
+class Waiting(_Event, frozen=True, tag="waiting"):
+    """Another run owns the conversation."""
+
+    id: str
+
+
+class Opened(_Event, frozen=True, tag="opened"):
+    """Work begins."""
+
+    agent: str
+    id: str
+    uid: str
+    submission_id: str
+    created: bool
+    model: str
+    store: str
+    timeout: float
+
+
+class TextDelta(_Event, frozen=True, tag="text_delta"):
+    text: str
+
+
+class ReasoningDelta(_Event, frozen=True, tag="reasoning_delta"):
+    text: str
+
+
+class Retrying(_Event, frozen=True, tag="retrying"):
+    """A model call failed and `model` is asked next. The deltas since the last turn are void."""
+
+    reason: str
+    model: str
+    delay: float
+
+
+class ToolStarted(_Event, frozen=True, tag="tool_started"):
+    call: ToolCall
+
+
+class DataWritten(_Event, frozen=True, tag="data"):
+    name: str
+    value: Any
+
+
+class Logged(_Event, frozen=True, tag="log"):
+    """A line for people: from a tool's `log()`, or a notice from flue."""
+
+    text: str
+
+
+Record = (
+    Submitted
+    | Prompted
+    | Answered
+    | StepFinished
+    | ToolFinished
+    | Changed
+    | Compacted
+    | Summarized
+    | Repaired
+    | HarnessConnected
+    | Planned
+    | FilesChanged
+    | Settled
+)
+Event = Record | Waiting | Opened | TextDelta | ReasoningDelta | Retrying | ToolStarted | DataWritten | Logged
+Listener = Callable[[Event], object]

@@ -1,0 +1,80 @@
+"""Reading what users hand over: files, messages, attachments and JSON, each within a stated limit."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from flue.errors import ErrorType, FlueError
+from flue.messages import IMAGE_BYTES, Attachment, Image, image_type
+from flue.text import from_json, mend
+
+TEXT_BYTES = 16 * 2**20
+"""The limit of a message, a text attachment, creation data and any settings file."""
+NESTING = 100
+ID_LENGTH = 255
+
+
+def read_bytes(path: Path, error: ErrorType, limit: int = TEXT_BYTES) -> bytes:
+    """The content of a file or a pipe; `-` is stdin."""
+    try:
+        with open(sys.stdin.fileno(), "rb", closefd=False) if str(path) == "-" else path.open("rb") as file:
+            data = file.read(limit + 1)
+    except (OSError, ValueError, AttributeError) as cause:
+        reason = getattr(cause, "strerror", None) or "it cannot be opened"
+        raise FlueError(error, f"cannot read {_label(path)}: {reason}. Check the path") from None
+    if len(data) > limit:
+        raise FlueError(error, f"{_label(path)} is over the limit of {limit >> 20} MB; pass less, or split it")
+    return data
+
+
+def read_text(path: Path, error: ErrorType) -> str:
+    """A file whose every character counts, such as settings: it must be UTF-8."""
+    return decode_text(read_bytes(path, error), _label(path), error)
+
+
+def decode_text(data: bytes, name: str, error: ErrorType, errors: str = "strict") -> str:
+    try:
+        if b"\0" not in data:
+            return data.decode("utf-8-sig", errors)
+    except UnicodeDecodeError:
+        pass
+    raise FlueError(error, f"{name} is not UTF-8 text (it may be UTF-16 or binary); save it as UTF-8")
+
+
+def parse_json(text: str, name: str, error: ErrorType) -> Any:
+    try:
+        value: Any = from_json(text)
+    except (ValueError, RecursionError) as cause:
+        raise FlueError(error, f"{name} is not valid JSON: {cause}. Correct it and try again") from None
+    check_nesting(value, name, error)
+    return value
+
+
+def check_nesting(value: Any, name: str, error: ErrorType) -> None:
+    level = [value]
+    for _ in range(NESTING + 1):
+        containers = [item.values() if isinstance(item, dict) else item for item in level if type(item) in (dict, list)]
+        if not containers:
+            return
+        level = [item for container in containers for item in container]
+    raise FlueError(error, f"{name} is nested more than {NESTING} levels deep; flatten it")
+
+
+def attach_file(path: Path) -> Attachment:
+    """A text file, or an image if that is what it holds."""
+    data = read_bytes(path, "invalid_request", IMAGE_BYTES)
+    name = mend(_label(path))
+    if image_type(data):
+        return Attachment(name, image=Image.from_bytes(data, name))
+    if len(data) > TEXT_BYTES:
+        raise FlueError("invalid_request", f"{name} is over the limit of {TEXT_BYTES >> 20} MB; attach a part of it")
+    return Attachment(name, text=decode_text(data, name, "invalid_request", "replace"))
+
+
+def attach_image(path: Path) -> Attachment:
+    name = mend(_label(path))
+    return Attachment(name, image=Image.from_bytes(read_bytes(path, "invalid_request", IMAGE_BYTES), name))
+
+
+def _label(path: Path) -> str:
+    return "stdin" if str(path) == "-" else str(path)

@@ -1,0 +1,36 @@
+"""Keeps secrets out of tool results, errors and records."""
+
+import os
+import re
+from collections.abc import Iterable
+
+MASK = "[masked]"
+
+_SECRET_NAME = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD)S?(?![A-Z])", re.IGNORECASE)
+_URL_PASSWORD = r"(://[^\s/:@\"'\\]{0,256}:)([^\s/\"'\\]{1,1024})@"
+_SHORTEST = 8
+
+_registered: set[str] = set()
+
+
+def register(secret: str) -> None:
+    """Mask this value too, whatever variable it came from."""
+    _registered.add(secret)
+
+
+class Masker:
+    """Masks the secrets that the environment holds when it is made."""
+
+    def __init__(self, extra: Iterable[tuple[str, str]] = ()) -> None:
+        found = set(_registered)
+        for name, value in (*os.environ.items(), *extra):
+            if _SECRET_NAME.search(name):
+                found.add(value.strip())
+            if "@" in value:
+                found.update(password for _, password in re.findall(_URL_PASSWORD, value))
+        self.secrets = sorted((secret for secret in found if len(secret) >= _SHORTEST), key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, MASK)
+        return re.sub(_URL_PASSWORD, rf"\1{MASK}@", text) if "://" in text and "@" in text else text

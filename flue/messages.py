@@ -1,0 +1,134 @@
+"""What a model is told and what it answers, in no vendor's format."""
+
+import binascii
+from typing import Any, Literal, Self
+
+from msgspec import Struct
+
+from flue.errors import FlueError
+from flue.text import from_json
+
+IMAGE_BYTES = 20 * 2**20
+
+Stop = Literal["end", "length", "refusal", "error"]
+
+
+class Value(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """The base of everything that is stored or printed as JSON."""
+
+
+class Text(Value, frozen=True, tag="text"):
+    text: str
+    vendor: dict[str, Any] | None = None
+    """Opaque fields, such as a signature, that only the model that made them may get back."""
+
+
+class Reasoning(Value, frozen=True, tag="reasoning"):
+    text: str
+    vendor: dict[str, Any] | None = None
+
+
+class ToolCall(Value, frozen=True, tag="tool_call"):
+    id: str
+    name: str
+    arguments: str
+    """JSON as the model wrote it, which may be empty or broken."""
+    vendor: dict[str, Any] | None = None
+
+    def parse(self) -> dict[str, Any]:
+        """The arguments. Raises ValueError if they are not a JSON object."""
+        parsed: dict[str, Any] | None = from_json(self.arguments.strip() or "{}", dict[str, Any] | None)
+        return parsed or {}
+
+    @property
+    def input(self) -> dict[str, Any]:
+        """The arguments, or none where they are broken: what is shown and replayed."""
+        try:
+            return self.parse()
+        except ValueError:
+            return {}
+
+
+class Image(Value, frozen=True, tag="image"):
+    media_type: str
+    data: str
+    """Base64."""
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str = "the image") -> Self:
+        """Checks the content and size, because a bad image in the history would fail every later request."""
+        if len(data) > IMAGE_BYTES:
+            raise FlueError("invalid_request", f"{name} is over {IMAGE_BYTES >> 20} MB; scale it down")
+        if not (media_type := image_type(data)):
+            raise FlueError("invalid_request", f"{name} is not a PNG, JPEG, GIF or WebP image; convert it to one")
+        return cls(media_type, binascii.b2a_base64(data, newline=False).decode())
+
+
+def image_type(data: bytes) -> str | None:
+    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
+        return "image/webp"
+    magic = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
+    return next((f"image/{kind}" for start, kind in magic.items() if data.startswith(start)), None)
+
+
+class Attachment(Value, frozen=True):
+    """A file sent with a message: either `text` or `image`."""
+
+    name: str
+    text: str | None = None
+    image: Image | None = None
+
+    def part(self) -> Text | Image:
+        return self.image or Text(f"<attachment name={self.name!r}>\n{self.text}\n</attachment>")
+
+
+class UserMessage(Value, frozen=True, tag="user"):
+    parts: tuple[Text | Image, ...]
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(part.text for part in self.parts if isinstance(part, Text))
+
+
+class AssistantMessage(Value, frozen=True, tag="assistant"):
+    parts: tuple[Text | Reasoning | ToolCall, ...]
+    model: str = ""
+    binding: str = ""
+    """The `Request.binding` that it answered, or empty once the history before it has been rewritten."""
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+
+class ToolResult(Value, frozen=True, tag="tool"):
+    call_id: str
+    name: str
+    text: str
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+
+
+Message = UserMessage | AssistantMessage | ToolResult
+
+
+class ToolSpec(Value, frozen=True):
+    """A tool as the model sees it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Tokens(Value, frozen=True):
+    """What one model call used. `input` includes `cached` and `cache_written`; `output` includes reasoning."""
+
+    input: int = 0
+    output: int = 0
+    cached: int = 0
+    cache_written: int = 0
+    cost: float | None = None

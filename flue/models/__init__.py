@@ -1,0 +1,1 @@
+"""Models: the interface, the wire protocols behind it and what is known about each."""

@@ -1,0 +1,98 @@
+"""Merges the fragments of a streamed turn into one message."""
+
+import asyncio
+from collections.abc import Hashable
+from typing import Any
+
+from flue.events import Listener, ReasoningDelta, TextDelta
+from flue.messages import Reasoning, Stop, Text, Tokens, ToolCall
+from flue.text import mend
+
+Part = Text | Reasoning | ToolCall
+
+
+class Block:
+    """A part as it grows. A provider may set `vendor` to whatever must be replayed with it."""
+
+    __slots__ = ("id", "kind", "name", "pieces", "vendor")
+
+    def __init__(self, kind: type[Part], id: str = "") -> None:
+        self.kind, self.id, self.name = kind, id, ""
+        self.pieces: list[str] = []
+        self.vendor: dict[str, Any] | None = None
+
+    def part(self) -> Part:
+        text = mend("".join(self.pieces))
+        if self.kind is ToolCall:
+            return ToolCall(mend(self.id), mend(self.name), text, self.vendor)
+        return Text(text, self.vendor) if self.kind is Text else Reasoning(text, self.vendor)
+
+
+class Draft:
+    """A turn in the making. Fragments with the same `slot` join, as do neighbours of one kind without a slot."""
+
+    def __init__(self, listener: Listener | None = None) -> None:
+        self.blocks: list[Block] = []
+        self.stop: Stop = "end"
+        self.tokens = Tokens()
+        self._slots: dict[Hashable, Block] = {}
+        self._listener = listener
+        self._unshown: list[str] = []
+        self._unshown_kind: type[Part] = Text
+
+    def text(self, piece: str, slot: Hashable = None) -> Block:
+        return self._write(Text, piece, slot)
+
+    def reasoning(self, piece: str, slot: Hashable = None) -> Block:
+        return self._write(Reasoning, piece, slot)
+
+    def call(self, slot: Hashable, id: str | None = None, name: str | None = None, arguments: str = "") -> Block:
+        """A new id starts a new call; a fragment without one continues its slot, or else the last call."""
+        if id:
+            block = self._slots.get((ToolCall, slot, id))
+            if block is None and (unnamed := self._slots.get((ToolCall, slot))) and not unnamed.id:
+                block = unnamed
+        else:
+            block = self._slots.get((ToolCall, slot))
+            if block and name and block.name and (name != block.name or _closed(block)):
+                block = None
+        if block is None:
+            self.blocks.append(block := Block(ToolCall))
+        block.id, block.name = id or block.id, block.name or name or ""
+        block.pieces.append(arguments)
+        self._slots[ToolCall, slot] = self._slots[ToolCall, None] = self._slots[ToolCall, slot, block.id] = block
+        return block
+
+    def parts(self) -> tuple[Part, ...]:
+        return tuple(block.part() for block in self.blocks)
+
+    def show(self) -> None:
+        """Pass on what has come since the last time: one delta per network read, however many fragments it held."""
+        if self._listener and self._unshown:
+            text, self._unshown = mend("".join(self._unshown)), []
+            self._listener(TextDelta(text) if self._unshown_kind is Text else ReasoningDelta(text))
+
+    def _write(self, kind: type[Part], piece: str, slot: Hashable) -> Block:
+        if slot is not None:
+            block = self._slots.get((kind, slot))
+        else:
+            block = self.blocks[-1] if self.blocks and self.blocks[-1].kind is kind else None
+        if block is None:
+            self.blocks.append(block := Block(kind))
+            self._slots[kind, slot] = block
+        block.pieces.append(piece)
+        if piece and self._listener:
+            if kind is not self._unshown_kind:
+                self.show()
+                self._unshown_kind = kind
+            if not self._unshown:
+                asyncio.get_running_loop().call_soon(self.show)
+            self._unshown.append(piece)
+        return block
+
+
+def _closed(block: Block) -> bool:
+    try:
+        return any(block.pieces) and ToolCall("", "", "".join(block.pieces)).parse() is not None
+    except ValueError:
+        return False

@@ -1,0 +1,140 @@
+"""HTTP for model endpoints: the standard library's client on a worker thread, with connections kept for reuse.
+
+It was chosen by measurement; docs/speed.md has the comparison.
+"""
+
+import asyncio
+import http.client
+import logging
+import os
+import select
+import socket
+import time
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+
+from flue.concurrency import call_on, in_thread
+from flue.models.failures import ProviderError
+from flue.models.routes import Route, network_error, route_to
+
+_log = logging.getLogger("flue.http")
+
+_READ_SIZE = 2**16
+_IDLE_SECONDS = 30  # routers drop idle connections without a word
+_idle: defaultdict[Route, deque[tuple[http.client.HTTPConnection, float]]] = defaultdict(deque)
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+class Response:
+    """One exchange. A worker thread fills it; the event loop reads it."""
+
+    status: int
+    headers: dict[str, str]
+
+    def __init__(self, route: Route) -> None:
+        self._route, self._loop = route, asyncio.get_running_loop()
+        self._inbox: deque[bytes] = deque()
+        self._ready = asyncio.Event()
+        self._signalled = self._ended = self._abandoned = False
+        self._error: Exception | None = None
+        self._socket: socket.socket | None = None
+
+    async def read(self) -> bytes:
+        """All that has arrived since the last call; empty at the end."""
+        await self._arrival()
+        return b"".join([self._inbox.popleft() for _ in range(len(self._inbox))])
+
+    async def read_all(self, limit: int) -> bytes:
+        body = bytearray()
+        while len(body) < limit and (data := await self.read()):
+            body += data
+        return bytes(body)
+
+    async def _arrival(self, *, of_headers: bool = False) -> None:
+        while True:
+            self._signalled = False
+            self._ready.clear()
+            if self._inbox or (of_headers and hasattr(self, "status")):
+                return
+            if self._ended and not self._inbox:
+                if self._error:
+                    raise network_error(self._route, self._error)
+                return
+            await self._ready.wait()
+
+    def _signal(self) -> None:
+        if not self._signalled:
+            self._signalled = True
+            call_on(self._loop, self._ready.set)
+
+    def _abandon(self) -> None:
+        self._abandoned = True
+        if held := self._socket:
+            with suppress(OSError):
+                socket.socket.shutdown(held, socket.SHUT_RDWR)  # wakes the worker, below any TLS layer
+
+    def _exchange(self, method: str, target: str, headers: Mapping[str, str], body: bytes | None) -> None:
+        connection = None
+        try:
+            connection = _idle_connection(self._route) or self._route.connect()
+            self._socket = connection.sock
+            if self._abandoned:
+                return
+            with suppress(BrokenPipeError):  # a server may answer, as with 413, before it has read the request
+                connection.request(method, target, body, headers)
+            answer = connection.getresponse()
+            self.headers = {name.lower(): value for name, value in answer.getheaders()}
+            self.status = answer.status
+            if not 200 <= answer.status < 300:
+                self._signal()
+            while data := answer.read1(_READ_SIZE):
+                self._inbox.append(data)
+                self._signal()
+            answer.close()
+            self._socket = None
+            if connection.sock and not self._abandoned:
+                _idle[self._route].append((connection, time.monotonic()))
+                connection = None
+        except Exception as error:
+            self._error = error
+        finally:
+            if connection:
+                connection.close()
+            self._ended = True
+            self._signal()
+
+
+@asynccontextmanager
+async def request(
+    method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
+) -> AsyncIterator[Response]:
+    """Raises `ProviderError` for network failures. There is no read timeout: the caller bounds the wait."""
+    route, target = route_to(url)
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()):  # http.client's own error would quote the value
+            raise ProviderError(f"the header {name} holds a character that HTTP cannot carry; correct its value")
+    response, started = Response(route), time.monotonic()
+    if _log.isEnabledFor(logging.DEBUG):
+        _log.debug("%s %s %s", method, url, (body or b"").decode(errors="replace"))
+    worker = in_thread(lambda: response._exchange(method, target, {**route.headers(), **headers}, body))
+    try:
+        await response._arrival(of_headers=True)
+        _log.debug("HTTP %d after %.0f ms", response.status, (time.monotonic() - started) * 1000)
+        yield response
+        if not response._ended:  # the body's last bytes, if they come at once, keep the connection usable
+            await asyncio.wait([worker], timeout=0.05)
+    finally:
+        response._abandon()
+
+
+def _idle_connection(route: Route) -> http.client.HTTPConnection | None:
+    with suppress(IndexError):
+        while True:
+            connection, since = _idle[route].pop()
+            hung_up = select.poll()
+            hung_up.register(connection.sock, select.POLLIN)
+            if time.monotonic() - since < _IDLE_SECONDS and not hung_up.poll(0):
+                return connection
+            connection.close()
+    return None

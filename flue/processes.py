@@ -1,0 +1,72 @@
+"""Child processes that end with the run."""
+
+import asyncio
+import os
+import signal
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+_GRACE = 0.3
+_groups: set[int] = set()
+
+
+@asynccontextmanager
+async def child(
+    command: Sequence[str], *, env: Mapping[str, str], **options: Any
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    """Start `command` in a process group of its own. On exit: close its stdin, then TERM, then KILL."""
+    process = await asyncio.create_subprocess_exec(*command, env=env, start_new_session=True, **options)
+    _groups.add(process.pid)
+    try:
+        yield process
+    finally:
+        strays = _descendants(process.pid) if process.returncode is None else []
+        try:
+            if process.stdin:
+                process.stdin.close()
+                await _exit_of(process)
+            _signal_group(process.pid, signal.SIGTERM)
+            await _exit_of(process)
+        finally:
+            _signal_group(process.pid, signal.SIGKILL)
+            _kill(strays)
+            _groups.discard(process.pid)
+        await _exit_of(process)
+
+
+def kill_all() -> None:
+    """Kill every descendant of this process, those that the user's tools started too."""
+    strays = _descendants(os.getpid())
+    for group in list(_groups):
+        _signal_group(group, signal.SIGKILL)
+    _kill(strays)
+
+
+async def _exit_of(process: asyncio.subprocess.Process) -> None:
+    # Process.wait() also waits for the pipes, which a grandchild may hold.
+    for _ in range(int(_GRACE / 0.005)):
+        if process.returncode is not None:
+            return
+        await asyncio.sleep(0.005)
+
+
+def _signal_group(group: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)
+
+
+def _descendants(pid: int) -> list[Any]:
+    import psutil
+
+    with suppress(psutil.Error):
+        return psutil.Process(pid).children(recursive=True)
+    return []
+
+
+def _kill(processes: list[Any]) -> None:
+    for process in processes:
+        import psutil
+
+        with suppress(psutil.Error):
+            process.kill()

@@ -1,0 +1,1 @@
+"""The project around an agent file: its root, settings, `.env` and modules."""

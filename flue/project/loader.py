@@ -1,0 +1,89 @@
+"""Importing a user's file by its path, as Python would."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import FrameType, ModuleType
+
+from flue.errors import ErrorType, FlueError, blame, is_library
+
+_OUR_LIBRARIES = """acp click docstring_parser dotenv flue httpx2 importlib_metadata jinja2 jsonschema mcp msgspec
+psutil psycopg pydantic rich sqlalchemy temporalio truststore ulid yaml"""
+_RESERVED = sys.stdlib_module_names | set(_OUR_LIBRARIES.split())
+
+
+class _OwnFolderFirst:
+    """Puts the user's folder first for the user's own imports. For libraries it stays last, and shadows nothing."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = str(folder)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if path is not None or name in _RESERVED:
+            return None
+        frame: FrameType | None = sys._getframe(1)
+        while frame and frame.f_globals.get("__name__", "").startswith(("importlib", "_frozen_importlib")):
+            frame = frame.f_back
+        if not frame or not frame.f_code.co_filename.startswith(self.folder) or is_library(frame.f_code.co_filename):
+            return None
+        spec = PathFinder.find_spec(name, [self.folder])
+        return spec if spec and spec.origin else None  # a plain folder does not hide an installed package
+
+
+def import_file(path: Path, root: Path, failure: ErrorType = "module_load_failed") -> ModuleType:
+    """Import `path`: under its dotted name if it lies in a package, else with its folder on the search path."""
+    path = path.resolve()
+    top = path.parent if path.name == "__init__.py" else path
+    while (top.parent / "__init__.py").is_file() and top.parent != top:
+        top = top.parent
+    if str(top.parent) not in sys.path:
+        sys.meta_path.insert(0, _OwnFolderFirst(top.parent))
+    sys.path += [folder for folder in dict.fromkeys(map(str, (top.parent, root))) if folder not in sys.path]
+    try:
+        module = _execute(top / "__init__.py" if top.is_dir() else top, _free_name(top))
+        for part in path.relative_to(top).parts:
+            top /= part
+            if part != "__init__.py":
+                name = top.stem.replace(".", "_") if top == path else part
+                child = _execute(path if top == path else top / "__init__.py", f"{module.__name__}.{name}")
+                vars(module).setdefault(name, child)
+                module = child
+    except (Exception, SystemExit) as error:
+        raise blame(failure, f"importing {path.name} failed", error) from error
+    return module
+
+
+def _free_name(top: Path) -> str:
+    """The module's own name, unless that would replace another module."""
+    name = top.stem
+    origin = str(top / "__init__.py" if top.is_dir() else top)
+    if name in sys.modules:
+        taken = getattr(sys.modules[name], "__file__", None) != origin
+    else:
+        taken = "." in name or name in _RESERVED
+        if not taken and top.is_file() and (spec := importlib.util.find_spec(name)):
+            taken = spec.origin not in (origin, None)
+    if not taken:
+        return name
+    from flue.text import digest
+
+    return f"{name.replace('.', '_')}_{digest(origin)[:8]}"
+
+
+def _execute(file: Path, name: str) -> ModuleType:
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, file, loader=SourceFileLoader(name, str(file)))
+    if spec is None:
+        raise FlueError("module_not_found", f"{file} cannot be imported")
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    try:
+        # From source, as for a script: cached bytecode misses an edit made within the same second.
+        exec(compile(file.read_bytes(), str(file), "exec", dont_inherit=True), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

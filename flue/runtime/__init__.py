@@ -1,0 +1,1 @@
+"""Admit a message, drive the agent, settle the outcome."""

@@ -1,0 +1,122 @@
+"""Running a turn's tool calls. Every call gets a result, whatever its tool does."""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import UNSET
+
+from flue.authoring.tools import Tool, ToolError
+from flue.envelope import Denial
+from flue.errors import summary
+from flue.events import ToolFinished, ToolStarted
+from flue.messages import Image, ToolCall, ToolResult
+from flue.runtime.context import CallContext
+from flue.runtime.results import FINISH, Handover
+from flue.runtime.run import Strand
+from flue.text import cap, mend, to_json
+
+RESULT_BYTES = 50_000
+INTERRUPTED = "This call was interrupted, effects unknown: check what it did before you repeat it."
+
+_log = logging.getLogger("flue.tools")
+
+
+async def run_calls(strand: Strand, tools: Mapping[str, Tool]) -> None:
+    """Neighbouring read-only calls run together; any other runs alone, in call order."""
+
+    def is_read_only(call: ToolCall) -> bool:
+        return call.name not in tools or tools[call.name].read_only
+
+    for together, group in itertools.groupby(list(strand.history.open_calls.values()), is_read_only):
+        calls = list(group)
+        if together and len(calls) > 1:
+            async with asyncio.TaskGroup() as tasks:
+                for call in calls:
+                    tasks.create_task(_run_call(strand, call, tools))
+        else:
+            for call in calls:
+                await _run_call(strand, call, tools)
+
+
+async def close_interrupted_calls(strand: Strand, tools: Mapping[str, Tool]) -> None:
+    """Give a result to each call that an earlier run left open. Only a durable tool is run again."""
+    for call in list(strand.history.open_calls.values()):
+        if call.name in tools and tools[call.name].durable:
+            await _run_call(strand, call, tools)
+        else:
+            await strand.record(ToolFinished(ToolResult(call.id, call.name, INTERRUPTED, True), interrupted=True))
+
+
+async def _run_call(strand: Strand, call: ToolCall, tools: Mapping[str, Tool]) -> None:
+    run, state, tool = strand.run, strand.inputs.state, tools.get(call.name)
+    strand.emit(ToolStarted(call))
+    value, denial, failed, started = None, None, True, time.monotonic()
+    with state.transaction() as transaction:
+        try:
+            if tool is None:
+                raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(tools) or 'none'}.")
+            arguments = _arguments(call)
+            exempt = call.name == FINISH and tool.on_error
+            if not exempt and (reason := await run.approval.refusal(call, read_only=tool.read_only)):
+                denial = Denial(call.name, arguments, reason)
+                raise ToolError(f"This call was denied: {reason}. Do not try to work around that.")
+            started = time.monotonic()
+            value = await tool.call(arguments, CallContext(strand, call.id, transaction))
+            (text, images), failed = _content(value), False
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError) and _being_cancelled():
+                raise
+            _log.debug("tool %s failed", call.name, exc_info=True)
+            text, images = str(error) if isinstance(error, ToolError) else summary(error), ()
+            if tool and tool.on_error:
+                tool.on_error(text)
+    result = ToolResult(call.id, call.name, result_text(strand, text), failed, images)
+    finished = ToolFinished(
+        result,
+        time.monotonic() - started,
+        state.commit(transaction),
+        denial,
+        terminal=bool(tool and tool.terminal and not failed),
+        value=value.value if isinstance(value, Handover) else UNSET,
+    )
+    await strand.record(finished)
+
+
+def result_text(strand: Strand, text: str) -> str:
+    return cap(strand.run.mask(mend(text)), RESULT_BYTES) if text.strip() else "(no output)"
+
+
+def _being_cancelled() -> bool:
+    """A tool may leak the cancel of some task of its own, which is its failure and not the run's end."""
+    task = asyncio.current_task()
+    return task is None or task.cancelling() > 0
+
+
+def _arguments(call: ToolCall) -> dict[str, Any]:
+    try:
+        return call.parse()
+    except (ValueError, RecursionError) as error:
+        raise ToolError(f"The arguments are not a valid JSON object ({error}), so nothing was run.") from None
+
+
+def _content(value: Any) -> tuple[str, tuple[Image, ...]]:
+    """What a tool returned, as text and images."""
+    if isinstance(value, Image):
+        value = [value]
+    if isinstance(value, list | tuple) and any(isinstance(item, Image) for item in value):
+        text = "\n".join(_content(item)[0] for item in value if not isinstance(item, Image))
+        return text or "(image)", tuple(item for item in value if isinstance(item, Image))
+    if isinstance(value, Handover):
+        return "The result was accepted.", ()
+    if isinstance(value, str | None):
+        return value or "", ()
+    if isinstance(value, bytes):
+        return value.decode(errors="replace"), ()
+    try:
+        return to_json(value).decode(), ()
+    except TypeError:
+        return str(value), ()

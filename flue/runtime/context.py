@@ -1,0 +1,66 @@
+"""The `ToolContext` that a running tool is handed."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from flue.authoring.state import Transaction
+from flue.concurrency import call_on, invoke
+from flue.events import Changes, Logged, StepFinished
+from flue.runtime.run import Strand
+from flue.text import json_copy, mend
+
+
+class CallContext:
+    def __init__(self, strand: Strand, call_id: str, transaction: Transaction) -> None:
+        self.call_id = call_id
+        self.strand = strand
+        self._transaction = transaction
+        self._step_names: set[str] = set()
+        self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
+
+    @property
+    def sandbox(self) -> Any:
+        if (sandbox := self.strand.equipment.sandbox) is None:
+            raise RuntimeError("this agent has no sandbox; call use_sandbox() in it")
+        return sandbox
+
+    def log(self, text: object) -> None:
+        event = Logged(self.strand.run.mask(mend(str(text))), parent=self.call_id)
+        if threading.get_ident() == self._loop_thread:
+            self.strand.run.journal.emit(event)
+        else:
+            call_on(self._loop, lambda: self.strand.run.journal.emit(event))
+
+    def step(self, name: str, function: Callable[[], Any]) -> Any:
+        if name in self._step_names:
+            raise ValueError(f"duplicate step name {name!r}; give each step of a call its own")
+        self._step_names.add(name)
+        return self._perform(self._step(name, function))
+
+    def prompt(self, text: str, *, result: Any = None) -> Any:
+        from flue.runtime.subagents import side_prompt
+
+        return self._perform(side_prompt(self.strand, self.call_id, text, result))
+
+    async def _step(self, name: str, function: Callable[[], Any]) -> Any:
+        if (step := self.strand.history.steps.get((self.call_id, name))) is None:
+            with self.strand.inputs.state.transaction(within=self._transaction) as inner:
+                try:
+                    value = json_copy(await invoke(function))
+                except Exception:
+                    self._step_names.discard(name)  # the tool may try it again
+                    raise
+            changes = Changes(inner.written, inner.data) if inner.written or inner.data else None
+            await self.strand.record(step := StepFinished(self.call_id, name, value, changes))
+        # A step's writes become state with the call's result, whether the step ran now or before a crash.
+        if step.changes:
+            self._transaction.absorb(step.changes)
+        return json_copy(step.value)
+
+    def _perform(self, work: Coroutine[Any, Any, Any]) -> Any:
+        """An async tool awaits the work; a sync tool's thread waits for it."""
+        if threading.get_ident() == self._loop_thread:
+            return work
+        return asyncio.run_coroutine_threadsafe(self.strand.run.adopt(work), self._loop).result()

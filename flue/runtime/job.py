@@ -1,0 +1,96 @@
+"""What to run, and how."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from msgspec import UNSET, Struct
+
+from flue.authoring.agent import Agent
+from flue.authoring.render import Limits
+from flue.authoring.shapes import Shape
+from flue.errors import FlueError
+from flue.inputs import ID_LENGTH, TEXT_BYTES, check_nesting
+from flue.messages import Attachment
+from flue.models.model import Model
+from flue.project.config import Project
+from flue.runtime.approval import Policy
+from flue.text import from_json, mend, to_json
+
+DEFAULT_LIMITS = Limits(max_turns=500, timeout=3600.0)
+
+
+class Job(Struct, kw_only=True):
+    """One message to one conversation. Making one checks it."""
+
+    message: str
+    attachments: tuple[Attachment, ...] = ()
+    id: str | None = None
+    data: Any = UNSET
+    uid: str | None = None
+    new: bool = False
+    key: str | None = None
+    must_exist: bool = False
+    private: bool = False
+    """Store the message's length in place of its text."""
+
+    def __post_init__(self) -> None:
+        if len(self.message) > TEXT_BYTES:
+            raise FlueError("usage_error", f"the message is over the limit of {TEXT_BYTES >> 20} MB; send less")
+        if not self.message.strip():
+            raise FlueError("usage_error", "the message is blank; say what the agent should do")
+        if self.uid is not None and (self.new or self.data is not UNSET):
+            other = "--new" if self.new else "--data"
+            raise FlueError("usage_error", f"--uid continues a conversation and {other} creates one; drop one of them")
+        for flag, value in (("--uid", self.uid), ("--key", self.key)):
+            if value is not None and self.id is None:
+                raise FlueError("usage_error", f"{flag} belongs to a conversation; name it with --id")
+        self.message = mend(self.message)
+        self.id, self.key = checked_name("--id", self.id), checked_name("--key", self.key)
+        if self.data is not UNSET:
+            self.data = _checked_data(self.data)
+
+
+class Setup(Struct, frozen=True, kw_only=True):
+    """What all the runs of one command share."""
+
+    project: Project
+    model: str | Model | None = None
+    """Overrides the agent's."""
+    keep_model: bool = False
+    """Prefer the model that the conversation last used to the default one."""
+    models: Callable[[str | Model], Model] | None = None
+    """Stands in for the providers, for every model of the run."""
+    limits: Limits = Limits()
+    result: Shape | None = None
+    typed: bool = False
+    """Give the result as its type, not as JSON."""
+    policy: Policy = Policy()
+    protected: tuple[Path, ...] = ()
+    """Files that a later run obeys, such as the agent's own, which workspace tools must not write."""
+    hidden: tuple[Path, ...] = ()
+    """Files with secrets, which workspace tools must not read."""
+    resume: str | None = None
+    """The harness session to continue."""
+
+
+def as_agent(function: Callable[[], str | None]) -> Agent:
+    return function if isinstance(function, Agent) else Agent(function)
+
+
+def checked_name(flag: str, name: str | None) -> str | None:
+    if name is not None and not (isinstance(name, str) and 0 < len(name) <= ID_LENGTH and "\0" not in name):
+        raise FlueError("usage_error", f"{flag} takes text of 1 to {ID_LENGTH} characters, without NUL")
+    return name and mend(name)
+
+
+def _checked_data(data: Any) -> Any:
+    try:
+        encoded = to_json(data)
+        if len(encoded) > TEXT_BYTES:
+            raise ValueError(f"it is over the limit of {TEXT_BYTES >> 20} MB")
+        data = from_json(encoded)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise FlueError("invalid_request", f"the creation data cannot be stored: {error}") from None
+    check_nesting(data, "the creation data", "invalid_request")
+    return data

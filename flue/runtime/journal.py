@@ -1,0 +1,94 @@
+"""The log of a conversation that this process owns, and the folds that follow it."""
+
+import asyncio
+from typing import Self
+
+from msgspec import UNSET
+
+from flue.envelope import Problem, Result
+from flue.errors import FlueError
+from flue.events import Answered, Event, Listener, Record, Settled, Submitted
+from flue.runtime.history import History
+from flue.runtime.tally import Tally
+from flue.store.store import Conversation, Store, Submission
+
+
+class Journal:
+    def __init__(self, store: Store, conversation: Conversation, listener: Listener) -> None:
+        self.store, self.conversation = store, conversation
+        self.history, self.tally = History(), Tally()
+        self.call_ids: set[str] = set()
+        self.failure: BaseException | None = None
+        """Set once a record could not be stored or shown; the run must then fail."""
+        self._listener = listener
+        self._submission_id, self._created, self._last_at = "", False, 0.0
+        self._in_order = asyncio.Lock()
+
+    @classmethod
+    async def open(cls, store: Store, conversation: Conversation, last: Submission | None, listener: Listener) -> Self:
+        journal = cls(store, conversation, listener)
+        if last:
+            # An unfinished submission may be taken up again, and what it reports began before its compactions.
+            start = conversation.checkpoint if last.outcome == "completed" else 0
+            for record in await store.records(conversation, start):
+                journal._fold(record)
+            journal._submission_id, journal._created = last.id, last.seq == 0
+        return journal
+
+    async def admit(self, submission: Submission, record: Submitted) -> None:
+        created = self.conversation.length == 0
+        await self.store.admit(self.conversation, submission, record)
+        self._submission_id, self._created = submission.id, created
+        self._fold(record)
+        self.emit(record)
+
+    async def record(self, record: Record) -> None:
+        """Store, then show."""
+        async with self._in_order:
+            if self.failure:
+                raise self.failure
+            try:
+                await self.store.append(self.conversation, record)
+            except FlueError as error:
+                self.failure = error
+                raise
+            self._fold(record)
+        self.emit(record)
+
+    def emit(self, event: Event) -> None:
+        try:
+            self._listener(event)
+        except Exception as error:
+            self.failure = self.failure or error
+
+    def envelope(self, error: BaseException | None, now: float | None = None) -> Result:
+        """The current submission's outcome, as of `now` or else of its last record."""
+        problem, tally = None if error is None else Problem.of(error), self.tally
+        return Result(
+            id=self.conversation.id,
+            agent=self.conversation.agent,
+            submission_id=self._submission_id,
+            outcome="completed" if not problem else "aborted" if problem.type == "submission_aborted" else "failed",
+            message=None if problem else self.history.reply,
+            error=problem,
+            uid=self.conversation.uid,
+            created=self._created,
+            usage=tally.usage(now or self._last_at),
+            result=UNSET if problem else self.history.result,
+            data=tally.data,
+            denied=tally.denied,
+            harness=tally.harness,
+            artifacts=list(tally.artifacts) if tally.harness else None,
+        )
+
+    async def settle(self, envelope: Result) -> None:
+        async with self._in_order:
+            await self.store.append(self.conversation, Settled(envelope))
+
+    def _fold(self, record: Record) -> None:
+        self._last_at = record.at
+        self.tally.apply(record)
+        if record.parent is None:
+            self.history.apply(record)
+        if isinstance(record, Answered):
+            self.call_ids.update(call.id for call in record.message.calls)

@@ -1,0 +1,64 @@
+"""Typed results: the tool `finish`, and the tries that the model gets."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from flue.authoring.render import Render
+from flue.authoring.tools import Tool, ToolContext, ToolError
+from flue.errors import FlueError
+from flue.messages import ToolSpec
+from flue.text import json_copy
+
+FINISH = "finish"
+TRIES = 3
+
+_DESCRIPTION = "Hand over the final result. The task is not complete until you call this, and ends when you do."
+
+
+class Handover(Struct, frozen=True):
+    """What `finish` returns: a valid result, as JSON."""
+
+    value: Any
+
+
+class ResultTries:
+    def __init__(self) -> None:
+        self._problems: list[str] = []
+
+    def tool(self, render: Render) -> dict[str, Tool]:
+        if not (shape := render.result):
+            return {}
+        if FINISH in render.tools:
+            raise FlueError("agent_error", f"duplicate tool name {FINISH!r}: the typed result needs it; rename yours")
+        schema = shape.schema
+        # Providers want an object at the root, with no alternatives beside it.
+        boxed = schema.get("type", "object" if "properties" in schema else None) != "object" or not (
+            schema.keys().isdisjoint(("anyOf", "oneOf", "allOf"))
+        )
+        shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+        inner = {key: value for key, value in schema.items() if key not in shared}
+        parameters = {"type": "object"} | ({"properties": {"value": inner}, "required": ["value"]} if boxed else inner)
+
+        async def finish(arguments: dict[str, Any], context: ToolContext) -> Handover:
+            try:
+                if boxed and "value" not in arguments:
+                    raise ValueError("Object missing required field `value`")
+                value = json_copy(shape.convert(arguments["value"] if boxed else arguments))
+            except ValueError as error:
+                raise ToolError(f"The result is not valid: {error}. Call {FINISH} again with that corrected.") from None
+            self._problems.clear()
+            return Handover(value)
+
+        spec = ToolSpec(FINISH, _DESCRIPTION, parameters | shared)
+        return {FINISH: Tool(spec, finish, read_only=True, durable=True, terminal=True, on_error=self._problems.append)}
+
+    def remind(self) -> str:
+        self._problems.append(f"it ended its turn without calling {FINISH}")
+        self.check()
+        return f"You have not handed over the result. Call the tool {FINISH} with it now."
+
+    def check(self) -> None:
+        if len(self._problems) >= TRIES:
+            message = f"the model gave no valid result in {TRIES} tries. The last: {self._problems[-1]}"
+            raise FlueError("result_invalid", message)

@@ -1,0 +1,141 @@
+"""What the parts of one run share, and one agent's strand of it."""
+
+import asyncio
+import os
+from collections.abc import Coroutine, Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from flue.authoring.agent import Agent
+from flue.authoring.render import Inputs, Limits, ModelChoice, Render, render
+from flue.errors import FlueError
+from flue.events import Event, Record
+from flue.masking import Masker
+from flue.models.model import Model
+from flue.models.providers import resolve_model
+from flue.runtime.approval import Approval
+from flue.runtime.history import History
+from flue.runtime.job import DEFAULT_LIMITS, Setup
+from flue.runtime.journal import Journal
+
+if TYPE_CHECKING:
+    from flue.runtime.equipment import Equipment
+
+
+class Run:
+    def __init__(self, setup: Setup, journal: Journal, limits: Limits | None) -> None:
+        self.setup, self.journal = setup, journal
+        self.limits = setup.limits.over(limits or Limits()).over(DEFAULT_LIMITS)
+        self.approval = Approval(setup.policy)
+        self.mask = Masker()
+        self.turns_begun = 0
+        self._adopted: set[asyncio.Task[Any]] = set()
+        self._ended = False
+
+    async def adopt(self, work: Coroutine[Any, Any, Any]) -> Any:
+        """Do work for a sync tool's thread. The thread may outlive the run; its work may not."""
+        if self._ended:
+            work.close()
+            raise asyncio.CancelledError
+        self._adopted.add(task := asyncio.ensure_future(work))
+        task.add_done_callback(self._adopted.discard)
+        return await task
+
+    def end(self) -> None:
+        self._ended = True
+        for task in self._adopted:
+            task.cancel()
+
+    def check(self) -> None:
+        """Raise what must end the run, even if a tool or subagent swallowed it on the way."""
+        if failure := self.journal.failure or self.approval.failure:
+            raise failure
+
+    def begin_turn(self) -> None:
+        """Count a model call, if the limits leave room for one."""
+        self.check()
+        limits, cost = self.limits, self.journal.tally.cost
+        if limits.max_turns and self.turns_begun >= limits.max_turns:
+            problem = f"the limit of {limits.max_turns} turns was reached; raise --max-turns"
+        elif limits.max_cost and cost is None:
+            problem = "the provider reported no usage, so the cost limit cannot be kept; drop --max-cost"
+        elif limits.max_cost and cost is not None and cost >= limits.max_cost:
+            problem = f"the cost limit of ${limits.max_cost:g} was reached (${cost:.4f}); raise --max-cost"
+        else:
+            self.turns_begun += 1
+            return
+        raise FlueError("limit_exceeded", f"{problem}, or continue the conversation with --id")
+
+    def models(self, first: str | Model | None, fallbacks: Sequence[str | Model]) -> list[Model]:
+        """The model to ask, then its fallbacks."""
+        config = self.setup.project.config
+        if not (first := first or os.environ.get("FLUE_MODEL", "").strip() or config.model):
+            if not self.setup.models:
+                raise FlueError(
+                    "model_not_found",
+                    'no model is named. Pass --model provider/model, call use_model("provider/model") or set'
+                    " FLUE_MODEL; flue/echo is a dry run that needs no key",
+                )
+            first = ""
+        models = [self._resolve(model) for model in (first, *fallbacks)]
+        for model in models:
+            if self.limits.max_cost and not model.priced:
+                raise FlueError(
+                    "model_not_found",
+                    f"a cost limit needs a price, and none is known for {model.name}. Set input_price and output_price"
+                    f' under [models."{model.name}"] in flue.config.toml, or drop the limit',
+                )
+        return models
+
+    def _resolve(self, model: str | Model) -> Model:
+        if self.setup.models:
+            return self.setup.models(model)
+        return resolve_model(model, self.setup.project.config) if isinstance(model, str) else model
+
+
+class Strand:
+    """One agent at work, with a history of its own: the run's main agent, a subagent or a tool's prompt."""
+
+    equipment: "Equipment"
+
+    def __init__(
+        self,
+        run: Run,
+        agent: Agent,
+        first: Render,
+        models: list[Model],
+        above: "Strand | None" = None,
+        call_id: str | None = None,
+    ) -> None:
+        self.run, self.agent, self.models, self.above, self.call_id = run, agent, models, above, call_id
+        self.inputs: Inputs = first.inputs
+        self.choice = first.model or ModelChoice()
+        self.depth: int = above.depth + 1 if above else 0
+        self.history = History() if above else run.journal.history
+        self._adopt(first)
+
+    def render(self) -> Render:
+        self._adopt(render(self.agent, self.inputs))
+        return self._latest
+
+    @property
+    def latest(self) -> Render:
+        """The last render, or a new one if the state has changed since."""
+        return self._latest if self._version == self.inputs.state.version else self.render()
+
+    async def record(self, record: Record) -> None:
+        await self.run.journal.record(self._own(record))
+        if self.above:
+            self.history.apply(record)
+
+    def emit(self, event: Event) -> None:
+        self.run.journal.emit(self._own(event))
+
+    def _adopt(self, latest: Render) -> None:
+        if not self.above:
+            latest.result = self.run.setup.result or latest.result
+        self._latest, self._version = latest, self.inputs.state.version
+
+    def _own(self, event: Any) -> Any:
+        return replace(event, parent=self.call_id) if self.call_id else event

@@ -1,0 +1,70 @@
+"""A conversation's records, folded into the state and into what its latest envelope reports."""
+
+from typing import Any
+
+from flue.envelope import Denial, HarnessInfo, Usage
+from flue.events import (
+    Answered,
+    Changed,
+    Compacted,
+    FilesChanged,
+    HarnessConnected,
+    Record,
+    Submitted,
+    Summarized,
+    ToolFinished,
+)
+from flue.messages import Tokens
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.state: dict[str, Any] = {}
+        self.harness: HarnessInfo | None = None
+        self._begin_message()
+        self._begin_submission(0.0)
+
+    def _begin_message(self) -> None:
+        self.data: dict[str, list[Any]] = {}
+        self.denied: list[Denial] = []
+        self.artifacts: dict[str, None] = {}
+
+    def _begin_submission(self, at: float) -> None:
+        self.started = at
+        self.input = self.output = self.cached = self.turns = self.tool_calls = 0
+        self.cost: float | None = 0.0
+
+    def apply(self, record: Record) -> None:
+        match record:
+            case Answered() | Summarized():
+                self._add(record.tokens)
+                self.turns += not (isinstance(record, Answered) and record.stop == "error")
+            case ToolFinished() | Changed():
+                if record.changes:
+                    self.state.update(record.changes.state)
+                    for name, value in record.changes.data:
+                        self.data.setdefault(name, []).append(value)
+                if isinstance(record, ToolFinished):
+                    self.tool_calls += not record.interrupted
+                    self.denied += [record.denial] if record.denial else []
+            case Submitted():
+                self._begin_submission(record.at)
+                if record.message:
+                    self._begin_message()
+            case Compacted(parent=None):
+                self.state = dict(record.state)
+            case HarnessConnected():
+                self.harness = record.harness
+            case FilesChanged():
+                self.artifacts |= dict.fromkeys(record.paths)
+
+    def usage(self, now: float) -> Usage:
+        cost = self.cost and round(self.cost, 10)
+        seconds = round(max(now - self.started, 0.0), 3)
+        return Usage(self.input, self.output, self.cached, cost, self.turns, self.tool_calls, seconds)
+
+    def _add(self, tokens: Tokens) -> None:
+        self.input += tokens.input
+        self.output += tokens.output
+        self.cached += tokens.cached
+        self.cost = None if self.cost is None or tokens.cost is None else self.cost + tokens.cost

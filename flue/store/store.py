@@ -1,0 +1,148 @@
+"""Conversations, their submissions and their append-only records."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from flue.envelope import Outcome, Usage
+from flue.errors import FlueError
+from flue.events import Compacted, Record, Settled, Submitted
+from flue.store.database import Database, Execute
+from flue.text import digest, to_json
+
+_decode_record = msgspec.json.Decoder(Record).decode
+
+
+class Conversation(Struct):
+    uid: str
+    id: str
+    agent: str
+    data: Any = None
+    checkpoint: int = 0
+    """The sequence number of the last compaction."""
+    length: int = 0
+    """How many records it has; the next is written under this number, so that a stale writer collides."""
+
+
+class Submission(Struct, frozen=True):
+    id: str
+    model: str
+    key: str | None = None
+    input_digest: str | None = None
+    seq: int = 0
+    outcome: Outcome | None = None
+    settled_seq: int | None = None
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.location = database.location
+
+    @asynccontextmanager
+    async def own(self, agent: str, id: str, patience: float, on_wait: Callable[[], object]) -> AsyncIterator[None]:
+        """Be the conversation's only writer, waiting up to `patience` seconds for another to finish."""
+        name = digest([agent, id])
+        if not await self.database.lock(name):
+            on_wait()
+            deadline = time.monotonic() + patience
+            while not await self.database.lock(name):
+                if time.monotonic() > deadline:
+                    message = f"another run has held conversation {id!r} for {patience:g} s; try again when it ends"
+                    raise FlueError("conversation_busy", message)
+                await asyncio.sleep(0.02)
+        try:
+            yield
+        finally:
+            await self.database.unlock(name)
+
+    async def find(self, agent: str, id: str) -> Conversation | None:
+        rows = await self.query(
+            """SELECT uid, data, checkpoint, (SELECT max(seq) + 1 FROM flue_records r WHERE r.uid = c.uid)
+            FROM flue_conversations c WHERE id = :id AND agent = :agent""",
+            {"id": id, "agent": agent},
+        )
+        for uid, data, checkpoint, length in rows:
+            return Conversation(uid, id, agent, self._decoded(msgspec.json.decode, data), checkpoint, length)
+        return None
+
+    async def last_submission(self, conversation: Conversation, key: str | None = None) -> Submission | None:
+        """The latest one, or the latest with this key."""
+        rows = await self.query(
+            f"""SELECT {", ".join(Submission.__struct_fields__)} FROM flue_submissions
+            WHERE uid = :uid {"" if key is None else "AND key = :key"} ORDER BY seq DESC LIMIT 1""",
+            {"uid": conversation.uid, "key": key},
+        )
+        return Submission(*rows[0]) if rows else None
+
+    async def records(self, conversation: Conversation, start: int = 0, stop: int | None = None) -> list[Record]:
+        stop = conversation.length if stop is None else stop
+        rows = await self.query(
+            "SELECT body FROM flue_records WHERE uid = :uid AND seq >= :start AND seq < :stop ORDER BY seq",
+            {"uid": conversation.uid, "start": start, "stop": stop},
+        )
+        if len(rows) != stop - start:
+            raise self._damaged(f"conversation {conversation.id!r} lacks records")
+        return [self._decoded(_decode_record, body) for (body,) in rows]
+
+    async def admit(self, conversation: Conversation, submission: Submission, record: Submitted) -> None:
+        """Store a submission and its message, and with the first one the conversation."""
+
+        def describe(execute: Execute) -> None:
+            row = {"uid": conversation.uid, "agent": conversation.agent, "at": record.at}
+            if conversation.length:
+                execute("UPDATE flue_conversations SET updated_at = :at WHERE uid = :uid", row)
+            else:
+                execute(
+                    """INSERT INTO flue_conversations (uid, id, agent, data, checkpoint, created_at, updated_at)
+                    VALUES (:uid, :id, :agent, :data, 0, :at, :at)""",
+                    row | {"id": conversation.id, "data": to_json(conversation.data).decode()},
+                )
+            execute(
+                """INSERT INTO flue_submissions (uid, seq, id, agent, model, key, input_digest, started_at)
+                VALUES (:uid, :seq, :id, :agent, :model, :key, :input_digest, :at)""",
+                msgspec.structs.asdict(submission) | row | {"seq": conversation.length},
+            )
+
+        await self.append(conversation, record, describe)
+
+    async def append(
+        self, conversation: Conversation, record: Record, also: Callable[[Execute], None] | None = None
+    ) -> None:
+        row = {"uid": conversation.uid, "seq": conversation.length, "body": to_json(record).decode()}
+
+        def write(execute: Execute) -> None:
+            execute("INSERT INTO flue_records (uid, seq, body) VALUES (:uid, :seq, :body)", row)
+            if also:
+                also(execute)
+            if isinstance(record, Compacted) and record.parent is None:
+                execute("UPDATE flue_conversations SET checkpoint = :seq WHERE uid = :uid", row)
+            elif isinstance(record, Settled):
+                usage = msgspec.structs.asdict(record.envelope.usage or Usage())
+                execute(
+                    """UPDATE flue_submissions SET outcome = :outcome, settled_seq = :seq, input_tokens = :input_tokens,
+                    output_tokens = :output_tokens, cached_tokens = :cached_tokens, cost = :cost, seconds = :seconds
+                    WHERE uid = :uid AND outcome IS NULL""",
+                    row | usage | {"outcome": record.envelope.outcome},
+                )
+
+        await self.database.transact(write, write=True)
+        conversation.length += 1
+
+    async def query(self, statement: str, parameters: Mapping[str, Any]) -> Any:
+        return await self.database.transact(lambda execute: execute(statement, parameters), write=False)
+
+    def _decoded(self, decode: Callable[[str], Any], text: str) -> Any:
+        try:
+            return decode(text)
+        except (ValueError, TypeError) as error:
+            raise self._damaged(str(error)) from None
+
+    def _damaged(self, how: str) -> FlueError:
+        message = f"the store {self.location} is damaged ({how}). Restore it, or choose another with --db"
+        return FlueError("store_unavailable", message)
