@@ -10,6 +10,14 @@ from typing import Any
 _GRACE = 0.3
 _groups: set[int] = set()
 
+_INHERITED = """HOME LANG LC_ALL LC_CTYPE LOGNAME PATH SHELL TERM TMPDIR TZ USER VIRTUAL_ENV
+CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE SSL_CERT_DIR SSL_CERT_FILE"""
+
+
+def child_environment(extra: Mapping[str, str]) -> dict[str, str]:
+    """For shells and MCP servers. An allowlist, because no list of secret names is complete."""
+    return {name: os.environ[name] for name in _INHERITED.split() if name in os.environ} | dict(extra)
+
 
 @asynccontextmanager
 async def child(

@@ -7,7 +7,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, get_args, overload
 
 from flue.authoring.agent import Agent, AgentFunction
-from flue.authoring.render import Delivery, Harness, Limits, ModelChoice, Subagent, Thinking, current, rendering
+from flue.authoring.render import (
+    Delivery,
+    Harness,
+    Limits,
+    McpConnection,
+    ModelChoice,
+    Subagent,
+    Thinking,
+    current,
+    rendering,
+)
 from flue.authoring.shapes import shape_of
 from flue.authoring.tools import tool_from
 from flue.errors import FlueError
@@ -175,6 +185,27 @@ def use_subagent(
     render.claim("subagent", agent.name)
     render.subagents[agent.name] = Subagent(agent, description or inspect.getdoc(function) or "", model)
     return function
+
+
+def use_mcp_connection(
+    name: str,
+    *,
+    url: str | None = None,
+    command: Sequence[str] | None = None,
+    env: Mapping[str, str] | None = None,
+    headers: Mapping[str, str] | None = None,
+    tools: Sequence[str] | None = None,
+    optional: bool = False,
+) -> None:
+    """Offer an MCP server's tools, or only those in `tools`, as `mcp__<name>__<tool>`. It is read once per run."""
+    render = current("use_mcp_connection")
+    render.claim("MCP connection", name)
+    if bool(url) == bool(command):
+        raise ValueError("use_mcp_connection() takes either url or command")
+    if isinstance(command, str) or isinstance(tools, str):
+        raise TypeError("command and tools are lists, as in command=['python', 'server.py']")
+    program, only = tuple(map(os.fspath, command or ())), None if tools is None else tuple(tools)
+    render.mcp[name] = McpConnection(name, url, program, dict(env or {}), dict(headers or {}), only, optional)
 
 
 def _refuse_in_render(what: str) -> None:

@@ -69,6 +69,16 @@ class Harness(Struct, frozen=True):
     env: dict[str, str] = {}
 
 
+class McpConnection(Struct, frozen=True):
+    name: str
+    url: str | None = None
+    command: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    headers: dict[str, str] = {}
+    tools: tuple[str, ...] | None = None
+    optional: bool = False
+
+
 class Inputs(Struct, frozen=True):
     """What hooks can read."""
 
@@ -88,6 +98,7 @@ class Render(Struct):
     result: Shape | None = None
     tools: dict[str, Tool] = {}
     subagents: dict[str, Subagent] = {}
+    mcp: dict[str, McpConnection] = {}
     on_start: list[Callable[[], Any]] = []
     on_finish: list[Callable[[], Any]] = []
     claimed: set[tuple[str, str]] = set()

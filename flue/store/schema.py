@@ -10,6 +10,7 @@ MIGRATIONS = [
             uid TEXT PRIMARY KEY, id TEXT NOT NULL, agent TEXT NOT NULL, data TEXT NOT NULL,
             checkpoint INTEGER NOT NULL, created_at DOUBLE PRECISION NOT NULL, updated_at DOUBLE PRECISION NOT NULL,
             UNIQUE (id, agent))""",
+        "CREATE INDEX flue_conversations_by_time ON flue_conversations (updated_at)",
         """CREATE TABLE flue_submissions (
             uid TEXT NOT NULL, seq INTEGER NOT NULL, id TEXT NOT NULL, agent TEXT NOT NULL, model TEXT NOT NULL,
             key TEXT, input_digest TEXT, started_at DOUBLE PRECISION NOT NULL,

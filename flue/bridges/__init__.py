@@ -1,0 +1,1 @@
+"""Clients for other programs: MCP servers and ACP harnesses."""
