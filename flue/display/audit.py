@@ -1,0 +1,126 @@
+"""`--audit`: a run's outcome and events as plain files, without the task's text."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from flue.envelope import HarnessInfo, Outcome, Usage
+from flue.errors import FlueError
+from flue.events import Compacted, Event, Opened, ReasoningDelta, Settled, Submitted, TextDelta
+from flue.masking import Masker
+from flue.privacy import Concealer, rewrite
+from flue.text import from_json, to_json
+
+INDEX = "index.jsonl"
+
+
+class Summary(Struct, frozen=True, kw_only=True, rename="camel"):
+    """The content of `run.json`, and of the run's line in the index."""
+
+    submission_id: str
+    id: str | None
+    agent: str | None
+    model: str | None
+    harness: HarnessInfo | None
+    started_at: datetime
+    task_length: int
+    outcome: Outcome
+    error_type: str | None
+    usage: Usage | None
+    denied: int
+    events: int
+
+
+class Audit:
+    """A listener for one run. It never raises: whoever made it must look at `failure` when the run has ended."""
+
+    def __init__(self, folder: Path, task: str) -> None:
+        check_folder(folder)
+        self.failure: FlueError | None = None
+        self._folder, self._task_length = folder.absolute(), len(task)
+        self._conceal, self._mask = Concealer(task), Masker()
+        self._submitted: Submitted | None = None
+        self._model: str | None = None
+        self._events = 0
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Submitted):
+            self._submitted = event = replace(event, message=None)
+        elif isinstance(event, Opened):
+            self._model = event.model
+        elif isinstance(event, Compacted):  # it holds the messages of earlier runs
+            event = replace(event, messages=[])
+        # A turn holds the text of its deltas whole, and only in whole text can a secret or the task be found.
+        if self._submitted and not self.failure and not isinstance(event, TextDelta | ReasoningDelta):
+            try:
+                self._write(self._submitted, event)
+            except OSError as error:
+                self.failure = _unwritable(self._folder, error)
+
+    def _write(self, submitted: Submitted, event: Event) -> None:
+        own = self._folder / submitted.submission_id
+        if not self._events:
+            own.mkdir(mode=0o700)
+        _append(own / "events.jsonl", rewrite(event, lambda text: self._mask(self._conceal(text))))
+        self._events += 1
+        if isinstance(event, Settled):
+            envelope = event.envelope
+            summary = Summary(
+                submission_id=submitted.submission_id,
+                id=envelope.id,
+                agent=envelope.agent,
+                model=self._model,
+                harness=envelope.harness,
+                started_at=datetime.fromtimestamp(submitted.at, UTC),
+                task_length=self._task_length,
+                outcome=envelope.outcome,
+                error_type=envelope.error.type if envelope.error else None,
+                usage=envelope.usage,
+                denied=len(envelope.denied),
+                events=self._events,
+            )
+            _append(own / "run.json", summary)
+            _append(self._folder / INDEX, summary)
+
+
+def check_folder(folder: Path) -> None:
+    """Make the folder, and refuse it if an audit could not be written there."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        if os.path.lexists(folder / INDEX):
+            os.close(_open(folder / INDEX, os.O_WRONLY))
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+
+
+def summaries(folder: Path) -> Iterator[Summary]:
+    """The runs in the index, the latest first. A line that is not a run's is passed over."""
+    lines = []
+    with suppress(OSError), open(folder / INDEX, encoding="utf-8-sig", errors="replace", opener=_open) as index:
+        lines = list(index)
+    for line in reversed(lines):
+        with suppress(ValueError):
+            yield from_json(line, Summary)
+
+
+def _append(path: Path, value: object) -> None:
+    # One write to a file opened for appending, so that the lines of runs side by side do not mix.
+    with open(path, "ab", opener=_open) as file:
+        file.write(to_json(value) + b"\n")
+
+
+def _open(path: str | Path, flags: int) -> int:
+    # The default folder lies in the workspace, where a link could lead to any file.
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+
+
+def _unwritable(folder: Path, error: OSError) -> FlueError:
+    reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+    return FlueError("usage_error", f"the audit cannot be written to {folder}: {reason}. Choose another with --audit")
