@@ -1,0 +1,32 @@
+"""`--record` and `--replay`."""
+
+from collections.abc import Callable
+
+from flue.cli.console import console
+from flue.cli.options import Flags
+from flue.errors import FlueError
+from flue.models.model import Model
+from flue.models.providers import resolve_model
+from flue.models.recorder import Recorder
+from flue.models.replay import Replay
+from flue.project.config import Project
+
+
+def recorded_models(flags: Flags, project: Project) -> Callable[[str | Model], Model]:
+    if flags.record and flags.replay:
+        raise FlueError("usage_error", "--record and --replay conflict; drop one")
+    if flags.replay:
+        replay = Replay(flags.replay, project.root)
+        if not flags.quiet:
+            console.note(f"replaying {flags.replay}: no model is called, and usage is as recorded")
+        return replay.instead_of
+
+    assert flags.record
+    recorder = Recorder(flags.record, project.root)
+
+    def record(model: str | Model) -> Model:
+        if not model:
+            raise FlueError("model_not_found", "--record has no model to record; pass --model provider/model")
+        return recorder.around(resolve_model(model, project.config) if isinstance(model, str) else model)
+
+    return record

@@ -1,0 +1,172 @@
+"""The lines of a recording, and a request written as such lines.
+
+Each line says only what is new. `instructions`, `tool` and `offer` hold until they are written again. The messages,
+and the answers to them, pile up in the current `thread`: one per conversation, subagent task or batch line.
+"""
+
+import re
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from flue.masking import MASK, Masker
+from flue.messages import AssistantMessage, Image, Message, Reasoning, Stop, Tokens, ToolCall, UserMessage, Value
+from flue.models.draft import Draft
+from flue.models.model import Request
+from flue.text import digest, to_json
+
+ROOT = "<project-root>"
+
+
+class Header(Value, frozen=True, tag="flue-recording"):
+    version: Literal[1]
+
+
+class ModelFacts(Value, frozen=True, tag="model"):
+    """What the runtime reads from a model besides its answers."""
+
+    name: str
+    context_window: int | None = None
+    priced: bool = False
+
+
+class Instructions(Value, frozen=True, tag="instructions"):
+    text: str
+
+
+class Tool(Value, frozen=True, tag="tool"):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Offer(Value, frozen=True, tag="offer"):
+    tools: list[str]
+
+
+class Thread(Value, frozen=True, tag="thread"):
+    number: int
+
+
+class User(Value, frozen=True, tag="user"):
+    text: str
+    images: list[str] = []
+
+
+class Call(Value, frozen=True):
+    name: str
+    arguments: str
+    id: str = ""
+
+
+class Assistant(Value, frozen=True, tag="assistant"):
+    """A turn as history. It has no call ids, which depend on the order of parallel work."""
+
+    text: str = ""
+    calls: list[Call] = []
+
+
+class Result(Value, frozen=True, tag="result"):
+    tool: str
+    text: str
+    is_error: bool = False
+    images: list[str] = []
+
+
+class Answer(Value, frozen=True, tag="answer"):
+    reasoning: str = ""
+    text: str = ""
+    calls: list[Call] = []
+    stop: Stop = "end"
+    tokens: Tokens = Tokens()
+
+    def as_history(self) -> Assistant:
+        return Assistant(self.text, [Call(call.name, call.arguments) for call in self.calls])
+
+
+class Rejection(Value, frozen=True, tag="rejection"):
+    """A provider's error that makes the runtime rewrite the history."""
+
+    kind: Literal["overflow", "images"]
+    message: str
+
+
+Line = Header | ModelFacts | Instructions | Tool | Offer | Thread | User | Assistant | Result | Answer | Rejection
+
+
+def encode(line: Line) -> str:
+    return to_json(line).decode()
+
+
+class Question(NamedTuple):
+    """A request, as encoded lines."""
+
+    instructions: str
+    tools: dict[str, str]
+    messages: list[str]
+
+
+class Scribe:
+    """Writes lines that hold no secret and do not depend on where the project lies."""
+
+    def __init__(self, root: Path) -> None:
+        self._mask = Masker()
+        # As they look inside a call's arguments, or a tool's JSON.
+        self._mask.secrets += [to_json(secret).decode()[1:-1] for secret in self._mask.secrets]
+        self._root = re.compile(rf"(?<![\w.-]){re.escape(str(root))}(?![\w-])") if root != root.parent else None
+        self._known: dict[int, tuple[Message, str]] = {}
+
+    def question(self, request: Request) -> Question:
+        specs = sorted(request.tools, key=lambda spec: spec.name)
+        tools = [Tool(spec.name, self.clean(spec.description), self.clean(spec.parameters)) for spec in specs]
+        for message in request.messages:
+            if id(message) not in self._known:
+                self._known[id(message)] = message, encode(self._message(message))
+        return Question(
+            encode(Instructions(self.clean(request.instructions))),
+            {tool.name: encode(tool) for tool in tools},
+            [self._known[id(message)][1] for message in request.messages],
+        )
+
+    def answer(self, draft: Draft) -> Answer:
+        return msgspec.structs.replace(
+            self._turn(AssistantMessage(draft.parts())), stop=draft.stop, tokens=draft.tokens
+        )
+
+    def clean(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._root.sub(ROOT, self._mask(value)) if self._root else self._mask(value)
+        if isinstance(value, dict):
+            return {key: self.clean(item) for key, item in value.items()}
+        return [self.clean(item) for item in value] if isinstance(value, list) else value
+
+    def _message(self, message: Message) -> Line:
+        if isinstance(message, AssistantMessage):
+            return self._turn(message).as_history()
+        parts = message.parts if isinstance(message, UserMessage) else message.images
+        images = [digest(part.data) for part in parts if isinstance(part, Image)]
+        if isinstance(message, UserMessage):
+            return User(self.clean(message.text), images)
+        return Result(message.name, self.clean(message.text), message.is_error, images)
+
+    def _turn(self, message: AssistantMessage) -> Answer:
+        def call(part: ToolCall) -> Call:
+            return Call(part.name, self.clean(part.arguments), part.id)
+
+        reasoning = "".join(part.text for part in message.parts if isinstance(part, Reasoning))
+        return Answer(self.clean(reasoning), self.clean(message.text), list(map(call, message.calls)))
+
+
+def alike(one: str, other: str) -> bool:
+    """Whether two lines are the same, but for words that were masked in only one of them."""
+    return one == other or _covers(one, other) or _covers(other, one)
+
+
+def _covers(masked: str, plain: str) -> bool:
+    first, *pieces = masked.replace(ROOT, MASK).split(MASK)
+    if not pieces or not plain.startswith(first):
+        return False
+    word = r'[^\s"\\]*?'
+    middle = "".join(f"(?>{word}{re.escape(piece)})" for piece in pieces[:-1])  # atomic, so never slow
+    return bool(re.fullmatch(f"{middle}{word}{re.escape(pieces[-1])}", plain[len(first) :]))
