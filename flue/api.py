@@ -17,6 +17,7 @@ from flue.events import Listener
 from flue.inputs import attach_file
 from flue.messages import Attachment
 from flue.models.model import Model
+from flue.models.stand_in import scratch_store, stand_in_for
 from flue.project.config import find_root, load_project
 from flue.runtime.approval import Asker, Mode, Policy
 from flue.runtime.execution import execute
@@ -78,9 +79,12 @@ async def arun(agent: Callable[[], str | None], message: str, **options: Unpack[
     )
     named = as_agent(agent)
     source = getattr(getattr(named.function, "__code__", None), "co_filename", None)
+    stand_in = stand_in_for(options.get("model"))
     setup = Setup(
         project=load_project(find_root()),
-        model=options.get("model"),
+        model=None if stand_in else options.get("model"),
+        models=stand_in.instead_of if stand_in else None,
+        models_only=stand_in is not None,
         limits=Limits(options.get("max_turns"), options.get("max_cost"), options.get("timeout")),
         result=None if options.get("result") is None else shape_of(options["result"]),
         typed=True,
@@ -89,7 +93,7 @@ async def arun(agent: Callable[[], str | None], message: str, **options: Unpack[
         ),
         protected=(Path(source),) if source else (),
     )
-    async with open_store(setup.project, options.get("db")) as store:
+    async with open_store(setup.project, options.get("db") or (scratch_store() if stand_in else None)) as store:
         envelope = await execute(named, job, setup, store, options.get("on_event") or (lambda event: None))
     if envelope.outcome == "aborted":
         raise asyncio.CancelledError

@@ -8,9 +8,11 @@ import queue
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+
+_CLEAN_UP_SECONDS = 0.7
 
 # The standard executors join their threads at exit, so a stuck tool would keep the process alive.
 _idle: list[queue.SimpleQueue[Callable[[], Callable[[], None]]]] = []
@@ -55,11 +57,31 @@ def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> 
 
 
 async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a user's function, sync or async."""
+    """Call a user's function, sync or async. It cannot swallow a cancel of the caller."""
     if inspect.iscoroutinefunction(function):
-        return await function(*args, **kwargs)
-    value = await in_thread(lambda: function(*args, **kwargs))
-    return await value if inspect.isawaitable(value) else value
+        value = function(*args, **kwargs)
+    else:
+        value = await in_thread(lambda: function(*args, **kwargs))
+    return await _in_own_task(value) if inspect.isawaitable(value) else value
+
+
+async def _in_own_task(work: Awaitable[T]) -> T:
+    async def guarded() -> tuple[Any, BaseException | None]:
+        try:
+            return await work, None
+        except BaseException as error:  # a SystemExit that left the task would stop the whole event loop
+            return None, error
+
+    task = asyncio.ensure_future(guarded())
+    try:
+        value, error = await asyncio.shield(task)
+    except asyncio.CancelledError:
+        task.cancel()
+        await asyncio.wait([task], timeout=_CLEAN_UP_SECONDS)
+        raise
+    if error:
+        raise error
+    return cast(T, value)
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:

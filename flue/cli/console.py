@@ -36,7 +36,7 @@ class Console:
         self.writing = False
         self.listeners: list[Listener] = []
         self._stdout = 1
-        self._unwritten: OSError | None = None
+        self.output_lost = False
         self._settled = threading.Lock()
         self._status = 130
 
@@ -60,16 +60,19 @@ class Console:
 
     def out(self, text: str) -> None:
         """Write to the real stdout, whole. After a failure the exit status is 1."""
-        if self._unwritten:
+        if self.output_lost:
             return
         self.writing = True
         try:
             _write_all(self._stdout, mend(printable(text) if os.isatty(self._stdout) else text).encode())
         except OSError as error:
-            self._unwritten = error
-            self.err(f"✗ the output could not be written: {error.strerror}\n")
+            self.lose_output(f"the output could not be written: {error.strerror}")
         finally:
             self.writing = False
+
+    def lose_output(self, why: str) -> None:
+        self.output_lost = True
+        self.err(f"✗ {printable(why)}\n")
 
     def err(self, text: str) -> None:
         with suppress(OSError):
@@ -109,7 +112,7 @@ class Console:
     def exit_status(self, status: int | None = None) -> int:
         """`status`, by default the envelope's, unless output was lost."""
         status = self._status if status is None else status
-        return 1 if self._unwritten and status == 0 else status
+        return 1 if self.output_lost and status == 0 else status
 
     def fail(self, error: BaseException, given: Mapping[str, str]) -> int:
         """Report a failure that no run has reported, in the display that was asked for."""

@@ -140,8 +140,7 @@ def _unblock(*_: object) -> None:
 
     from flue.cli.console import console
 
-    if _task and not console.writing and (blocked := asyncio.current_task(_task.get_loop())):
-        blocked.cancel()
+    if _task and not console.writing and asyncio.current_task(_task.get_loop()):
         raise asyncio.CancelledError
 
 

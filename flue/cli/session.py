@@ -55,6 +55,12 @@ def read_message(text: str, flags: Flags) -> str:
     return message.rstrip("\r\n")
 
 
+def read_data(data: str) -> Any:
+    if data.startswith("@"):
+        return parse_json(read_text(Path(data[1:]).expanduser(), "usage_error"), f"--data {data}", "usage_error")
+    return parse_json(data, "--data", "usage_error")
+
+
 def read_attachments(flags: Flags) -> tuple[Attachment, ...]:
     return (*map(attach_file, flags.attach_file), *map(attach_image, flags.attach_image))
 
@@ -84,14 +90,14 @@ def make_setup(flags: Flags, project: Project, **particular: Any) -> "Setup":
     if flags.record or flags.replay:
         from flue.cli.recording import recorded_models
 
-        particular["models"] = recorded_models(flags, project)
+        particular |= {"models": recorded_models(flags, project), "models_only": True}
     confirm = particular.pop("confirm", ())
     return Setup(
         project=project,
         model=flags.model,
         limits=Limits(flags.max_turns, flags.max_cost, flags.timeout),
         policy=Policy(flags.approval or "allow", flags.allow_tool, flags.deny_tool, confirm, terminal_asker()),
-        hidden=(flags.env.resolve(),) if flags.env else (),
+        hidden=tuple(path.resolve() for path in (flags.env, flags.audit) if path),
         **particular,
     )
 
@@ -103,16 +109,19 @@ def run_once(agent: "Agent", job: "Job", setup: "Setup", flags: Flags) -> int:
 
     if job.key and flags.no_store:
         raise FlueError("usage_error", "--key needs a store to remember it; drop --no-store")
+    audit = None
     if flags.audit:
         from flue.display.audit import Audit
 
-        console.listeners.insert(0, Audit(flags.audit, job.message))
+        console.listeners.insert(0, audit := Audit(flags.audit, job.message))
 
     async def run() -> None:
         async with open_store(setup.project, store_setting(flags)) as store:
             await execute(agent, job, setup, store, console.listen)
 
     lifetime.run_async(run())
+    if audit and audit.failure:
+        console.lose_output(audit.failure.message)
     return console.exit_status()
 
 

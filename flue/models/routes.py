@@ -5,6 +5,7 @@ import functools
 import http.client
 import os
 import ssl
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
@@ -82,11 +83,7 @@ def _tls(file: str | None, folder: str | None) -> ssl.SSLContext:
 
 def _proxy_for(url: SplitResult) -> SplitResult | None:
     name = next((name for name in _PROXY_VARIABLES[url.scheme] + _PROXY_VARIABLES["all"] if os.environ.get(name)), None)
-    if name is None:
-        return None
-    import urllib.request
-
-    if urllib.request.proxy_bypass(url.netloc) or urllib.request.proxy_bypass(url.hostname or ""):
+    if name is None or _bypasses_proxy(url):
         return None
     value = os.environ[name].strip()
     try:
@@ -96,6 +93,17 @@ def _proxy_for(url: SplitResult) -> SplitResult | None:
     except ValueError:
         pass
     raise ProviderError(f"{name} is not an http:// proxy, the only kind that flue can use; change it or set NO_PROXY")
+
+
+def _bypasses_proxy(url: SplitResult) -> bool:
+    import ipaddress
+    import urllib.request
+
+    for entry in urllib.request.getproxies().get("no", "").split(","):
+        with suppress(ValueError):  # urllib knows names, but not address ranges
+            if ipaddress.ip_address(url.hostname or "") in ipaddress.ip_network(entry.strip(), strict=False):
+                return True
+    return bool(urllib.request.proxy_bypass(url.netloc))
 
 
 def _proxy_login(proxy: SplitResult) -> dict[str, str]:

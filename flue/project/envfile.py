@@ -15,6 +15,12 @@ def default_env_file(root: Path) -> Path | None:
 
 def load_env_file(file: Path) -> list[str]:
     """Add the file's variables to the environment, where the shell has not set them. Gives a warning per bad line."""
+    values, warnings = read_env_file(file)
+    os.environ.update({name: value for name, value in values.items() if name not in os.environ and "=" not in name})
+    return warnings
+
+
+def read_env_file(file: Path) -> tuple[dict[str, str], list[str]]:
     if not file.exists() or file.is_dir():
         raise FlueError("usage_error", f"--env {file}: no such file. Check the path")
     from dotenv.parser import parse_stream
@@ -22,8 +28,7 @@ def load_env_file(file: Path) -> list[str]:
     # The bare parser does not expand ${NAME}, which would silently change a secret that holds a dollar sign.
     bindings = list(parse_stream(io.StringIO(read_text(file, "config_invalid"), newline=None)))
     values = {binding.key: binding.value for binding in bindings if binding.key and binding.value is not None}
-    os.environ.update({name: value for name, value in values.items() if name not in os.environ and "=" not in name})
-    return [
+    return values, [
         f"{file}:{line + text[: len(text) - len(text.lstrip())].count(chr(10))} is not NAME=value and was skipped"
         for text, line in (binding.original for binding in bindings if binding.error)
     ]

@@ -52,6 +52,11 @@ async def _run(agent: Agent, admission: Admission, setup: Setup, stack: AsyncExi
     run = Run(setup, journal, first.limits)
     timeout = run.limits.timeout or 0
     drive: Callable[[], Awaitable[None]]
+    if first.harness and setup.models_only:
+        raise FlueError("usage_error", "a harness has no model turns to script, record or replay; run it without them")
+    if not first.harness and (held := journal.tally.harness):
+        message = f"conversation {conversation.id!r} lives in the harness {held.id}, and no model can continue it"
+        raise FlueError("resume_unsupported", f"{message}; use another --id")
     if first.harness:
         from flue.runtime.harness import harness_driver
 

@@ -61,6 +61,8 @@ class Setup(Struct, frozen=True, kw_only=True):
     """Prefer the model that the conversation last used to the default one."""
     models: Callable[[str | Model], Model] | None = None
     """Stands in for the providers, for every model of the run."""
+    models_only: bool = False
+    """The model's turns are scripted, recorded or replayed, which a harness's cannot be."""
     limits: Limits = Limits()
     result: Shape | None = None
     typed: bool = False

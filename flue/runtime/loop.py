@@ -12,6 +12,7 @@ from flue.events import Changed, Prompted
 from flue.messages import Text, UserMessage
 from flue.runtime.asking import ask
 from flue.runtime.calls import close_interrupted_calls, run_calls
+from flue.runtime.compaction import Compactor
 from flue.runtime.results import ResultTries
 from flue.runtime.run import Strand
 from flue.text import mend
@@ -21,13 +22,13 @@ SEND_BACKS = 32
 
 async def converse(strand: Strand) -> None:
     """Ask the model and run its tools, until it has nothing more to do."""
-    history, tries = strand.history, ResultTries()
+    history, tries, compactor = strand.history, ResultTries(), Compactor(strand)
 
     async def work() -> None:
         while not history.done:
             render = strand.render()
             tools = strand.equipment.tools(render) | tries.tool(render)
-            await ask(strand, strand.equipment.instructions(render), [tool.spec for tool in tools.values()])
+            await ask(strand, compactor, strand.equipment.instructions(render), [tool.spec for tool in tools.values()])
             await run_calls(strand, tools)
             strand.run.check()
             if history.done and render.result and history.result is UNSET:

@@ -30,17 +30,22 @@ class Run:
         self.approval = Approval(setup.policy)
         self.mask = Masker()
         self.turns_begun = 0
+        self.failure: FlueError | None = None
         self._adopted: set[asyncio.Task[Any]] = set()
         self._ended = False
 
     async def adopt(self, work: Coroutine[Any, Any, Any]) -> Any:
         """Do work for a sync tool's thread. The thread may outlive the run; its work may not."""
-        if self._ended:
-            work.close()
-            raise asyncio.CancelledError
         self._adopted.add(task := asyncio.ensure_future(work))
         task.add_done_callback(self._adopted.discard)
+        if self._ended:
+            task.cancel()
         return await task
+
+    def refuse_if_ended(self) -> None:
+        """A tool that was abandoned must not write after the outcome."""
+        if self._ended:
+            raise asyncio.CancelledError
 
     def end(self) -> None:
         self._ended = True
@@ -49,7 +54,7 @@ class Run:
 
     def check(self) -> None:
         """Raise what must end the run, even if a tool or subagent swallowed it on the way."""
-        if failure := self.journal.failure or self.approval.failure:
+        if failure := self.failure or self.journal.failure or self.approval.failure:
             raise failure
 
     def begin_turn(self) -> None:
@@ -125,6 +130,7 @@ class Strand:
         return self._latest if self._version == self.inputs.state.version else self.render()
 
     async def record(self, record: Record) -> None:
+        self.run.refuse_if_ended()
         await self.run.journal.record(self._own(record))
         if self.above:
             self.history.apply(record)

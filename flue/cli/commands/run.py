@@ -51,7 +51,7 @@ def command(
         message=session.read_message(message, flags),
         attachments=session.read_attachments(flags),
         id=id,
-        data=UNSET if data is None else _read_data(data),
+        data=UNSET if data is None else session.read_data(data),
         uid=uid,
         new=new,
         key=key,
@@ -60,11 +60,3 @@ def command(
     setup = session.make_setup(flags, project, protected=(path.resolve(),))
     lifetime.before_user_code()
     return session.run_once(load_agent(path, name, project.root), job, setup, flags)
-
-
-def _read_data(data: str) -> Any:
-    from flue.inputs import parse_json, read_text
-
-    if data.startswith("@"):
-        return parse_json(read_text(Path(data[1:]).expanduser(), "usage_error"), f"--data {data}", "usage_error")
-    return parse_json(data, "--data", "usage_error")

@@ -1,0 +1,109 @@
+"""`flue.run` and `flue.arun`, and what a plain run loads."""
+
+import asyncio
+import os
+import signal
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+import flue
+from tests.support.model import call, chunk, refuse, say, turn
+
+HEAVY = """acp anyio docstring_parser dotenv httpx2 importlib.metadata importlib_metadata jinja2 jsonschema mcp psutil
+pydantic rich sqlalchemy temporalio tomllib truststore urllib.request yaml flue.batch flue.bridges flue.workspace"""
+
+
+@dataclass
+class Verdict:
+    score: int
+
+
+@flue.agent
+def hello():
+    return "Answer briefly."
+
+
+def test_a_plain_run_imports_nothing_heavy(project, model):
+    project.agent("""
+        import atexit
+        atexit.register(lambda: pathlib.Path("modules").write_text(" ".join(sys.modules)))
+
+        def add(a: int, b: int) -> int:
+            '''Add two numbers.'''
+
+        @agent
+        def sums():
+            use_tool(add)
+    """)
+    project.write("agent.py", (project.root / "agent.py").read_text().replace("*", "agent, use_tool"))
+    model.script(call(("add", {"a": 1, "b": 2})), say("3"))
+    assert project.run().reply == "3"
+    assert set((project.root / "modules").read_text().split()) & set(HEAVY.split()) == set()
+
+
+def test_the_library_and_the_command_share_a_conversation(in_project, model, capfd):
+    in_project.write(".env", "FROM_FILE=1")
+    before = (dict(os.environ), sys.stdout, signal.getsignal(signal.SIGINT))
+    events = []
+    result = flue.run(hello, "one", id="c", on_event=events.append)
+    assert (result.message, result.created, result.result, result.usage.input_tokens) == ("done", True, None, 100)
+    assert [type(event).__name__ for event in events] == ["Submitted", "Opened", "TextDelta", "Answered", "Settled"]
+    assert before == (dict(os.environ), sys.stdout, signal.getsignal(signal.SIGINT))
+    assert capfd.readouterr() == ("", "")
+    assert in_project.run("--id", "c", message="two").envelope["uid"] == result.uid
+    assert model.said("user") == ["one", "two"]
+
+
+def test_a_run_that_does_not_complete_raises(in_project, model):
+    model.script(refuse(400, "no"))
+    with pytest.raises(flue.FlueError) as caught:
+        flue.run(hello, "hi", id="c")
+    assert (caught.value.type, caught.value.result.outcome) == ("provider_error", "failed")
+    with pytest.raises(flue.FlueError) as caught:
+        flue.run(hello, "hi", id="c", new=True)
+    assert caught.value.details["uid"].startswith("inst_")
+    with pytest.raises(TypeError, match="modle"):
+        flue.run(hello, "hi", modle="x")
+
+
+def test_the_result_has_its_type_also_when_the_key_had_completed(in_project, model):
+    model.script(call(("finish", {"score": 3})))
+    assert [flue.run(hello, "hi", id="c", key="k", result=Verdict).result for _ in "12"] == [Verdict(3)] * 2
+    assert len(model.requests) == 1
+
+
+def test_concurrent_runs_on_one_conversation_take_turns(in_project, model):
+    async def main():
+        return await asyncio.gather(*(flue.arun(hello, str(number), id="c") for number in range(5)))
+
+    assert sum(result.created for result in asyncio.run(main())) == 1
+    assert [len(request["messages"]) for request in model.requests] == [2, 4, 6, 8, 10]
+
+
+def test_a_cancel_settles_the_run_and_is_passed_on(in_project, model):
+    model.script(turn(chunk(content="half"), 30), say("next"))
+    events = []
+
+    async def main():
+        def listen(event):
+            events.append(event)
+            if type(event).__name__ == "TextDelta":
+                task.cancel()
+
+        task = asyncio.create_task(flue.arun(hello, "hi", id="c", on_event=listen))
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    asyncio.run(main())
+    assert events[-1].envelope.outcome == "aborted"
+    assert flue.run(hello, "again", id="c").message == "next"
+
+
+def test_run_inside_an_event_loop_points_to_arun(in_project):
+    async def main():
+        flue.run(hello, "hi")
+
+    with pytest.raises(flue.FlueError, match="arun"):
+        asyncio.run(main())
