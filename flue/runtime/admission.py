@@ -1,5 +1,7 @@
 """Whether a job may enter its conversation, and storing it there."""
 
+from functools import partial
+
 from msgspec import UNSET, Struct
 from ulid import ULID
 
@@ -31,6 +33,9 @@ class Admission(Struct, frozen=True):
             died = FlueError("submission_interrupted", "its process died before it finished; send the next message")
             await journal.settle(journal.envelope(died))
         if job.private:
+            from flue.privacy import Concealer, rewrite
+
+            journal.conceal = partial(rewrite, change=Concealer(job.message))
             message = UserMessage((Text(f"[a task of {len(job.message)} characters, not kept]"),))
         else:
             message = UserMessage((Text(job.message), *(attachment.part() for attachment in job.attachments)))

@@ -1,13 +1,15 @@
 """The log of a conversation that this process owns, and the folds that follow it."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Self
 
 from msgspec import UNSET
 
 from flue.envelope import Problem, Result
 from flue.errors import FlueError
-from flue.events import Answered, Event, Listener, Record, Settled, Submitted
+from flue.events import Answered, Compacted, Event, Listener, Record, Settled, Submitted
+from flue.messages import AssistantMessage
 from flue.runtime.history import History
 from flue.runtime.tally import Tally
 from flue.store.store import Conversation, Store, Submission
@@ -20,7 +22,10 @@ class Journal:
         self.call_ids: set[str] = set()
         self.failure: BaseException | None = None
         """Set once a record could not be stored or shown; the run must then fail."""
+        self.conceal: Callable[[Record], Record] = lambda record: record
+        """Takes a private task out of what is stored."""
         self._listener = listener
+        self._gap: FlueError | None = None
         self._submission_id, self._created, self._last_at = "", False, 0.0
         self._in_order = asyncio.Lock()
 
@@ -45,15 +50,18 @@ class Journal:
     async def record(self, record: Record) -> None:
         """Store, then show."""
         async with self._in_order:
-            if self.failure:
-                raise self.failure
+            if self._gap:  # a later record may rest on the one that is missing
+                raise self._gap
             try:
-                await self.store.append(self.conversation, record)
+                await self.store.append(self.conversation, self.conceal(record))
             except FlueError as error:
-                self.failure = error
+                self.failure = self._gap = error
                 raise
             self._fold(record)
         self.emit(record)
+        await _heed_cancel()
+        if self.failure:
+            raise self.failure
 
     def emit(self, event: Event) -> None:
         try:
@@ -82,13 +90,23 @@ class Journal:
         )
 
     async def settle(self, envelope: Result) -> None:
+        """Store the outcome. It is about to be reported, so it and all before it must outlast a power cut."""
         async with self._in_order:
-            await self.store.append(self.conversation, Settled(envelope))
+            await self.store.append(self.conversation, self.conceal(Settled(envelope)))
+        await self.store.database.sync()
 
     def _fold(self, record: Record) -> None:
         self._last_at = record.at
         self.tally.apply(record)
         if record.parent is None:
             self.history.apply(record)
-        if isinstance(record, Answered):
-            self.call_ids.update(call.id for call in record.message.calls)
+        if isinstance(record, Answered | Compacted):
+            for message in record.messages if isinstance(record, Compacted) else [record.message]:
+                if isinstance(message, AssistantMessage):
+                    self.call_ids.update(call.id for call in message.calls)
+
+
+async def _heed_cancel() -> None:
+    """A cancel that came during a commit must land before the next step begins."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        await asyncio.sleep(0)

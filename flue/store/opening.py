@@ -8,54 +8,92 @@ from typing import TYPE_CHECKING, Any
 
 from flue.errors import FlueError
 from flue.project.config import Project
-from flue.store.database import Database
+from flue.store.database import Database, unavailable
 from flue.store.schema import migrate
-from flue.store.sqlite import SqliteDatabase
+from flue.store.sqlite import MEMORY, SqliteDatabase
 from flue.store.store import Store
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
 CACHE_FOLDER = ".flue_cache"
-NO_STORE = ":memory:"
+NO_STORE = MEMORY
+
+
+class NoStore(FlueError):
+    def __init__(self, location: object) -> None:
+        super().__init__("store_unavailable", f"there is no store at {location} yet")
 
 
 def locate_store(project: Project, db: "str | os.PathLike[str] | Engine | None" = None) -> "Path | str | Engine":
-    """`db`, else FLUE_DB, else the config's, else the cache file. Only `db` is relative to the current folder."""
-    setting: Any = db or os.environ.get("FLUE_DB", "").strip() or project.config.db
+    """`db`, else FLUE_DB, else the config's, else the cache file. Only `db` is relative to the current folder.
+
+    The answer is a SQLite file, a db entry, NO_STORE or an Engine. Nothing is made, imported or connected to.
+    """
+    setting = db or os.environ.get("FLUE_DB", "").strip() or project.config.db
     if not setting:
-        return cache_folder(project.root) / "run.db"
-    if not isinstance(setting, str | os.PathLike) or setting == NO_STORE or "://" in str(setting):
-        return setting  # type: ignore[no-any-return]
-    return (Path.cwd() if db else project.root) / Path(setting).expanduser()
+        return project.root / CACHE_FOLDER / "run.db"
+    return _place(setting, Path.cwd() if db else project.root)
 
 
 def cache_folder(root: Path) -> Path:
     """Made on first use: private, and ignored by git."""
     folder = root / CACHE_FOLDER
     try:
-        if not (ignore := folder / ".gitignore").exists():
+        if not (ignore := folder / ".gitignore").exists() or not ignore.stat().st_size:  # as a full disk leaves it
             folder.mkdir(mode=0o700, exist_ok=True)
             ignore.write_text("*\n")
     except OSError as error:
-        message = f"the store {folder / 'run.db'} cannot be made: {error.strerror}. Choose another place with --db"
-        raise FlueError("store_unavailable", message) from None
+        raise unavailable(folder / "run.db", f"cannot be made: {error.strerror}") from None
     return folder
 
 
 @asynccontextmanager
-async def open_store(project: Project, db: "str | os.PathLike[str] | Engine | None" = None) -> AsyncIterator[Store]:
-    database = _connect(locate_store(project, db))
+async def open_store(
+    project: Project, db: "str | os.PathLike[str] | Engine | None" = None, *, create: bool = True
+) -> AsyncIterator[Store]:
+    """Without `create`, a store that does not exist yet raises `NoStore`, and nothing is made."""
+    place = locate_store(project, db)
+    if isinstance(place, Path) and place.suffix == ".py":
+        place = _place(_read_entry(place, project.root), project.root)
+    if isinstance(place, Path):
+        if not create and not os.path.lexists(place):
+            raise NoStore(place)
+        if create and place.parent == project.root / CACHE_FOLDER:
+            cache_folder(project.root)
+    database = _connect(place)
     try:
-        await migrate(database)
+        if not await migrate(database, create=create):
+            raise NoStore(database.location)
         yield Store(database)
     finally:
         await database.close()
 
 
+def _place(setting: Any, base: Path) -> "Path | str | Engine":
+    if isinstance(setting, str) and (setting := setting.strip()) == NO_STORE:
+        return NO_STORE
+    if isinstance(setting, os.PathLike) or (isinstance(setting, str) and "://" not in setting):
+        return base / os.path.expanduser(setting)
+    from flue.store.engines import place_of
+
+    return place_of(setting, base)
+
+
+def _read_entry(file: Path, root: Path) -> Any:
+    from flue.project.loader import import_file
+
+    if not file.is_file():
+        raise FlueError("config_invalid", f"the db entry {file} does not exist; write it, or choose another with --db")
+    db = getattr(import_file(file, root, "config_invalid"), "db", None)
+    if not db or not (isinstance(db, str | os.PathLike) or type(db).__module__.startswith("sqlalchemy.")):
+        raise FlueError("config_invalid", f"the db entry {file} must set `db` to a URL or a SQLAlchemy Engine")
+    return db
+
+
 def _connect(place: "Path | str | Engine") -> Database:
-    if place == NO_STORE:
-        return SqliteDatabase(None)
-    if isinstance(place, Path):
-        return SqliteDatabase(place)
-    raise FlueError("store_unavailable", "only SQLite files are supported")
+    if isinstance(place, Path | str):
+        return SqliteDatabase.at(place if isinstance(place, Path) else None)
+    from flue.store.engines import connect
+
+    return connect(place)

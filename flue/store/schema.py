@@ -1,7 +1,6 @@
 """The tables, and the steps from each format to the next."""
 
-from flue.errors import FlueError
-from flue.store.database import Database, Execute
+from flue.store.database import Database, Execute, damaged, unavailable
 
 # Step N makes format N. A released step never changes.
 MIGRATIONS = [
@@ -9,37 +8,55 @@ MIGRATIONS = [
         """CREATE TABLE flue_conversations (
             uid TEXT PRIMARY KEY, id TEXT NOT NULL, agent TEXT NOT NULL, data TEXT NOT NULL,
             checkpoint INTEGER NOT NULL, created_at DOUBLE PRECISION NOT NULL, updated_at DOUBLE PRECISION NOT NULL,
-            UNIQUE (id, agent))""",
+            title TEXT NOT NULL DEFAULT '', UNIQUE (id, agent))""",
         "CREATE INDEX flue_conversations_by_time ON flue_conversations (updated_at)",
         """CREATE TABLE flue_submissions (
             uid TEXT NOT NULL, seq INTEGER NOT NULL, id TEXT NOT NULL, agent TEXT NOT NULL, model TEXT NOT NULL,
             key TEXT, input_digest TEXT, started_at DOUBLE PRECISION NOT NULL,
             outcome TEXT, settled_seq INTEGER, input_tokens BIGINT, output_tokens BIGINT, cached_tokens BIGINT,
-            cost DOUBLE PRECISION, seconds DOUBLE PRECISION,
+            cost DOUBLE PRECISION, seconds DOUBLE PRECISION, inherited INTEGER NOT NULL DEFAULT 0,
             PRIMARY KEY (uid, seq))""",
         """CREATE TABLE flue_records (
             uid TEXT NOT NULL, seq INTEGER NOT NULL, body TEXT NOT NULL, PRIMARY KEY (uid, seq))""",
     ),
 ]
 
+_TABLES = {
+    "sqlite": "SELECT name FROM sqlite_master WHERE type = 'table'",
+    "postgresql": "SELECT relname FROM pg_class WHERE relname = 'flue_format' AND pg_table_is_visible(oid)",
+}
 
-async def migrate(database: Database) -> None:
+
+async def migrate(database: Database, *, create: bool = True) -> bool:
+    """Bring the store to the current format, or refuse it without a write. Says whether there is a store."""
+
     def read_version(execute: Execute) -> int:
-        if not execute("SELECT 1 FROM sqlite_master WHERE name = 'flue_format'"):
+        tables = [name for (name,) in execute(_TABLES[database.dialect])]
+        if "flue_format" not in tables:
+            if tables and not database.shared:
+                raise unavailable(database.location, "is another program's database", "Move it away")
             return 0
-        version: int = execute("SELECT max(version) FROM flue_format")[0][0]
+        ((version,),) = execute("SELECT max(version) FROM flue_format")
+        if not isinstance(version, int) or version < 1:
+            raise damaged(database.location, "it has no format version")
         if version > len(MIGRATIONS):
-            message = f"the store {database.location} is from a newer flue; upgrade, or choose another with --db"
-            raise FlueError("store_unavailable", message)
+            problem = f"is from a newer flue (format {version}; this one reads up to {len(MIGRATIONS)})"
+            raise unavailable(database.location, problem, "Upgrade flue")
         return version
 
     def upgrade(execute: Execute) -> None:
-        current = read_version(execute)
-        execute("CREATE TABLE IF NOT EXISTS flue_format (version INTEGER PRIMARY KEY)")
+        if database.dialect == "postgresql":  # SQLite has one writer at a time as it is
+            execute("SELECT pg_advisory_xact_lock(hashtextextended('flue_format', 0))")
+        if not (current := read_version(execute)):
+            execute("CREATE TABLE flue_format (version INTEGER PRIMARY KEY)")
         for version, statements in enumerate(MIGRATIONS[current:], current + 1):
             for statement in statements:
                 execute(statement)
             execute("INSERT INTO flue_format VALUES (:version)", {"version": version})
 
-    if await database.transact(read_version, write=False) < len(MIGRATIONS):
+    found = await database.transact(read_version, write=False)
+    if not (found or create):
+        return False
+    if found < len(MIGRATIONS):
         await database.transact(upgrade, write=True)
+    return True

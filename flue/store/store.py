@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -12,8 +14,8 @@ from msgspec import Struct
 from flue.envelope import Outcome, Usage
 from flue.errors import FlueError
 from flue.events import Compacted, Record, Settled, Submitted
-from flue.store.database import Database, Execute
-from flue.text import digest, to_json
+from flue.store.database import Database, Execute, damaged
+from flue.text import digest, one_line, printable, to_json
 
 _decode_record = msgspec.json.Decoder(Record).decode
 
@@ -27,6 +29,10 @@ class Conversation(Struct):
     """The sequence number of the last compaction."""
     length: int = 0
     """How many records it has; the next is written under this number, so that a stale writer collides."""
+
+    @property
+    def lock(self) -> str:
+        return _lock_name(self.agent, self.id)
 
 
 class Submission(Struct, frozen=True):
@@ -43,31 +49,50 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.location = database.location
+        self._turns: dict[str, deque[asyncio.Event]] = {}
 
     @asynccontextmanager
     async def own(self, agent: str, id: str, patience: float, on_wait: Callable[[], object]) -> AsyncIterator[None]:
         """Be the conversation's only writer, waiting up to `patience` seconds for another to finish."""
-        name = digest([agent, id])
-        if not await self.database.lock(name):
-            on_wait()
-            deadline = time.monotonic() + patience
-            while not await self.database.lock(name):
-                if time.monotonic() > deadline:
+        name, waiting = _lock_name(agent, id), cache(on_wait)
+        # This store's runs queue in order, and only the first of them asks the database.
+        turns = self._turns.setdefault(name, deque())
+        turns.append(turn := asyncio.Event())
+        try:
+            deadline, pause = time.monotonic() + patience, 0.005
+            while turns[0] is not turn or not await self.database.lock(name):
+                waiting()
+                if (left := deadline - time.monotonic()) <= 0:
                     message = f"another run has held conversation {id!r} for {patience:g} s; try again when it ends"
                     raise FlueError("conversation_busy", message)
-                await asyncio.sleep(0.02)
-        try:
+                if turns[0] is turn:
+                    await asyncio.sleep(pause := min(pause * 1.5, 0.1))
+                else:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(left):
+                            await turn.wait()
             yield
         finally:
-            await self.database.unlock(name)
+            try:
+                if turns[0] is turn:
+                    await self.database.unlock(name)
+            finally:
+                turns.remove(turn)
+                if turns:
+                    turns[0].set()
+                else:
+                    del self._turns[name]
 
     async def find(self, agent: str, id: str) -> Conversation | None:
         rows = await self.query(
             """SELECT uid, data, checkpoint, (SELECT max(seq) + 1 FROM flue_records r WHERE r.uid = c.uid)
             FROM flue_conversations c WHERE id = :id AND agent = :agent""",
             {"id": id, "agent": agent},
+            _lock_name(agent, id),
         )
         for uid, data, checkpoint, length in rows:
+            if not length:
+                raise damaged(self.location, f"conversation {id!r} has no records")
             return Conversation(uid, id, agent, self._decoded(msgspec.json.decode, data), checkpoint, length)
         return None
 
@@ -77,6 +102,7 @@ class Store:
             f"""SELECT {", ".join(Submission.__struct_fields__)} FROM flue_submissions
             WHERE uid = :uid {"" if key is None else "AND key = :key"} ORDER BY seq DESC LIMIT 1""",
             {"uid": conversation.uid, "key": key},
+            conversation.lock,
         )
         return Submission(*rows[0]) if rows else None
 
@@ -85,13 +111,15 @@ class Store:
         rows = await self.query(
             "SELECT body FROM flue_records WHERE uid = :uid AND seq >= :start AND seq < :stop ORDER BY seq",
             {"uid": conversation.uid, "start": start, "stop": stop},
+            conversation.lock,
         )
         if len(rows) != stop - start:
-            raise self._damaged(f"conversation {conversation.id!r} lacks records")
+            raise damaged(self.location, f"conversation {conversation.id!r} lacks records")
         return [self._decoded(_decode_record, body) for (body,) in rows]
 
     async def admit(self, conversation: Conversation, submission: Submission, record: Submitted) -> None:
         """Store a submission and its message, and with the first one the conversation."""
+        title = one_line(printable(record.message.text[:1000]), 80) if record.message else ""
 
         def describe(execute: Execute) -> None:
             row = {"uid": conversation.uid, "agent": conversation.agent, "at": record.at}
@@ -99,14 +127,16 @@ class Store:
                 execute("UPDATE flue_conversations SET updated_at = :at WHERE uid = :uid", row)
             else:
                 execute(
-                    """INSERT INTO flue_conversations (uid, id, agent, data, checkpoint, created_at, updated_at)
-                    VALUES (:uid, :id, :agent, :data, 0, :at, :at)""",
-                    row | {"id": conversation.id, "data": to_json(conversation.data).decode()},
+                    """INSERT INTO flue_conversations (uid, id, agent, data, title, checkpoint, created_at, updated_at)
+                    VALUES (:uid, :id, :agent, :data, :title, 0, :at, :at)""",
+                    row | {"id": conversation.id, "data": to_json(conversation.data).decode(), "title": title},
                 )
             execute(
                 """INSERT INTO flue_submissions (uid, seq, id, agent, model, key, input_digest, started_at)
                 VALUES (:uid, :seq, :id, :agent, :model, :key, :input_digest, :at)""",
-                msgspec.structs.asdict(submission) | row | {"seq": conversation.length},
+                msgspec.structs.asdict(submission)
+                | row
+                | {"seq": conversation.length, "model": printable(submission.model)},
             )
 
         await self.append(conversation, record, describe)
@@ -131,18 +161,18 @@ class Store:
                     row | usage | {"outcome": record.envelope.outcome},
                 )
 
-        await self.database.transact(write, write=True)
+        await self.database.transact(write, write=True, lock=conversation.lock)
         conversation.length += 1
 
-    async def query(self, statement: str, parameters: Mapping[str, Any]) -> Any:
-        return await self.database.transact(lambda execute: execute(statement, parameters), write=False)
+    async def query(self, statement: str, parameters: Mapping[str, Any], lock: str | None = None) -> Any:
+        return await self.database.transact(lambda execute: execute(statement, parameters), write=False, lock=lock)
 
     def _decoded(self, decode: Callable[[str], Any], text: str) -> Any:
         try:
             return decode(text)
-        except (ValueError, TypeError) as error:
-            raise self._damaged(str(error)) from None
+        except (ValueError, TypeError, RecursionError) as error:
+            raise damaged(self.location, error) from None
 
-    def _damaged(self, how: str) -> FlueError:
-        message = f"the store {self.location} is damaged ({how}). Restore it, or choose another with --db"
-        return FlueError("store_unavailable", message)
+
+def _lock_name(agent: str, id: str) -> str:
+    return digest([agent, id])
