@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from flue.text import mend, printable
 
 _NOTHING = "-"
-_QUANTITY = re.compile(r"[-+≥]?\$?\d[\d,.]*(?:[kKM%]| ms| s| min \d+ s)?|unknown|-|")
+_QUANTITY = re.compile(r"[-+≥]?\$?\d[\d,.]*(?:[kKM%]| ms| s| min \d+ s)?")
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -17,8 +17,8 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def _column(header: object, values: Sequence[object]) -> list[str]:
     cells = [_cell(value) for value in (header, *values)]
-    distinct = set(cells[1:])
-    numeric = not distinct <= {_NOTHING, "", "unknown"} and all(map(_QUANTITY.fullmatch, distinct))
+    known = set(cells[1:]) - {_NOTHING, "", "unknown"}
+    numeric = known and all(map(_QUANTITY.fullmatch, known))
     widths = [len(cell) if cell.isascii() else _width(cell) for cell in cells]
     widest, pad = max(widths), str.rjust if numeric else str.ljust
     return [pad(cell, widest - width + len(cell)) for cell, width in zip(cells, widths, strict=True)]

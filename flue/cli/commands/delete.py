@@ -1,0 +1,45 @@
+"""`flue delete`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from flue.cli import history_options, options
+
+if TYPE_CHECKING:
+    from flue.store.store import Store
+
+_MOST = 200  # each lock is an open file, and macOS allows 256
+
+
+@click.command("delete")
+@click.argument("ids", metavar="ID...", type=history_options.name, nargs=-1, required=True)
+@options.group(history_options.agent, history_options.patience, options.json, history_options.store)
+def command(ids: tuple[str, ...], name: str | None, **shared: Any) -> int:
+    """Delete conversations for good, with their state and keys. If an ID is wrong, none is deleted.
+
+    \b
+    Example:
+      flue delete support-4821
+    """
+    from flue.cli.console import console
+    from flue.cli.history import owning, with_store
+    from flue.display.outputs import json_line
+    from flue.store.catalog import agent_of
+    from flue.store.editing import delete
+
+    if len(ids) > _MOST:
+        raise click.UsageError(f"at most {_MOST} ids can be deleted at a time; use `xargs -n {_MOST}`.")
+    flags = options.Flags(**shared)
+
+    async def work(store: "Store") -> list[dict[str, str]]:
+        conversations = [(await agent_of(store, id, name), id) for id in ids]
+        async with owning(store, conversations, flags):
+            return await delete(store, conversations)
+
+    deleted = with_store(flags, work)
+    for conversation in deleted:
+        console.note(f"deleted {conversation['id']} of agent {conversation['agent']}")
+    if flags.json:
+        console.out(json_line(deleted))
+    return console.exit_status(0)

@@ -1,0 +1,43 @@
+"""`flue stats`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from flue.cli import history_options, options
+
+if TYPE_CHECKING:
+    from flue.store.store import Store
+
+_GROUPS = ("agent", "model", "day")
+
+
+@click.command("stats")
+@click.option("--by", type=click.Choice(_GROUPS, case_sensitive=False), multiple=True, help="Show only this grouping.")
+@options.group(history_options.filters, options.json, history_options.store)
+def command(by: tuple[str, ...], **shared: Any) -> int:
+    """Sum up outcomes, tokens, cost and time, by agent, model and day (UTC).
+
+    \b
+    Examples:
+      flue stats --since 7d
+      flue stats --by model --json | jq '.byModel[] | {model, cost}'
+    """
+    from flue.cli.console import console
+    from flue.cli.history import with_store
+    from flue.display.outputs import json_line
+    from flue.display.totals import totals, totals_table
+    from flue.store.catalog import Catalog, Filter, Spending
+
+    wanted = Filter(*(shared.pop(name) for name in ("agent", "model", "since", "until")))
+    flags, groups = options.Flags(**shared), list(dict.fromkeys(by or _GROUPS))
+
+    async def read(store: "Store") -> list[Spending]:
+        return await (await Catalog.open(store)).spending(wanted)
+
+    report = totals(with_store(flags, read, otherwise=[]), groups)
+    total = report["total"]
+    console.out(json_line(report) if flags.json else totals_table(report, groups if total["submissions"] else []))
+    if total["unpriced"] and not flags.json:
+        console.note(f"the cost of {total['unpriced']:,} of {total['submissions']:,} runs is unknown, and left out")
+    return console.exit_status(0)

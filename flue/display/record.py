@@ -1,0 +1,96 @@
+"""The displays `record` and `record-stream`: a run as a list of nodes, in the shapes of the Zulu CLI."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from flue.display.outputs import Write, json_line
+from flue.display.trace import Call, Step, Trace
+from flue.envelope import Result
+from flue.events import Answered, Event, Opened, Prompted, Settled, Submitted
+from flue.masking import Masker
+from flue.messages import Reasoning, ToolCall
+from flue.text import digest
+
+Node = dict[str, Any]
+
+
+class RecordDisplay:
+    def __init__(self, write: Write, *, streaming: bool) -> None:
+        self._write, self._streaming = write, streaming
+        self._trace, self._nodes = Trace(), Nodes()
+        self._id: str | None = None
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Opened):
+            self._id, self._nodes = event.id, Nodes()  # by now .env, with its secrets, has been loaded
+        elif isinstance(event, Settled):
+            self._close(event)
+        elif (step := self._trace.apply(event)) and self._streaming:
+            self._write(record_lines(self._id, list(self._nodes.of([step])), streaming=True))
+
+    def _close(self, settled: Settled) -> None:
+        envelope, steps = settled.envelope, self._trace.steps
+        unwritten = [step for step in steps if not self._streaming or (isinstance(step, Call) and not step.finished)]
+        nodes = [*self._nodes.of(unwritten), *self._nodes.closing(settled, steps)]
+        self._write(record_lines(envelope.id or self._id, nodes, envelope, streaming=self._streaming))
+
+
+def record_lines(id: str | None, nodes: list[Node], envelope: Result | None = None, *, streaming: bool) -> str:
+    """After a failure the last line is also the envelope, so that a reader of any JSON display finds one there."""
+    groups = [[node] for node in nodes] if streaming else [nodes]
+    lines: list[dict[str, Any]] = [{"conversationId": id, "messages": group} for group in groups]
+    if envelope and envelope.error:
+        lines[-1] |= msgspec.to_builtins(envelope)
+    return "".join(map(json_line, lines))
+
+
+class Nodes:
+    """Makes nodes of steps, with secrets masked."""
+
+    def __init__(self, *, with_user: bool = False, running: bool = False) -> None:
+        self._mask, self._with_user, self._running = Masker(), with_user, running
+
+    def of(self, steps: Iterable[Step]) -> Iterator[Node]:
+        for step in steps:
+            if isinstance(step, Call):
+                yield self._tool(step)
+            elif isinstance(step, Answered):
+                thoughts = "\n\n".join(part.text for part in step.message.parts if isinstance(part, Reasoning))
+                for type, text in (("REASON", thoughts), ("TEXT", step.message.text)):
+                    if text.strip():
+                        yield self._text(type, text, step, step.seconds) | {"end": step.stop == "end"}
+            elif self._with_user and isinstance(step, Submitted | Prompted) and step.message:
+                yield self._text("USER", step.message.text, step)
+
+    def closing(self, settled: Settled, steps: Iterable[Step]) -> Iterator[Node]:
+        if problem := settled.envelope.error:
+            yield self._text("EXCEPTION", problem.message, settled) | {"errorType": problem.type}
+        elif not any(isinstance(step, Answered | Call) for step in steps):  # a key whose work was done before
+            yield self._text("TEXT", settled.envelope.reply, settled)
+
+    def _text(self, type: str, text: str, event: Event, seconds: float = 0.0) -> Node:
+        head = {"id": f"node_{digest([type, event.at, event.parent])[:16]}", "type": type, "end": True}
+        return head | {"content": self._mask(text)} | _times(event.at - seconds, event.at)
+
+    def _tool(self, step: Call) -> Node:
+        result = step.finished and step.finished.result
+        return {
+            "id": step.call.id,
+            "type": "TOOL",
+            "end": result is not None,
+            "toolName": step.call.name,
+            "params": self._masked(step.call).input,
+            "toolState": step.state(self._running),
+            "result": {"content": result.text, "isError": result.is_error} if result else {},
+            "children": list(self.of(step.children)),
+        } | _times(step.start, step.end)
+
+    def _masked(self, call: ToolCall) -> ToolCall:
+        return replace(call, arguments=self._mask(call.arguments))
+
+
+def _times(start: float, end: float) -> Node:
+    return {"startTime": round(start * 1000), "lastModifiedTime": round(end * 1000)}

@@ -1,0 +1,66 @@
+"""What `flue stats` prints: submissions summed by agent, model and day."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from flue.display.activity import format_cost, format_seconds
+from flue.display.table import table
+from flue.store.catalog import Spending
+
+_STATUSES = ("completed", "failed", "aborted", "interrupted", "running")
+
+
+def totals(spending: Sequence[Spending], groups: Sequence[str]) -> dict[str, Any]:
+    report: dict[str, Any] = {"total": _sum(spending)}
+    for group in groups:
+        members = defaultdict(list)
+        for part in spending:
+            members[getattr(part, group)].append(part)
+        report[f"by{group.title()}"] = [{group: name} | _sum(members[name]) for name in sorted(members)]
+    return report
+
+
+def totals_table(report: dict[str, Any], groups: Sequence[str]) -> str:
+    """A section for each group, all in the same columns."""
+    total = report["total"]
+    statuses = [status for status in _STATUSES if status in _STATUSES[:3] or total["outcomes"][status]]
+    headers = ["RUNS", *map(str.upper, statuses), "INPUT", "CACHED", "OUTPUT", "COST", "TIME"]
+
+    def row(name: str, sums: dict[str, Any]) -> list[object]:
+        counts = [sums["submissions"], *(sums["outcomes"][status] for status in statuses)]
+        tokens = [sums["inputTokens"], sums["cachedTokens"], sums["outputTokens"]]
+        cost = format_known_cost(sums["knownCost"], complete=not sums["unpriced"])
+        return [name, *counts, *tokens, cost, format_seconds(sums["seconds"])]
+
+    blank: list[object] = [""] * len(headers)
+    rows = [row("total", total)]
+    for group in groups:
+        rows += [["", *blank], [group.upper(), *blank], *(row(of[group], of) for of in report[f"by{group.title()}"])]
+    return table(["", *headers], rows)
+
+
+def format_known_cost(cost: float | None, *, complete: bool = True) -> str:
+    """A sum from which some prices are missing is a lower bound."""
+    if cost is None or not (complete or cost):
+        return "unknown"
+    return format_cost(cost) if complete else f"≥{format_cost(cost)}"
+
+
+def _sum(parts: Sequence[Spending]) -> dict[str, Any]:
+    outcomes = dict.fromkeys(_STATUSES, 0)
+    for part in parts:
+        outcomes[part.status] += part.submissions
+    unpriced = sum(part.submissions - part.priced for part in parts)
+    known_cost = round(sum(part.known_cost for part in parts), 10)
+    return {
+        "submissions": sum(outcomes.values()),
+        "outcomes": outcomes,
+        "inputTokens": sum(part.input_tokens for part in parts),
+        "outputTokens": sum(part.output_tokens for part in parts),
+        "cachedTokens": sum(part.cached_tokens for part in parts),
+        "cost": None if unpriced else known_cost,
+        "knownCost": known_cost,
+        "unpriced": unpriced,
+        "seconds": round(sum(part.seconds for part in parts), 3),
+    }
