@@ -3,12 +3,16 @@
 import asyncio
 import os
 import signal
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+import subprocess
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 _GRACE = 0.3
 _groups: set[int] = set()
+
+# Waits for the end of its stdin, which comes when flue dies, and then ends a process group.
+_TETHER = 'read _; kill -TERM "-$0" && sleep 1 && kill -KILL "-$0"'
 
 _INHERITED = """HOME LANG LC_ALL LC_CTYPE LOGNAME PATH SHELL TERM TMPDIR TZ USER VIRTUAL_ENV
 CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE SSL_CERT_DIR SSL_CERT_FILE"""
@@ -26,21 +30,39 @@ async def child(
     """Start `command` in a process group of its own. On exit: close its stdin, then TERM, then KILL."""
     process = await asyncio.create_subprocess_exec(*command, env=env, start_new_session=True, **options)
     _groups.add(process.pid)
-    try:
-        yield process
-    finally:
-        strays = _descendants(process.pid) if process.returncode is None else []
+    with _tethered(process.pid):
         try:
-            if process.stdin:
-                process.stdin.close()
-                await _exit_of(process)
-            _signal_group(process.pid, signal.SIGTERM)
-            await _exit_of(process)
+            yield process
         finally:
-            _signal_group(process.pid, signal.SIGKILL)
-            _kill(strays)
-            _groups.discard(process.pid)
+            await _end(process)
+
+
+async def _end(process: asyncio.subprocess.Process) -> None:
+    strays = _descendants(process.pid) if process.returncode is None else []
+    try:
+        if process.stdin:
+            process.stdin.close()
+            await _exit_of(process)
+        _signal_group(process.pid, signal.SIGTERM)
         await _exit_of(process)
+    finally:
+        _signal_group(process.pid, signal.SIGKILL)
+        _kill(strays)
+        _groups.discard(process.pid)
+    await _exit_of(process)
+
+
+@contextmanager
+def _tethered(group: int) -> Iterator[None]:
+    """End the process group even if flue is killed outright, when none of its own code runs."""
+    command, nowhere = ["/bin/sh", "-c", _TETHER, str(group)], subprocess.DEVNULL
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, env={}, start_new_session=True
+    ) as tether:
+        try:
+            yield
+        finally:
+            tether.kill()
 
 
 def kill_all() -> None:

@@ -14,6 +14,7 @@ from flue.events import Event, Record
 from flue.masking import Masker
 from flue.models.model import Model
 from flue.models.providers import resolve_model
+from flue.project.config import Config
 from flue.runtime.approval import Approval
 from flue.runtime.history import History
 from flue.runtime.job import DEFAULT_LIMITS, Setup
@@ -75,15 +76,9 @@ class Run:
     def models(self, first: str | Model | None, fallbacks: Sequence[str | Model]) -> list[Model]:
         """The model to ask, then its fallbacks."""
         config = self.setup.project.config
-        if not (first := first or os.environ.get("FLUE_MODEL", "").strip() or config.model):
-            if not self.setup.models:
-                raise FlueError(
-                    "model_not_found",
-                    'no model is named. Pass --model provider/model, call use_model("provider/model") or set'
-                    " FLUE_MODEL; flue/echo is a dry run that needs no key",
-                )
-            first = ""
-        models = [self._resolve(model) for model in (first, *fallbacks)]
+        first = first or os.environ.get("FLUE_MODEL", "").strip() or config.model or ""
+        resolve = self.setup.models or (lambda model: real_model(model, config))
+        models = [resolve(model) for model in (first, *fallbacks)]
         for model in models:
             if self.limits.max_cost and not model.priced:
                 raise FlueError(
@@ -93,10 +88,16 @@ class Run:
                 )
         return models
 
-    def _resolve(self, model: str | Model) -> Model:
-        if self.setup.models:
-            return self.setup.models(model)
-        return resolve_model(model, self.setup.project.config) if isinstance(model, str) else model
+
+def real_model(model: str | Model, config: Config) -> Model:
+    """What a run uses when nothing stands in for the providers."""
+    if not model:
+        raise FlueError(
+            "model_not_found",
+            'no model is named. Pass --model provider/model, call use_model("provider/model") or set FLUE_MODEL;'
+            " flue/echo is a dry run that needs no key",
+        )
+    return resolve_model(model, config) if isinstance(model, str) else model
 
 
 class Strand:
