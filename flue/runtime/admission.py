@@ -69,7 +69,8 @@ async def examine(store: Store, agent: str, id: str, job: Job, listener: Listene
     if keyed and keyed != last:
         message = f"the key {job.key!r} did not complete, and a later message has been sent since; use a new key"
         raise FlueError("invalid_request", message)
-    return Admission(job, await Journal.open(store, conversation, last, listener), last, resumed=keyed is not None)
+    resumed = keyed is not None
+    return Admission(job, await Journal.open(store, conversation, last, listener, resumed=resumed), last, resumed)
 
 
 def _input_digest(job: Job) -> str:

@@ -17,6 +17,8 @@ class History:
         self.open_calls: dict[str, ToolCall] = {}
         """The last turn's calls that have no result yet."""
         self.steps: dict[tuple[str, str], StepFinished] = {}
+        self.stalls = 0
+        """How many runs have begun on the open calls since a step or a call last finished."""
         self.last_turn: Answered | None = None
         """The latest turn that the provider measured, and since which nothing was rewritten."""
         self.reply = ""
@@ -33,6 +35,10 @@ class History:
         return self._done and not self.open_calls
 
     def apply(self, record: Record) -> None:
+        if isinstance(record, StepFinished | ToolFinished):
+            self.stalls = 0
+        elif isinstance(record, Submitted) and self.open_calls:
+            self.stalls += 1
         match record:
             case ToolFinished():
                 self._close_call(record)

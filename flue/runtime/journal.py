@@ -30,12 +30,14 @@ class Journal:
         self._in_order = asyncio.Lock()
 
     @classmethod
-    async def open(cls, store: Store, conversation: Conversation, last: Submission | None, listener: Listener) -> Self:
+    async def open(
+        cls, store: Store, conversation: Conversation, last: Submission | None, listener: Listener, *, resumed: bool
+    ) -> Self:
         journal = cls(store, conversation, listener)
         if last:
-            # An unfinished submission may be taken up again, and what it reports began before its compactions.
-            start = conversation.checkpoint if last.outcome == "completed" else 0
-            for record in await store.records(conversation, start):
+            # What an unfinished submission has yet to report may lie before the last compaction.
+            whole = resumed or (last.outcome is None and last.seq < conversation.checkpoint)
+            for record in await store.records(conversation, 0 if whole else conversation.checkpoint):
                 journal._fold(record)
             journal._submission_id, journal._created = last.id, last.seq == 0
         return journal

@@ -144,7 +144,7 @@ class Store:
     async def append(
         self, conversation: Conversation, record: Record, also: Callable[[Execute], None] | None = None
     ) -> None:
-        row = {"uid": conversation.uid, "seq": conversation.length, "body": to_json(record).decode()}
+        row = {"uid": conversation.uid, "seq": conversation.length, "body": _encoded(record)}
 
         def write(execute: Execute) -> None:
             execute("INSERT INTO flue_records (uid, seq, body) VALUES (:uid, :seq, :body)", row)
@@ -172,6 +172,16 @@ class Store:
             return decode(text)
         except (ValueError, TypeError, RecursionError) as error:
             raise damaged(self.location, error) from None
+
+
+def _encoded(record: Record) -> str:
+    """One record that could not be read back would end its conversation for good."""
+    try:
+        _decode_record(body := to_json(record))
+    except (ValueError, TypeError, RecursionError) as error:
+        message = f"a {type(record).__name__} record cannot be stored: {error}. Check the value that it names"
+        raise FlueError("agent_error", message) from None
+    return body.decode()
 
 
 def _lock_name(agent: str, id: str) -> str:
