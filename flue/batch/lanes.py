@@ -1,0 +1,103 @@
+"""Running lines side by side. Lines that name one conversation share a lane, and take turns in it."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+
+from flue.batch.lines import Line
+from flue.batch.report import Report
+from flue.batch.runner import Finish
+from flue.concurrency import uninterrupted
+from flue.envelope import Result
+from flue.errors import FlueError
+from flue.runtime.job import Job
+
+BACKLOG_BYTES = 32 * 2**20
+"""How much input may wait in lanes while the batch reads on, in search of work for its free ones."""
+_LINE_OVERHEAD = 600
+
+
+class Lanes:
+    """Input is read only while a lane is free, so long conversations can never hold them all."""
+
+    def __init__(self, run: Callable[[Job], Awaitable[Finish]], report: Report, concurrency: int) -> None:
+        self._run, self._report, self._concurrency = run, report, concurrency
+        self._lanes: dict[str | int, deque[Line]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._backlog = 0
+        self._unfinished: dict[str | None, tuple[int, str]] = {}
+        self._moved = asyncio.Event()
+        self._stopping = False
+
+    async def drive(self, lines: AsyncGenerator[Line]) -> None:
+        """Give every line an envelope. A cancel, or the loss of the output, aborts the lines under way."""
+        feeding = asyncio.create_task(self._feed(lines))
+        lost = asyncio.create_task(self._report.output_lost.wait())
+        try:
+            await asyncio.wait([feeding, lost], return_when=asyncio.FIRST_COMPLETED)
+            if feeding.done():
+                feeding.result()
+        finally:
+            self._stopping = True
+            for task in (tasks := [feeding, lost, *self._tasks]):
+                task.cancel()
+            await uninterrupted(asyncio.wait(tasks))
+            self._report.abort_the_rest()
+
+    async def _feed(self, lines: AsyncGenerator[Line]) -> None:
+        async with aclosing(lines):
+            async for line in lines:
+                self._report.expect(line)
+                if isinstance(line.work, Result):
+                    await self._report.settle(line, Finish(line.work))
+                else:
+                    self._enter(line, line.work.id or line.number)
+                    await self._until(lambda: len(self._lanes) < self._concurrency and self._backlog < BACKLOG_BYTES)
+        await self._until(lambda: not self._lanes)
+
+    def _enter(self, line: Line, name: str | int) -> None:
+        if name not in self._lanes:
+            self._lanes[name] = deque()
+            self._tasks.add(task := asyncio.create_task(self._work(name)))
+            task.add_done_callback(self._tasks.discard)
+        if self._lanes[name]:
+            self._backlog += line.size + _LINE_OVERHEAD
+        self._lanes[name].append(line)
+
+    async def _work(self, name: str | int) -> None:
+        lane = self._lanes[name]
+        while lane and not self._stopping:
+            await self._report.settle(lane[0], await self._finish(lane[0]))
+            lane.popleft()
+            if lane:
+                self._backlog -= lane[0].size + _LINE_OVERHEAD
+            self._moved.set()
+        del self._lanes[name]
+
+    async def _finish(self, line: Line) -> Finish:
+        job = line.work
+        assert isinstance(job, Job)
+        try:
+            self._keep_resumable(job)
+            finish = await self._run(job)
+        except (Exception, asyncio.CancelledError) as error:
+            finish = Finish(Result.unadmitted(error, job.id))
+        if line.shared and job.key:
+            if finish.envelope.outcome in ("failed", "aborted"):
+                self._unfinished[job.id] = line.number, job.key
+            elif finish.envelope.outcome == "completed":
+                self._unfinished.pop(job.id, None)
+        return finish
+
+    def _keep_resumable(self, job: Job) -> None:
+        """A later message would leave an unfinished key unfinished for good."""
+        number, key = self._unfinished.get(job.id, (0, job.key))
+        if key != job.key:
+            message = f"not run, because line {number} of the same conversation did not complete; run the batch again"
+            raise FlueError("invalid_request", message, {"waitsForLine": number})
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._moved.clear()
+            await self._moved.wait()

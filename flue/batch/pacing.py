@@ -1,0 +1,156 @@
+"""What the model calls of a whole batch share: a provider's rate limit, and the budget."""
+
+import asyncio
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext, suppress
+
+from flue.errors import FlueError
+from flue.messages import Tokens
+from flue.models.draft import Draft
+from flue.models.failures import ProviderError
+from flue.models.model import Model, Request
+
+PATIENCE = 600.0
+"""How long a batch waits on a model that lets nothing through. After that, each line's own retries decide."""
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
+
+Models = Callable[[str | Model], Model]
+
+
+class _Gate(ABC):
+    """Lets calls through in order of arrival."""
+
+    def __init__(self) -> None:
+        self._flying = 0
+        self._queue, self._landed = asyncio.Lock(), asyncio.Event()
+
+    @abstractmethod
+    def _delay(self) -> float | None:
+        """Seconds until the next call may start, or None if another must end first."""
+
+    @asynccontextmanager
+    async def passage(self) -> AsyncIterator[None]:
+        async with self._queue:
+            while (delay := self._delay()) != 0:
+                self._landed.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(delay):
+                        await self._landed.wait()
+        self._flying += 1
+        try:
+            yield
+        finally:
+            self._flying -= 1
+            self._landed.set()
+
+
+class Throttle(_Gate):
+    """A rate limit pauses every call to the model and halves how many run at once. Successes win that back."""
+
+    def __init__(self, name: str, note: Callable[[str], object]) -> None:
+        super().__init__()
+        self._name, self._note = name, note
+        self._window, self._pause = math.inf, _FIRST_PAUSE
+        self._resume_at = self._slowed_at = self._noted_at = -math.inf
+        self._refusing_since: float | None = None
+
+    def _delay(self) -> float | None:
+        return None if self._flying + 1 > self._window else max(self._resume_at - time.monotonic(), 0)
+
+    def succeeded(self) -> None:
+        self._window += 1 / self._window
+        self._pause, self._refusing_since = _FIRST_PAUSE, None
+
+    def absorb(self, retry_after: float | None, asked_at: float) -> bool:
+        """Slow down for a refused call. False if waiting is of no use."""
+        now = time.monotonic()
+        self._refusing_since = self._refusing_since or now
+        if now + (retry_after or 0) - self._refusing_since > PATIENCE:
+            return False
+        if asked_at > self._slowed_at:  # calls that were under way together are one piece of news
+            self._window, self._slowed_at = max(min(self._window, self._flying) / 2, 1), now
+            self._resume_at = max(self._resume_at, now + (retry_after or self._pause))
+            self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+        self._resume_at = max(self._resume_at, now + (retry_after or 0))
+        if now - self._noted_at > _LONGEST_PAUSE:
+            self._noted_at = now
+            plan = f"pausing for {self._resume_at - now:.1f} s, then {int(self._window)} at a time"
+            self._note(f"{self._name} is rate limited: {plan}")
+        return True
+
+
+class Budget(_Gate):
+    """Each call under way is taken to cost as much as the dearest so far, so concurrency does not overspend."""
+
+    def __init__(self, limit: float) -> None:
+        super().__init__()
+        self._limit, self._spent = limit, 0.0
+        self._dearest: float | None = None
+        self._unmeasured = False
+
+    def _delay(self) -> float | None:
+        self.check()
+        reserved = self._flying and self._flying * (self._limit if self._dearest is None else self._dearest)
+        return 0 if self._spent + reserved < self._limit else None
+
+    def check(self) -> None:
+        if self._unmeasured:
+            message = "the provider reported no usage, so the batch's cost limit cannot be kept; drop --max-cost"
+            raise FlueError("limit_exceeded", message)
+        if self._spent >= self._limit:
+            message = f"the batch's cost limit of ${self._limit:g} was reached (${self._spent:.4f}); raise --max-cost"
+            raise FlueError("limit_exceeded", message)
+
+    def charge(self, tokens: Tokens, *, answered: bool) -> None:
+        if tokens.cost is None:
+            self._unmeasured |= answered
+        else:
+            self._spent = round(self._spent + tokens.cost, 10)
+            self._dearest = max(self._dearest or 0, tokens.cost)
+
+
+class _Paced(Model):
+    def __init__(self, model: Model, throttle: Throttle, budget: Budget | None) -> None:
+        self.name, self.context_window, self.priced = model.name, model.context_window, model.priced
+        self._model, self._throttle, self._budget = model, throttle, budget
+
+    async def answer(self, request: Request, draft: Draft) -> None:
+        while True:
+            async with self._throttle.passage(), self._budget.passage() if self._budget else nullcontext():
+                asked_at, answered = time.monotonic(), False
+                try:
+                    await self._model.answer(request, draft)
+                    answered = True
+                    return self._throttle.succeeded()
+                except ProviderError as error:
+                    absorbed = error.kind == "rate_limit" and self._throttle.absorb(error.retry_after, asked_at)
+                    if not absorbed or draft.blocks or draft.tokens != Tokens():  # only the run can void a draft
+                        raise
+                finally:
+                    if self._budget:
+                        self._budget.charge(draft.tokens, answered=answered)
+
+
+def paced(models: Models, max_cost: float | None, note: Callable[[str], object]) -> Models:
+    """`models`, with one throttle for each name and one budget for all."""
+    budget = Budget(max_cost) if max_cost else None
+    throttles: dict[str, Throttle] = {}
+
+    def resolve(wanted: str | Model) -> Model:
+        model = models(wanted)
+        if budget and not model.priced:
+            raise FlueError(
+                "model_not_found",
+                f"--max-cost needs a price, and none is known for {model.name}. Set input_price and output_price"
+                f' under [models."{model.name}"] in flue.config.toml, or drop the limit',
+            )
+        if budget:
+            budget.check()  # before admission, so a line that cannot start stores nothing
+        if model.name not in throttles:
+            throttles[model.name] = Throttle(model.name, note)
+        return _Paced(model, throttles[model.name], budget)
+
+    return resolve

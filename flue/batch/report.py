@@ -1,0 +1,43 @@
+"""A batch's output: exactly one envelope for each line that was read."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+
+from flue.batch.lines import Line
+from flue.batch.progress import Progress
+from flue.batch.runner import Finish
+from flue.concurrency import in_thread, uninterrupted
+from flue.envelope import Result
+from flue.text import to_json
+
+
+class Report:
+    def __init__(self, write: Callable[[str], bool], progress: Progress) -> None:
+        """`write` says whether the output is still there."""
+        self.output_lost = asyncio.Event()
+        self._write, self._progress = write, progress
+        self._unsettled: dict[int, None] = {}
+        self._writing = threading.Lock()
+
+    def expect(self, line: Line) -> None:
+        self._unsettled[line.number] = None
+
+    async def settle(self, line: Line, finish: Finish) -> None:
+        """A slow reader holds up this line's lane, but not the event loop and with it the runs under way."""
+        if not await uninterrupted(in_thread(lambda: self._print([line.number], finish))):
+            self.output_lost.set()
+
+    def abort_the_rest(self) -> None:
+        """For the lines that wait, or that would not stop. Safe on any thread."""
+        self._print(list(self._unsettled), Finish(Result.unadmitted(KeyboardInterrupt())))
+
+    def _print(self, numbers: list[int], finish: Finish) -> bool:
+        fields = to_json(finish.envelope).decode()[1:]
+        with self._writing:
+            numbers = [number for number in numbers if number in self._unsettled]
+            for number in numbers:
+                del self._unsettled[number]
+                self._progress.count(number, finish)
+            with self._progress.aside():
+                return self._write("".join(f'{{"line":{number},{fields}\n' for number in numbers))
