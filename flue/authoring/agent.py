@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import overload
 
+from flue.authoring.functions import body_of, doc_of, name_of
+
 AgentFunction = Callable[[], str | None]
 
 
@@ -12,9 +14,12 @@ class Agent:
     """Calling it calls the function, so one agent can build on another."""
 
     def __init__(self, function: AgentFunction, name: str | None = None) -> None:
+        if not callable(function):
+            raise TypeError(f"an agent is a function that returns its instructions, not a {type(function).__name__}")
         functools.update_wrapper(self, function)
         self.function = function
-        self.name: str = function.__name__ if name is None else name
+        self.__doc__, self.__module__ = doc_of(function), body_of(function).__module__
+        self.name: str = name_of(function) if name is None else name
         if inspect.iscoroutinefunction(function):
             raise TypeError(f"agent {self.name!r} is an `async def`; make it a plain `def` (its tools may be async)")
         if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():

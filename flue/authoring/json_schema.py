@@ -3,8 +3,9 @@
 from typing import Any
 
 import jsonschema
-import referencing
+from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 from flue.authoring.shapes import Shape
 from flue.errors import FlueError
@@ -15,21 +16,34 @@ class SchemaShape(Shape):
         super().__init__(Any)
         if not isinstance(schema, dict):
             raise FlueError("usage_error", f'{name} must hold a JSON Schema object, such as {{"type": "object"}}')
-        kind = jsonschema.validators.validator_for(schema)
         try:
+            jsonschema.validate(schema, {"properties": {"$schema": {"type": "string"}}})
+            kind = jsonschema.validators.validator_for(schema)
             kind.check_schema(schema)
-        except jsonschema.SchemaError as error:
+            root = Resource.from_contents(schema, default_specification=DRAFT202012)
+            _follow_references(root, Registry().resolver_with_root(root))
+        except Unresolvable as error:
+            raise FlueError(
+                "usage_error", f"{name} refers to {error.ref}, which is not inside it; copy that in"
+            ) from None
+        except (jsonschema.SchemaError, jsonschema.ValidationError) as error:
             message = f"{name} is not a valid JSON Schema: {error.message} at `{error.json_path}`. Correct it"
             raise FlueError("usage_error", message) from None
         # An empty registry: a `$ref` to a URL is never fetched.
-        self._validator = kind(schema, registry=referencing.Registry())
+        self._validator = kind(schema, registry=Registry())
         self.schema = {key: value for key, value in schema.items() if key not in ("$schema", "$id")}
 
     def convert(self, value: Any, *, strict: bool = True) -> Any:
-        try:
-            problems = [f"{error.message} - at `{error.json_path}`" for error in self._validator.iter_errors(value)]
-        except Unresolvable as error:
-            raise ValueError(f"the schema refers to {error.ref}, which is not inside it") from None
-        if problems:
-            raise ValueError("; ".join(problems[:10]))
+        # Under anyOf, the nearest miss says more than "not valid under any of the given schemas".
+        errors = [jsonschema.exceptions.best_match([error]) for error in self._validator.iter_errors(value)]
+        if errors:
+            raise ValueError("; ".join(f"{error.message} - at `{error.json_path}`" for error in errors[:10]))
         return value
+
+
+def _follow_references(resource: Resource[Any], resolver: Any) -> None:
+    """Raises Unresolvable now, not after the model has been paid."""
+    if isinstance(resource.contents, dict) and isinstance(reference := resource.contents.get("$ref"), str):
+        resolver.lookup(reference)
+    for inner in resource.subresources():
+        _follow_references(inner, resolver.in_subresource(inner))

@@ -1,6 +1,5 @@
 """A type as JSON Schema, and JSON checked against it."""
 
-import enum
 import functools
 from collections.abc import Callable
 from pathlib import PurePath
@@ -8,88 +7,110 @@ from typing import Any
 
 import msgspec
 
-_REFERENCE = "#/$defs/"
+from flue.authoring.schemas import parts_of, tidy
+from flue.text import to_json
 
 
 class Shape:
-    """Any type that msgspec knows, with pydantic models and paths anywhere inside it."""
+    """msgspec reads the types that it knows. pydantic, which is slow to import, reads its own and the rest."""
 
     def __init__(self, type: Any) -> None:
         self.type = type
 
     @functools.cached_property
     def schema(self) -> dict[str, Any]:
-        definitions: dict[str, Any] = {}
-
-        def foreign(type: Any) -> dict[str, Any]:
-            if hasattr(type, "model_json_schema"):
-                schema: dict[str, Any] = type.model_json_schema()
-                definitions.update(schema.pop("$defs", {}))
-                return schema
-            if issubclass(type, PurePath):
-                return {"type": "string"}
-            raise NotImplementedError
-
-        schema = msgspec.json.schema(self.type, schema_hook=foreign)
-        definitions.update(schema.pop("$defs", {}))
-        return _inline(schema, definitions)
+        """Raises TypeError if JSON cannot express the type."""
+        native = self._native_schema
+        return tidy(_pydantic_schema(self.type), {}, self._parts) if native is None else native
 
     def convert(self, value: Any, *, strict: bool = True) -> Any:
         """`value` as the type. Raises ValueError, with the path of the field that does not fit."""
-        return msgspec.convert(value, self.type, strict=strict, dec_hook=_convert_foreign, str_keys=True)
+        if self._native_schema is None:
+            return _convert_foreign(self.type, value)
+        try:
+            return msgspec.convert(value, self.type, strict=strict, dec_hook=_convert_foreign, str_keys=True)
+        except AssertionError as error:  # from a __post_init__
+            raise ValueError(str(error) or "an assertion of its type failed") from None
+
+    @functools.cached_property
+    def adapter(self) -> Any:
+        import pydantic
+
+        try:
+            return pydantic.TypeAdapter(self.type)
+        except pydantic.PydanticSchemaGenerationError:
+            raise _inexpressible(self.type) from None
+        except pydantic.PydanticUserError as error:
+            raise TypeError(error.message) from None
+
+    @functools.cached_property
+    def _parts(self) -> list[Any]:
+        try:
+            return parts_of(self.type)
+        except NameError as error:
+            raise TypeError(f"{error}; define the types that a field names at the top of the module") from None
+
+    @functools.cached_property
+    def _native_schema(self) -> dict[str, Any] | None:
+        """None where msgspec refuses the type, as it does most unions of objects, or would ignore a constraint."""
+        definitions: dict[str, Any] = {}
+
+        def foreign(type: Any) -> dict[str, Any]:
+            schema = {"type": "string"} if issubclass(type, PurePath) else _pydantic_schema(type)
+            definitions.update(schema.pop("$defs", {}))
+            return schema
+
+        parts, reason = self._parts, "it has constraints that only pydantic checks; write them with msgspec.Meta"
+        if not any(map(_needs_pydantic, parts)):
+            try:
+                return tidy(msgspec.json.schema(self.type, schema_hook=foreign), definitions, parts)
+            except TypeError as error:
+                reason = str(error)
+        if any(isinstance(part, msgspec.Meta | msgspec.StructMeta) for part in parts):
+            raise TypeError(f"msgspec cannot read {self.type}: {reason}")  # and pydantic would not understand these
+        return None
 
 
 def shape_of(type: Any) -> Shape:
     if isinstance(type, Shape):
         return type
     try:
-        return _cached_shape(type)
+        return _cached_shape(type, repr(type))  # Literals and unions are equal in any order
     except TypeError:  # not hashable
         return Shape(type)
 
 
-_cached_shape: Callable[[Any], Shape] = functools.lru_cache(maxsize=256)(Shape)
+_cached_shape: Callable[[Any, str], Shape] = functools.lru_cache(maxsize=1024)(lambda type, _: Shape(type))
 
 
-def _convert_foreign(type: Any, value: Any) -> Any:
-    if hasattr(type, "model_validate"):
-        try:
-            return type.model_validate(value)
-        except ValueError as error:
-            problems: list[Any] = getattr(error, "errors", list)()
-            paths = (f"{problem['msg']} in `{'.'.join(map(str, problem['loc']))}`" for problem in problems)
-            raise ValueError("; ".join(paths) or str(error)) from None
-    if issubclass(type, PurePath):
-        return type(value)
-    raise NotImplementedError(f"{type.__name__} cannot be read from JSON")
+def _needs_pydantic(part: Any) -> bool:
+    is_note = type(part).__module__.startswith(("pydantic", "annotated_types")) and not isinstance(part, type)
+    return is_note or (hasattr(part, "__pydantic_fields__") and hasattr(part, "__dataclass_fields__"))
 
 
-def _inline(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
-    """Replace references, which small models and several providers handle badly; only recursive ones stay."""
-    recursive: dict[str, Any] = {}
+def _pydantic_schema(type: Any) -> dict[str, Any]:
+    import pydantic
 
-    def expand(node: Any, inside: tuple[str, ...]) -> Any:
-        if isinstance(node, list):
-            return [expand(item, inside) for item in node]
-        if not isinstance(node, dict):
-            return node.value if isinstance(node, enum.Enum) else node
-        if isinstance(reference := node.get("$ref"), str):
-            name = reference.removeprefix(_REFERENCE)
-            if name in inside:
-                recursive[name] = None
-                return node
-            beside = {key: value for key, value in node.items() if key != "$ref"}
-            return expand(definitions[name] | beside, (*inside, name))
-        expanded = {key: expand(value, inside) for key, value in node.items() if not _is_noise(key, value)}
-        if isinstance(choices := node.get("enum"), list) and all(isinstance(choice, str) for choice in choices):
-            expanded.setdefault("type", "string")
-        return expanded
-
-    inlined: dict[str, Any] = expand(schema, ())
-    while missing := [name for name, body in recursive.items() if body is None]:
-        recursive[missing[0]] = expand(definitions[missing[0]], (missing[0],))
-    return inlined | {"$defs": recursive} if recursive else inlined
+    try:
+        return dict(shape_of(type).adapter.json_schema())
+    except pydantic.PydanticInvalidForJsonSchema:
+        raise _inexpressible(type) from None
 
 
-def _is_noise(key: str, value: Any) -> bool:
-    return (key == "title" and isinstance(value, str)) or (key == "discriminator" and "propertyName" in value)
+def _inexpressible(type: Any) -> TypeError:
+    return TypeError(
+        f"JSON cannot express {getattr(type, '__name__', type)} or a type inside it; use plain values, containers,"
+        " enums, dataclasses, TypedDicts, Structs or pydantic models"
+    )
+
+
+def _convert_foreign(kind: Any, value: Any) -> Any:
+    if isinstance(kind, type) and issubclass(kind, PurePath):
+        return kind(value)
+    import pydantic
+
+    try:
+        return shape_of(kind).adapter.validate_json(to_json(value))  # as JSON, which a strict model needs
+    except pydantic.ValidationError as error:
+        places = ((problem["msg"], ".".join(map(str, problem["loc"]))) for problem in error.errors()[:10])
+        raise ValueError("; ".join(f"{words} in `{path}`" if path else words for words, path in places)) from None

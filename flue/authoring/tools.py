@@ -3,16 +3,15 @@
 import functools
 import inspect
 import re
-import typing
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Annotated, Any, Protocol, TypeVar, overload
+from typing import Any, Protocol, TypeVar, overload
 
 import msgspec
 
-from flue.authoring.shapes import Shape
+from flue.authoring.functions import body_of, doc_of, layers, local_names, name_of, read_docstring
+from flue.authoring.parameters import Parameters
 from flue.concurrency import invoke
 from flue.messages import ToolSpec
-from flue.text import json_copy
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -96,55 +95,54 @@ def tool(function: Any = None, /, **options: Any) -> Any:
         return function(*args, **kwargs)
 
     wrapper = functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
-    wrapper.__dict__["_flue_options"] = _Options(**options)
+    wrapper.__name__, wrapper.__doc__ = name_of(function), doc_of(function)
+    wrapper.__dict__["_flue_options"] = _Options(**msgspec.structs.asdict(_options_of(function)) | options)
     return wrapper
 
 
-class _Signature(msgspec.Struct, frozen=True):
-    spec: ToolSpec
-    arguments: Shape
-    contexts: tuple[str, ...]
-    positional: tuple[inspect.Parameter, ...]
-
-
-_signatures: dict[object, _Signature] = {}
-_SIGNATURES_KEPT = 4096
+_derived: dict[object, tuple[ToolSpec, Parameters]] = {}
+_DERIVED_KEPT = 4096
 
 
 def tool_from(function: Callable[..., Any], scope: Callable[[], Mapping[str, Any]] = dict) -> Tool:
     """`scope` gives the local names that the function's annotations may mention."""
-    options: _Options = getattr(function, "_flue_options", _Options())
-    key = _cache_key(function, options)
-    if (signature := _signatures.get(key)) is None:
-        try:
-            signature = _derive(function, options, {})
-        except NameError:
-            signature, key = _derive(function, options, scope()), None
-        if key:
-            if len(_signatures) >= _SIGNATURES_KEPT:
-                _signatures.clear()
-            _signatures[key] = signature
+    options, names = _options_of(function), local_names(body_of(function), scope)
+    key = _cache_key(function, options, names)
+    spec, parameters = derived = _derived.get(key) or _derive(function, options, names)
+    if key:
+        if len(_derived) >= _DERIVED_KEPT:
+            _derived.clear()
+        _derived[key] = derived
 
     async def call(arguments: dict[str, Any], context: ToolContext) -> Any:
         try:
-            converted = signature.arguments.convert(arguments, strict=False)
+            positional, keywords = parameters.bind(arguments, context)
         except ValueError as error:
             raise ToolError(f"Invalid arguments: {error}") from None
-        values = {name: getattr(converted, name) for name in arguments} | dict.fromkeys(signature.contexts, context)
-        positional = [values.pop(parameter.name, parameter.default) for parameter in signature.positional]
-        return await invoke(function, *positional, **values)
+        value = await invoke(function, *positional, **keywords)
+        if inspect.isasyncgen(value):
+            return [item async for item in value]
+        return await invoke(list, value) if inspect.isgenerator(value) else value
 
-    return Tool(signature.spec, call, options.read_only, options.durable, options.terminal)
+    return Tool(spec, call, options.read_only, options.durable, options.terminal)
 
 
-def _cache_key(function: Callable[..., Any], options: _Options) -> object:
+def _options_of(function: Any) -> _Options:
+    return next((layer._flue_options for layer in layers(function) if hasattr(layer, "_flue_options")), _Options())
+
+
+def _cache_key(function: Any, options: _Options, names: Mapping[str, Any]) -> object:
     """Closures are made anew at each render but share their code, so the key covers all else that a schema uses."""
-    inner: Any = inspect.unwrap(function)
+    body = body_of(function)
+    binding = [
+        (len(layer.args), *layer.keywords) if isinstance(layer, functools.partial) else inspect.ismethod(layer)
+        for layer in layers(function)
+    ]
     try:
         key = (
-            (inner.__code__, inner.__code__.co_filename, inspect.ismethod(function), inspect.ismethod(inner)),
-            (function.__name__, function.__doc__, options, getattr(function, "__signature__", None)),
-            (*inner.__annotations__.items(), repr((inner.__defaults__, inner.__kwdefaults__))),
+            (body.__code__, body.__code__.co_filename, *binding, getattr(function, "__signature__", None)),
+            (name_of(function), function.__doc__, body.__doc__, options),
+            (*body.__annotations__.items(), *names.items(), repr((body.__defaults__, body.__kwdefaults__))),
         )
         hash(key)
     except (AttributeError, TypeError):
@@ -152,58 +150,15 @@ def _cache_key(function: Callable[..., Any], options: _Options) -> object:
     return key
 
 
-def _derive(function: Callable[..., Any], options: _Options, scope: Mapping[str, Any]) -> _Signature:
-    source: Any = inspect.unwrap(function)
-    source = source.func if isinstance(source, functools.partial) else function
-    name = options.name or getattr(source, "__name__", type(source).__name__)
+def _derive(function: Any, options: _Options, names: Mapping[str, Any]) -> tuple[ToolSpec, Parameters]:
+    name = options.name or name_of(function)
     if not _LEGAL_NAME.fullmatch(name):
         raise ValueError(
             f"{name!r} cannot name a tool: use up to 64 ASCII letters, digits, _ and -, as in @tool(name='look_up')"
         )
-    description, described = _read_docstring(inspect.getdoc(source) or "")
-    annotated = source if inspect.isroutine(source) else type(source).__call__
-    hints = typing.get_type_hints(annotated, localns=scope or None, include_extras=True)
-    bound = getattr(inspect.unwrap(function), "keywords", {})
-    parameters = [
-        parameter
-        for parameter in inspect.signature(function).parameters.values()
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) and parameter.name not in bound
-    ]
-    contexts = tuple(p.name for p in parameters if hints.get(p.name) in (ToolContext, ToolContext | None))
-    fields = [_field(p, hints.get(p.name, Any), described.get(p.name)) for p in parameters if p.name not in contexts]
-    arguments = Shape(msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True))
+    description, described = read_docstring(doc_of(function) or inspect.cleandoc(body_of(function).__doc__ or ""))
     try:
-        schema = arguments.schema
+        parameters = Parameters(function, described, names, ToolContext)
     except TypeError as error:
-        raise TypeError(f"tool {name!r} has a parameter that JSON cannot express: {error}") from None
-    spec = ToolSpec(name, options.description or description, json_copy(schema))
-    return _Signature(spec, arguments, contexts, tuple(p for p in parameters if p.kind is p.POSITIONAL_ONLY))
-
-
-def _field(parameter: inspect.Parameter, hint: Any, description: str | None) -> tuple[str, Any, Any]:
-    notes = [getattr(note, "description", note) for note in getattr(hint, "__metadata__", ())]
-    description = next((note for note in notes if isinstance(note, str)), description)
-    default = parameter.default
-    if default is None and hint is not Any:
-        hint = typing.Optional[hint]  # noqa: UP045  (`|` is not defined for every kind of annotation)
-    if description:
-        hint = Annotated[hint, msgspec.Meta(description=description)]
-    if default is parameter.empty:
-        return parameter.name, hint, msgspec.NODEFAULT
-    # Only what the model gave is passed on, so a default that JSON cannot show just marks the field optional.
-    shown = isinstance(default, str | int | float | None)
-    return parameter.name, hint, default if shown else msgspec.field(default_factory=lambda: None)
-
-
-def _read_docstring(docstring: str) -> tuple[str, dict[str, str | None]]:
-    """The tool's description, and its parameters'."""
-    if ":" not in docstring or "\n" not in docstring:
-        return docstring, {}
-    import docstring_parser
-
-    parsed = docstring_parser.parse(docstring)
-    if not parsed.params:
-        return docstring, {}
-    described = {parameter.arg_name: parameter.description for parameter in parsed.params}
-    parsed.meta = [section for section in parsed.meta if section not in parsed.params]
-    return docstring_parser.compose(parsed).strip(), described
+        raise TypeError(f"tool {name!r}: {error}") from None
+    return ToolSpec(name, options.description or description, parameters.schema), parameters
