@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from flue.errors import FlueError
-from flue.project.config import CONFIG_FILE, read_settings
+from flue.project.config import CONFIG_FILE, find_root, read_settings
 
 FILES = ("agent.py", "test_agent.py", CONFIG_FILE, ".env.example", ".gitignore", "README.md")
 
@@ -22,11 +22,11 @@ class Step(NamedTuple):
 def scaffold(folder: Path, *, force: bool) -> Iterator[Step]:
     """Write the templates into `folder`. What is there already stays, unless `force` is set."""
     try:
-        settings = None if (folder / CONFIG_FILE).exists() else read_settings(folder)
         folder.mkdir(parents=True, exist_ok=True)
+        pyproject = _pyproject_in_force(folder)
         for name in FILES:
-            if name == CONFIG_FILE and settings and settings[1]:
-                yield Step("skipped", name, f"it would hide [tool.flue] in {settings[0].name}")
+            if name == CONFIG_FILE and pyproject:
+                yield Step("skipped", name, f"it would hide [tool.flue] in {pyproject}")
             elif name == "test_agent.py" and not is_template(folder / "agent.py"):
                 yield Step("skipped", name, "it tests the template's agent.py, not yours")
             else:
@@ -38,6 +38,14 @@ def scaffold(folder: Path, *, force: bool) -> Iterator[Step]:
 
 def is_template(file: Path) -> bool:
     return file.is_file() and file.read_bytes() == _template(file.name)
+
+
+def _pyproject_in_force(folder: Path) -> Path | None:
+    """The pyproject.toml whose [tool.flue] applies in `folder`."""
+    if ((root := find_root(folder)) / CONFIG_FILE).exists():
+        return None
+    file, table = read_settings(root)
+    return file if table else None
 
 
 def _place(file: Path, force: bool) -> Step:
