@@ -1,6 +1,8 @@
 """Text and JSON from users, models and tools, made fit to store and to show."""
 
 import re
+import sys
+from contextlib import suppress
 from typing import Any, TypeVar, overload
 
 import msgspec
@@ -43,6 +45,9 @@ def _unusual(value: Any) -> Any:
         return value.model_dump(mode="json", by_alias=True)
     if hasattr(value, "__fspath__"):
         return str(value)
+    if core := sys.modules.get("pydantic_core"):  # URLs, addresses and the other values that pydantic makes
+        with suppress(ValueError):
+            return core.to_jsonable_python(value)
     raise TypeError(f"{type(value).__name__} is not a JSON value")
 
 

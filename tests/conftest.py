@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.command import Project
+from tests.support.databases import db, pgbouncer, postgres  # noqa: F401  (fixtures)
 from tests.support.model import ScriptedServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)

@@ -183,7 +183,7 @@ def use_subagent(
     render = current("use_subagent")
     agent = Agent(function, name or (function.name if isinstance(function, Agent) else None))
     render.claim("subagent", agent.name)
-    render.subagents[agent.name] = Subagent(agent, description or inspect.getdoc(function) or "", model)
+    render.subagents[agent.name] = Subagent(agent, description or inspect.cleandoc(agent.__doc__ or ""), model)
     return function
 
 
