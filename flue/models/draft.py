@@ -29,7 +29,10 @@ class Block:
 
 
 class Draft:
-    """A turn in the making. Fragments with the same `slot` join, as do neighbours of one kind without a slot."""
+    """A turn in the making.
+
+    Fragments with the same `slot` join. One without a slot joins the last block, if that is of its kind and unsigned.
+    """
 
     def __init__(self, listener: Listener | None = None) -> None:
         self.blocks: list[Block] = []
@@ -48,14 +51,13 @@ class Draft:
 
     def call(self, slot: Hashable, id: str | None = None, name: str | None = None, arguments: str = "") -> Block:
         """A new id starts a new call; a fragment without one continues its slot, or else the last call."""
+        current = self._slots.get((ToolCall, slot))
         if id:
-            block = self._slots.get((ToolCall, slot, id))
-            if block is None and (unnamed := self._slots.get((ToolCall, slot))) and not unnamed.id:
-                block = unnamed
+            block = self._slots.get((ToolCall, slot, id)) or (current if current and not current.id else None)
+        elif not name:
+            block = current or self._slots.get((ToolCall, None))
         else:
-            block = self._slots.get((ToolCall, slot))
-            if block and name and block.name and (name != block.name or _closed(block)):
-                block = None
+            block = None if current is None or _is_another(current, name) else current
         if block is None:
             self.blocks.append(block := Block(ToolCall))
         block.id, block.name = id or block.id, block.name or name or ""
@@ -76,7 +78,8 @@ class Draft:
         if slot is not None:
             block = self._slots.get((kind, slot))
         else:
-            block = self.blocks[-1] if self.blocks and self.blocks[-1].kind is kind else None
+            last = self.blocks[-1] if self.blocks else None
+            block = last if last and last.kind is kind and last.vendor is None else None
         if block is None:
             self.blocks.append(block := Block(kind))
             self._slots[kind, slot] = block
@@ -91,8 +94,14 @@ class Draft:
         return block
 
 
-def _closed(block: Block) -> bool:
+def _is_another(call: Block, name: str) -> bool:
+    """Some servers repeat a call's name in each fragment; others send whole calls with neither id nor index."""
+    if call.name != name:
+        return bool(call.name)
+    if call.id or not call.pieces[-1].rstrip().endswith("}"):
+        return False
     try:
-        return any(block.pieces) and ToolCall("", "", "".join(block.pieces)).parse() is not None
+        ToolCall("", name, "".join(call.pieces)).parse()
     except ValueError:
         return False
+    return True

@@ -1,29 +1,159 @@
 """What a provider's error means: whether to wait, shorten, repair or give up."""
 
+import math
+import re
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 from flue.errors import FlueError
-from flue.text import one_line
+from flue.masking import MASK
+from flue.models.endpoint import Key
+from flue.text import one_line, to_json
 
 Kind = Literal["transient", "rate_limit", "overflow", "reasoning", "images", "fatal"]
 
+_WIDTH = 600
+_BAD_KEY = r"(invalid|incorrect|missing|no)[ _](x-)?api[ _-]key|api[ _]key[ _](not valid|invalid|expired)"
+_SPENT = r"insufficient[_ ](quota|balance|credits)|billing_(error|hard_limit)|credit balance|\"quotaid\":\"[^\"]*perday"
+_RATE_LIMIT = r"rate[ _-]?limit|too many requests|throttl|(tokens|requests) per (min|hour|day)|resource_exhausted"
+_PERMANENT = r"requires --|jinja|chat template"
+_REASONING = (
+    r"thought[_ ]?signature|invalid `?signature|thinking\.signature|different conversation|redacted_thinking"
+    r"|thinking`? blocks?|encrypted[_ ]content|\brs_|'reasoning' item|type 'reasoning'"
+    r"|reasoning_(content|details|text)|property 'reasoning' is unsupported"
+)
+_IMAGES = r"(?<![-/])\b(input_)?image(s|_url|_parse_error)?\b(?!-)|multi-?modal|content must be a string"
+_OVERFLOW = (
+    r"context[_ ](length|window|size|limit)|(prompt|input) (is )?too long|request_too_large|input token count"
+    r"|reduce the length of the messages|maximum prompt length"
+)
+# An overflow in words that no vendor is known to use names something sent, and an excess.
+_SENT = r"\b(context|prompt|inputs?|messages|conversation|history|sequence|payload|request|text|window)\b"
+_EXCESS = r"too (long|large|big|many)|exceed|overflow|(longer|larger|more) than|(not|n't) fit|(over|beyond) the|is full"
+_OTHER_EXCESS = r"max_(completion_|output_)?tokens|output tokens|\btools?\b|call_id|temperature|quota|budget"
+_STREAMED_STATUS = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "permission_error": 403,
+    "not_found_error": 404,
+}
+
 
 class ProviderError(FlueError):
+    """A failed model call. Its `kind` decides what the runtime does next."""
+
     def __init__(self, message: str, kind: Kind = "fatal", retry_after: float | None = None, status: int = 0) -> None:
         details = {"status": status} if status else None
         super().__init__("context_overflow" if kind == "overflow" else "provider_error", message, details)
-        self.kind, self.retry_after = kind, retry_after
+        self.kind, self.retry_after, self.status = kind, retry_after, status
 
 
-def classify(status: int, headers: Mapping[str, str], body: Any) -> ProviderError:
-    """`status` is 0 for an error that came in the middle of a stream."""
-    error = body.get("error", body) if isinstance(body, dict) else body
-    words = one_line(
-        str(error.get("message") or error.get("detail") or error if isinstance(error, dict) else error), 600
-    )
-    kind: Kind = "rate_limit" if status == 429 else "transient" if status in (0, 408, 409) or status >= 500 else "fatal"
-    wait = headers.get("retry-after", "")
-    return ProviderError(
-        f"HTTP {status}: {words}" if status else words, kind, float(wait) if wait.isdigit() else None, status
-    )
+def classify(status: int, headers: Mapping[str, str], body: Any, key: Key | None = None) -> ProviderError:
+    """`body` is JSON data or text. `status` is 0 for an error that came in the middle of a stream."""
+    error = _innermost(body)
+    words = _words(error)
+    if key and key.value:
+        words = re.sub(rf"(?<![\w-]){re.escape(key.value)}(?![\w-])", MASK, words)
+    words = one_line(words, _WIDTH)
+    # Groq quotes the model's own output, whose words say nothing about the failure.
+    whole = to_json({name: value for name, value in error.items() if name != "failed_generation"}).decode().lower()
+    code = status or _streamed_status(error)
+    kind: Kind
+    if code == 401 or (code in (400, 403) and re.search(_BAD_KEY, whole)):
+        kind, advice = "fatal", _key_advice(key)
+    elif code == 402 or re.search(_SPENT, whole):
+        kind, advice = "fatal", "The account's quota or credit is spent; top it up, or use another model"
+    elif 300 <= code < 400:
+        kind, advice = "fatal", "The server redirects; correct the provider's base URL"
+    else:
+        kind = _kind(code, whole, words.lower() if status else "")
+        advice = "Check the model's id and the provider's base URL" if status == 404 and kind == "fatal" else ""
+    match headers.get("x-should-retry"), kind:
+        case "true", "fatal":
+            kind = "transient"
+        case "false", "transient" | "rate_limit":
+            kind = "fatal"
+    message = f"HTTP {status}: {words}" if status else words
+    message = f"{message.rstrip('.')}. {advice}" if advice else message
+    return ProviderError(message, kind, _retry_after(headers, whole), status)
+
+
+def _kind(status: int, whole: str, words: str) -> Kind:
+    if status == 429 or (status < 500 and re.search(_RATE_LIMIT, whole)):
+        return "rate_limit"
+    if status in (0, 400, 404, 413, 415, 422, 500):  # llama.cpp and Ollama answer 500 to some bad requests
+        if re.search(_REASONING, whole):
+            return "reasoning"
+        if re.search(_OVERFLOW, whole):
+            return "overflow"
+        if re.search(_IMAGES, whole):
+            return "images"
+    if status == 413 or (status in (400, 422) and _sounds_too_long(words)):
+        return "overflow"
+    if "tool_use_failed" in whole:  # the model wrote a bad call, and may not the next time
+        return "transient"
+    passing = status in (0, 408, 409) or (status >= 500 and status != 501 and not re.search(_PERMANENT, whole))
+    return "transient" if passing else "fatal"
+
+
+def _sounds_too_long(words: str) -> bool:
+    if re.search(_OTHER_EXCESS, words):
+        return False
+    if "token" in words:
+        return bool(re.search(rf"{_EXCESS}|\b(limit|maximum|at most)\b", words))
+    return bool(re.search(_SENT, words) and re.search(_EXCESS, words))
+
+
+def _innermost(body: Any) -> dict[str, Any]:
+    body = body[0] if isinstance(body, list) and body else body
+    if not isinstance(body, dict):
+        return {"message": body}
+    inner: dict[str, Any] = body["error"] if isinstance(body.get("error"), dict) else body
+    return inner
+
+
+def _words(error: dict[str, Any]) -> str:
+    said = next((error[name] for name in ("message", "error", "detail") if error.get(name)), None)
+    said = said or (error if any(error.values()) else "the provider gave no reason")
+    words = said if isinstance(said, str) else to_json(said).decode()
+    upstream = metadata.get("raw") if isinstance(metadata := error.get("metadata"), dict) else None
+    return f"{words}: {upstream}" if upstream else words
+
+
+def _streamed_status(error: dict[str, Any]) -> int:
+    for name in ("status_code", "code", "type"):
+        if isinstance(value := error.get(name), int) and 400 <= value < 600:
+            return value
+        if isinstance(value, str) and value in _STREAMED_STATUS:
+            return _STREAMED_STATUS[value]
+    return 401 if error.get("type") == "authentication_error" else 0
+
+
+def _key_advice(key: Key | None) -> str:
+    if key is None:
+        return "Check the provider's key"
+    if not key.variable:
+        return "No key was sent; name its variable as api_key_env in the provider's settings"
+    return f"Check the key in {key.variable}" if key.value else f"No key was sent; set {key.variable}"
+
+
+def _retry_after(headers: Mapping[str, str], whole: str) -> float | None:
+    if seconds := _seconds(headers.get("retry-after-ms", "")):  # Azure sends 0 here beside a real wait below
+        return seconds / 1000
+    if not (stated := headers.get("retry-after")):
+        return _seconds(found[1]) if (found := re.search(r'"retrydelay":"([\d.]+)s"', whole)) else None
+    if (seconds := _seconds(stated)) is not None:
+        return seconds
+    from email.utils import parsedate_to_datetime
+
+    with suppress(ValueError, OverflowError):
+        return max(parsedate_to_datetime(stated).timestamp() - time.time(), 0.0)
+    return None
+
+
+def _seconds(text: str) -> float | None:
+    with suppress(ValueError):
+        return seconds if 0 <= (seconds := float(text)) < math.inf else None
+    return None

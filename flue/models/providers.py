@@ -1,32 +1,59 @@
-"""From `provider/model` to a model that is ready to ask."""
+"""From `provider/model`, or a display name, to a model that is ready to ask."""
 
-import os
+from collections.abc import Sequence
 
-from flue import masking
-from flue.errors import FlueError
-from flue.models.model import Model
-from flue.project.config import Config
+from msgspec.structs import replace
+
+from flue.models import catalog
+from flue.models.draft import Draft
+from flue.models.model import Model, Request
+from flue.models.prices import Rate, cost_of, rates_for
+from flue.models.vendors import connect, find_provider
+from flue.project.config import Config, ModelConfig
 
 
 def resolve_model(name: str, config: Config) -> Model:
+    """Raises `FlueError` if the name is unknown or its provider is not set up. Any model id is accepted."""
+    name = name.strip()
     provider, _, id = name.partition("/")
-    if name == "flue/echo":
+    if (model := _from_provider(provider, id, config) if id else None) is None:
+        from flue.models.names import name_for
+
+        return resolve_model(name_for(name, config), config)
+    settings = config.models.get(name, ModelConfig())
+    entry = catalog.find(provider, id) or catalog.Entry(id)
+    model.context_window = settings.context_window or model.context_window or entry.window
+    rates = rates_for(name, entry.rates, settings)
+    return _Metered(model, rates, settings) if rates or settings.max_tokens else model
+
+
+def _from_provider(name: str, id: str, config: Config) -> Model | None:
+    if provider := find_provider(name, config):
+        return connect(provider, id, config)
+    if name == "flue":
         from flue.models.echo import Echo
 
-        return Echo()
-    if provider != "openai-compatible" or not id:
-        raise FlueError("model_not_found", f"{name!r} names no known provider; write it as provider/model")
-    from flue.models.chat import ChatModel
-    from flue.models.wire import Endpoint
+        return Echo() if id == "echo" else None
+    from flue.models.plugins import plugin_model
 
-    if not (base_url := os.environ.get("OPENAI_COMPATIBLE_BASE_URL", "").strip()):
-        raise FlueError("credentials_missing", f"{name} needs OPENAI_COMPATIBLE_BASE_URL; set it in the shell or .env")
-    return ChatModel(name, Endpoint(base_url.rstrip("/"), _key("OPENAI_COMPATIBLE_API_KEY")))
+    return plugin_model(name, id)
 
 
-def _key(variable: str) -> str:
-    key = os.environ.get(variable, "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise FlueError("credentials_missing", f"{variable} holds a character that no key has; paste the key again")
-    masking.register(key)
-    return key
+class _Metered(Model):
+    """Any model, with the prices and the token limit that the catalog and the config give it."""
+
+    def __init__(self, model: Model, rates: Sequence[Rate], settings: ModelConfig) -> None:
+        self.name, self.context_window, self.priced = model.name, model.context_window, model.priced or bool(rates)
+        self._model, self._rates, self._settings = model, rates, settings
+
+    async def answer(self, request: Request, draft: Draft) -> None:
+        if request.max_tokens is None and self._settings.max_tokens:
+            request = replace(request, max_tokens=self._settings.max_tokens)
+        try:
+            await self._model.answer(request, draft)
+        finally:  # a failed attempt is billed too
+            tokens = draft.tokens
+            # A cost that the provider reports beats the catalog, and the config beats both.
+            is_open = tokens.cost is None or self._settings.input_price is not None
+            if self._rates and is_open and (tokens.input or tokens.output):
+                draft.tokens = replace(tokens, cost=cost_of(tokens, self._rates))

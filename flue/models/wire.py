@@ -3,16 +3,18 @@
 import asyncio
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Generator, Iterable, Sequence
+from itertools import groupby
 from typing import Any
 
-import msgspec
+from msgspec import Raw
 
 from flue import __version__
 from flue.errors import FlueError
-from flue.messages import Message
+from flue.messages import AssistantMessage, Message, ToolResult, UserMessage
 from flue.models import http
 from flue.models.draft import Draft
+from flue.models.endpoint import Endpoint
 from flue.models.failures import ProviderError, classify
 from flue.models.model import Model, Request
 from flue.models.sse import EventParser
@@ -20,91 +22,146 @@ from flue.text import from_json, one_line, to_json
 
 Json = dict[str, Any]
 Reader = Generator[None, bytes, None]
+Inputs = Sequence[UserMessage | ToolResult]
 
+_HEADERS = {"content-type": "application/json", "user-agent": f"flue/{__version__}"}
 _ERROR_BYTES = 2**16
 _IDLE_SECONDS = 120.0
-_FIRST_EVENT_FACTOR = 5  # a long prompt or hidden reasoning comes before the first event
-
-
-class Endpoint(msgspec.Struct, frozen=True):
-    base_url: str
-    key: str = ""
-    headers: dict[str, str] = {}
+_PATIENCE = 5  # times the idle limit: a long prompt or hidden reasoning comes before the first token
 
 
 class WireModel(Model):
     """A protocol says how a request is written and how its events are read; the rest is here."""
 
+    binds_reasoning = False
+    """Whether reasoning is valid only under the instructions, tools and history that it was made under."""
+
     def __init__(self, name: str, endpoint: Endpoint) -> None:
         self.name, self.id, self.endpoint = name, name.partition("/")[2], endpoint
-        self._converted: dict[int, tuple[Message, Any]] = {}
+        self._last: tuple[str, tuple[Message, ...], list[Raw]] = ("", (), [])
         self._idle_seconds = _idle_seconds()
 
     @abstractmethod
-    def write(self, request: Request) -> tuple[str, dict[str, str], Json]:
-        """The path, headers and body."""
+    def write(self, request: Request) -> tuple[str, Json]:
+        """The path and the body. Fields that are None are not sent."""
+
+    @abstractmethod
+    def write_inputs(self, messages: Inputs) -> list[Json]:
+        """All that lies between two turns of the model: tool results first, then the user's messages."""
+
+    @abstractmethod
+    def write_turn(self, message: AssistantMessage, own: bool) -> list[Json]:
+        """A turn of the model. Its reasoning and signatures may be sent back only if it is `own`."""
 
     @abstractmethod
     def read(self, draft: Draft) -> Reader:
         """Is sent each event's data, and empty bytes at the stream's end. Returns when the turn is complete."""
 
-    def converted(self, request: Request, convert: Callable[[Message], Any]) -> list[Any]:
-        """Each message as `convert` gives it. It is converted once, not once per turn."""
-        known = self._converted
-        self._converted = {id(m): known.get(id(m)) or (m, convert(m)) for m in request.messages}
-        return [self._converted[id(message)][1] for message in request.messages]
+    def owns(self, message: AssistantMessage, request: Request) -> bool:
+        return message.model == self.name and (not self.binds_reasoning or "" != message.binding == request.binding)
+
+    def converted(self, request: Request) -> list[Raw]:
+        """The history as encoded JSON. While a request extends the last one, only what is new is converted."""
+        binding, messages = request.binding if self.binds_reasoning else "", tuple(request.messages)
+        last_binding, known, items = self._last
+        new = messages[len(known) :]
+        extends = binding == last_binding and messages[: len(known)] == known
+        if not extends or (new and not isinstance(new[0], AssistantMessage)):  # new inputs may merge with old ones
+            new, items = messages, []
+        fresh: list[Json] = []
+        for _, group in groupby(new, lambda message: isinstance(message, AssistantMessage)):
+            inputs = []
+            for message in group:
+                if isinstance(message, AssistantMessage):
+                    fresh += self.write_turn(message, self.owns(message, request))
+                else:
+                    inputs.append(message)
+            fresh += self.write_inputs(inputs) if inputs else ()
+        items = items + [Raw(to_json(item)) for item in fresh]
+        self._last = binding, messages, items
+        return items
 
     async def answer(self, request: Request, draft: Draft) -> None:
-        path, headers, body = self.write(request)
-        headers = {"content-type": "application/json", "user-agent": f"flue/{__version__}"} | headers
-        post = http.request("POST", self.endpoint.base_url + path, headers | self.endpoint.headers, to_json(body))
+        path, body = self.write(request)
+        url, headers = self.endpoint.base_url + path, _HEADERS | self.endpoint.headers
+        post = http.request("POST", url, headers, to_json(present(body)))
         try:
-            async with asyncio.timeout(self._idle_seconds * _FIRST_EVENT_FACTOR) as idle, post as response:
-                if response.status != 200:
-                    raise classify(response.status, response.headers, _loose(await response.read_all(_ERROR_BYTES)))
-                await self._read_events(response, self.read(draft), idle)
+            async with asyncio.timeout(self._idle_seconds * _PATIENCE) as deadline, post as response:
+                await check_status(response, self.endpoint)
+                await self._read_events(response, draft, _StallWatch(deadline, self._idle_seconds, draft))
         except TimeoutError:
             raise ProviderError("the stream stalled; FLUE_IDLE_TIMEOUT sets how long to wait", "transient") from None
 
-    async def _read_events(self, response: http.Response, reader: Reader, idle: asyncio.Timeout) -> None:
-        parser, start, seen = EventParser(), b"", False
+    async def _read_events(self, response: http.Response, draft: Draft, watch: "_StallWatch") -> None:
+        parser, reader, start, seen = EventParser(), self.read(draft), b"", False
         next(reader)
+        while True:
+            received = await response.read()
+            if events := parser.feed(received):
+                if feed(reader, filter(None, events)):
+                    return
+                seen = True
+                watch.saw_events()
+            elif not seen:
+                start = (start + received)[:_ERROR_BYTES]
+            if not received:
+                break
+        if start and not seen and "event-stream" not in response.headers.get("content-type", ""):
+            words = one_line(start.decode(errors="replace"), 200)
+            raise ProviderError(f"the answer is not an event stream; check the base URL. It began: {words}")
+        if not feed(reader, [b""]):
+            raise broke_off()
+
+
+class _StallWatch:
+    """Once tokens flow, events must keep coming. Events that add nothing, such as pings, buy only so much time."""
+
+    def __init__(self, deadline: asyncio.Timeout, idle: float, draft: Draft) -> None:
+        self._deadline, self._idle, self._blocks = deadline, idle, draft.blocks
+        self._clock = asyncio.get_running_loop().time
+        self._size, self._grew = 0, self._clock()
+
+    def saw_events(self) -> None:
+        now, size = self._clock(), sum(len(block.pieces) for block in self._blocks)
+        if size != self._size:
+            self._size, self._grew = size, now
+        latest = self._grew + self._idle * _PATIENCE
+        flowing = any(any(block.pieces) for block in self._blocks)
+        self._deadline.reschedule(min(now + self._idle, latest) if flowing else latest)
+
+
+def feed(reader: Reader, events: Iterable[bytes]) -> bool:
+    """Whether the events complete the turn."""
+    try:
+        for data in events:
+            reader.send(data)
+    except StopIteration:
+        return True
+    except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+        raise ProviderError(f"the stream held a malformed event: {error}", "transient") from None
+    return False
+
+
+async def check_status(response: http.Response, endpoint: Endpoint) -> None:
+    if response.status != 200:
+        body = await response.read_all(_ERROR_BYTES)
         try:
-            while True:
-                received = await response.read()
-                if events := parser.feed(received):
-                    seen = True
-                    for data in filter(None, events):
-                        reader.send(data)
-                    idle.reschedule(asyncio.get_running_loop().time() + self._idle_seconds)
-                elif not seen:
-                    start = (start + received)[:_ERROR_BYTES]
-                if not received:
-                    break
-            if start and not seen and "event-stream" not in response.headers.get("content-type", ""):
-                words = one_line(start.decode(errors="replace"), 200)
-                raise ProviderError(f"the answer is not an event stream; check the base URL. It began: {words}")
-            reader.send(b"")
-        except StopIteration:
-            return
-        except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
-            raise ProviderError(f"the stream held a malformed event: {error}", "transient") from None
-        raise broke_off()
+            problem = from_json(body)
+        except (ValueError, RecursionError):
+            problem = body.decode(errors="replace")
+        raise classify(response.status, response.headers, problem, endpoint.key)
 
 
 def broke_off() -> ProviderError:
     return ProviderError("the stream ended before the reply was complete", "transient")
 
 
-def raw(value: Any) -> msgspec.Raw:
-    return msgspec.Raw(to_json(value))
+def ended_badly(reason: str) -> ProviderError:
+    return ProviderError(f"the provider ended the reply with {one_line(reason, 200)}", "transient")
 
 
-def _loose(body: bytes) -> Any:
-    try:
-        return from_json(body)
-    except ValueError:
-        return body.decode(errors="replace")
+def present(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _idle_seconds() -> float:

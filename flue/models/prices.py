@@ -1,0 +1,58 @@
+"""What a model call costs."""
+
+import time
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from flue.errors import FlueError
+from flue.messages import Tokens
+from flue.project.config import CONFIG_FILE, ModelConfig
+
+
+class Rate(Struct, frozen=True, omit_defaults=True):
+    """USD per million tokens. Of a model's rates the last that applies is charged, for all of a call's tokens."""
+
+    input: float
+    output: float
+    cached: float | None = None
+    cache_write: float | None = None
+    above: int = 0
+    """It applies to calls with more input tokens than this."""
+    since: str = ""
+    """It applies from this day on, in UTC."""
+    hours: tuple[str, str] | None = None
+    """It applies daily from the first of these times to the second, in UTC."""
+
+    def applies(self, input: int, day: str, clock: str) -> bool:
+        start, end = self.hours or ("00:00", "24:00")
+        in_hours = start <= clock < end if start < end else not end <= clock < start
+        return in_hours and day >= self.since and (input > self.above or not self.above)
+
+
+def rate_now(rates: Sequence[Rate], input: int = 0) -> Rate:
+    day, clock = time.strftime("%Y-%m-%d %H:%M", time.gmtime(time.time())).split()
+    return next((rate for rate in reversed(rates) if rate.applies(input, day, clock)), rates[0])
+
+
+def cost_of(tokens: Tokens, rates: Sequence[Rate]) -> float:
+    rate = rate_now(rates, tokens.input)
+    return (
+        max(tokens.input - tokens.cached - tokens.cache_written, 0) * rate.input
+        + tokens.cached * (rate.input if rate.cached is None else rate.cached)
+        + tokens.cache_written * (rate.input if rate.cache_write is None else rate.cache_write)
+        + tokens.output * rate.output
+    ) / 1e6
+
+
+def rates_for(name: str, known: Sequence[Rate], settings: ModelConfig) -> Sequence[Rate]:
+    """The config's input and output prices together replace the catalog's rates; fewer only amend them."""
+    prices = settings.input_price, settings.output_price, settings.cached_price, settings.cache_write_price
+    if prices[0] is not None and prices[1] is not None:
+        return [Rate(prices[0], prices[1], prices[2], prices[3])]
+    given = {field: price for field, price in zip(Rate.__struct_fields__, prices, strict=False) if price is not None}
+    if given and not known:
+        problem = f'[models."{name}"] has only some prices; set both input_price and output_price in {CONFIG_FILE}'
+        raise FlueError("config_invalid", problem)
+    return [replace(rate, **given) for rate in known]

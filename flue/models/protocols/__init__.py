@@ -1,0 +1,1 @@
+"""The wire protocols. A run imports only the one that it speaks."""

@@ -1,0 +1,60 @@
+"""A history may hold whatever any model or tool wrote. These make it into what every vendor accepts."""
+
+import re
+from typing import Any
+
+from flue.messages import Image, Text, ToolCall, ToolResult, ToolSpec, UserMessage
+from flue.text import digest, to_json
+
+PORTABLE_ID = r"[A-Za-z0-9_-]{1,64}"
+
+_COMBINATORS = ("anyOf", "oneOf", "allOf")
+
+
+def call_id(id: str, pattern: str = PORTABLE_ID) -> str:
+    """The same for a call and its result, in every process. Nine alphanumerics suit every vendor."""
+    return id if re.fullmatch(pattern, id) else digest(id)[:9]
+
+
+def tool_name(name: str) -> str:
+    """A model can call a tool that does not exist, by a name that no tool could have."""
+    if name.isascii() and name.isidentifier():
+        return name[:64]
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    return (name if re.match(r"[A-Za-z_]", name) else f"_{name}")[:64]
+
+
+def arguments(call: ToolCall) -> str:
+    return to_json(call.input).decode()
+
+
+def result_text(result: ToolResult) -> str:
+    return result.text if result.text.strip() else "(no output)"
+
+
+def user_parts(message: UserMessage) -> list[Text | Image]:
+    return [part for part in message.parts if isinstance(part, Image) or part.text.strip()] or [Text("(empty)")]
+
+
+def images_of(results: list[ToolResult]) -> list[Text | Image]:
+    """The results' images as a user's message, for where a result cannot hold them."""
+    parts: list[Text | Image] = []
+    for result in results:
+        if result.images:
+            parts += Text(f"The result of {result.name} above came with:"), *result.images
+    return parts
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
+
+
+def parameters(tool: ToolSpec) -> dict[str, Any]:
+    """The tool's schema with a plain object at its root. Alternatives there become optional properties."""
+    schema = tool.parameters
+    if schema.get("type") == "object" and "properties" in schema and schema.keys().isdisjoint(_COMBINATORS):
+        return schema
+    branches = [branch for word in _COMBINATORS for branch in schema.get(word) or () if isinstance(branch, dict)]
+    properties = {name: value for part in (*branches, schema) for name, value in (part.get("properties") or {}).items()}
+    rest = {word: value for word, value in schema.items() if word not in _COMBINATORS}
+    return rest | {"type": "object", "properties": properties}

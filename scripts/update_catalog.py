@@ -1,0 +1,121 @@
+"""Rewrite flue/models/catalog_data from the installed genai-prices.
+
+pip install --upgrade genai-prices && python scripts/update_catalog.py
+"""
+
+import dataclasses
+import datetime
+import re
+from collections.abc import Iterator
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from genai_prices import types
+from genai_prices.data import providers
+
+from flue.models.catalog import FOLDER, PROVIDERS, Entry
+from flue.models.prices import Rate
+
+SOURCE_IDS = {"xai": "x-ai"}
+PRICE_FIELDS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
+NOT_CHAT = (
+    r"embed|whisper|tts|transcri|moderation|realtime|audio|voice|-live|-ocr|orpheus|guard|image|banana|omni-"
+    r"|davinci|babbage|curie|\bada\b|^ft:|instruct-0914|turbo-instruct"
+)
+# genai-prices does not say what a model can do. These are the families known to think, and to see images.
+THINKS = (
+    r"claude-(3[.-]7|[a-z]+-[4-9])|gpt-([5-9](?!.*-chat)|oss)|(^|/)o\d|gemini-(2\.5|[3-9])|magistral|qwq|qwen3"
+    r"|deepseek-(r1|reasoner|v4|flash)|grok-(3-mini|4(?!.*non-reasoning))|thinking"
+)
+SEES = (
+    r"claude-([3-9]|[a-z]+-[4-9])|gpt-(4o|4\.[15]|[5-9])|(^|/)(o[13](?!-mini|-preview)|o4)|gemini-(1\.5|[2-9])"
+    r"|pixtral|llama-4|grok-4|vision|-vl\b"
+)
+
+
+def entry_of(provider: types.Provider, model: types.ModelInfo) -> Entry:
+    id, rule = model.id.lower(), rule_of(model.match)
+    exact = {id, *equals_in(rule)}
+    is_exact = rule[0] == "equals" or (rule[0] == "or" and all(inner[0] == "equals" for inner in rule[1]))
+    aliases = sorted(alias for alias in exact if provider.find_model(alias) is model)
+    rates = tuple(rates_of(model))
+    return Entry(
+        id=model.id,
+        name=model.name,
+        window=window_of(provider, model),
+        rates=rates,
+        thinking=bool(re.search(THINKS, id)),
+        image=bool(re.search(SEES, id)),
+        listed=bool(rates) and id in aliases and not model.deprecated and not re.search(NOT_CHAT, id),
+        aliases=tuple(aliases),
+        rule=None if is_exact else rule,
+    )
+
+
+def rule_of(clause: Any) -> list[Any]:
+    [field] = dataclasses.fields(clause)
+    test, operand = field.name.rstrip("_"), getattr(clause, field.name)
+    if isinstance(operand, list):
+        return [test, [rule_of(inner) for inner in operand]]
+    return [test, operand if test == "regex" else operand.lower()]
+
+
+def equals_in(rule: list[Any]) -> list[str]:
+    test, operand = rule
+    if test == "or":
+        return [alias for inner in operand for alias in equals_in(inner)]
+    return [operand] if test in ("equals", "starts_with") else []
+
+
+def window_of(provider: types.Provider, model: types.ModelInfo) -> int | None:
+    """The most input that the model takes."""
+    window = model.context_window
+    if provider.id == "openai" and window and window >= 400_000 and re.match(r"gpt-[5-9]", model.id):
+        return window - 128_000  # these keep the room for their longest reply
+    if window is None and re.fullmatch(r"gemini-(2\.5|3(\.1)?)-pro(-preview)?", model.id):
+        return 1_048_576
+    return window
+
+
+def rates_of(model: types.ModelInfo) -> Iterator[Rate]:
+    periods = model.prices if isinstance(model.prices, list) else [types.ConditionalPrice(prices=model.prices)]
+    today = datetime.datetime.now(datetime.UTC).date()
+    starts = [getattr(period.constraint, "start_date", None) for period in periods]
+    current = max((index for index, start in enumerate(starts) if start and start <= today), default=0)
+    for index, period in enumerate(periods[current:], current):
+        prices = [getattr(period.prices, field) for field in PRICE_FIELDS]
+        if model.id.endswith(":free"):
+            prices[:2] = [price or 0 for price in prices[:2]]
+        if None in prices[:2]:  # a missing price is unknown, not zero
+            return
+        when: dict[str, Any] = {"since": str(starts[index])} if index > current and starts[index] else {}
+        if isinstance(hours := period.constraint, types.TimeOfDateConstraint):
+            when = {"hours": (f"{hours.start_time:%H:%M}", f"{hours.end_time:%H:%M}")}
+        for above in sorted({0, *(tier.start for price in prices for tier in getattr(price, "tiers", ()))}):
+            yield Rate(*(price_above(price, above) for price in prices), above=above, **when)
+
+
+def price_above(price: Any, tokens: int) -> float | None:
+    if isinstance(price, types.TieredPrices):
+        price = next((tier.price for tier in reversed(price.tiers) if tier.start <= tokens), price.base)
+    return None if price is None else float(price)
+
+
+def main() -> None:
+    for name in PROVIDERS:
+        [provider] = [provider for provider in providers if provider.id == SOURCE_IDS.get(name, name)]
+        # Google's list also covers what only Vertex AI serves.
+        models = [model for model in provider.models if name != "google" or re.match("gemini|gemma", model.id)]
+        entries = [entry_of(provider, model) for model in models]
+        Path(FOLDER, f"{name}.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(entries))
+    source = distribution("genai-prices")
+    Path(FOLDER, "NOTICE").write_text(
+        f"The tables in this folder were extracted by scripts/update_catalog.py from genai-prices {source.version}\n"
+        f"(https://github.com/pydantic/genai-prices), under this licence:\n\n{source.read_text('licenses/LICENSE')}"
+    )
+
+
+if __name__ == "__main__":
+    main()
