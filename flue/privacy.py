@@ -32,7 +32,7 @@ class Concealer:
         for form in self._forms:
             if len(form) >= _DISTINCTIVE:
                 text = text.replace(form, LEFT_OUT)
-            elif form in text:
+            elif form in text and any(map(str.isalpha, form)):  # a bare number is not an echo
                 text = re.sub(rf"(?:(?<![A-Za-z\\])|(?<=\\[nt])){re.escape(form)}(?![A-Za-z])", LEFT_OUT, text)
         if self._lines:
             text = "\n".join(LEFT_OUT if line.strip() in self._lines else line for line in text.split("\n"))

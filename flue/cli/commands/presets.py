@@ -1,0 +1,40 @@
+"""`flue presets`."""
+
+import click
+
+from flue.cli import options
+
+
+@click.command("presets")
+@options.json
+def command(json: bool) -> int:
+    """List the known ACP harnesses: how each starts, whether it is installed, and whether flue is tested with it.
+
+    Any other program that speaks ACP on stdin and stdout works with `flue delegate --harness PROGRAM --arg ...`.
+    """
+    import shutil
+
+    from flue.bridges.acp_presets import PRESETS
+    from flue.cli.console import console
+    from flue.display.outputs import json_line
+    from flue.display.table import table
+
+    found = [(preset, [preset.program, *preset.completed()], shutil.which(preset.program)) for preset in PRESETS]
+    if json:
+        listing = [
+            {
+                "name": preset.name,
+                "command": line,
+                "installed": bool(path),
+                "path": path,
+                "tested": bool(preset.tested),
+                "testedVersion": preset.tested,
+                "package": preset.package,
+            }
+            for preset, line, path in found
+        ]
+        console.out(json_line(listing))
+    else:
+        rows = [(one.name, " ".join(line), bool(path), one.tested or "no", one.package) for one, line, path in found]
+        console.out(table(("NAME", "COMMAND", "INSTALLED", "TESTED", "NPM PACKAGE"), rows))
+    return console.exit_status(0)

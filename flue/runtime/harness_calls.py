@@ -1,0 +1,59 @@
+"""A harness's tool call, pieced together from its updates."""
+
+from fnmatch import fnmatchcase
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from flue.bridges.acp_wire import CallUpdate
+from flue.messages import ToolCall
+from flue.runtime.approval import Policy
+from flue.text import mend, to_json
+
+CHANGING = ("edit", "delete", "move")
+
+# What flue's own tools of that kind are called, so that one --deny-tool serves both.
+_OUR_NAMES: dict[str | None, tuple[str, ...]] = {"execute": ("bash",), "edit": ("write",), "search": ("grep", "glob")}
+
+
+class HarnessCall:
+    def __init__(self, id: str, first: CallUpdate) -> None:
+        self.id, self.state = id, first
+        self._first_word = next(iter((first.title or "").split()), "other")
+        self.started: ToolCall | None = None
+        self.since = 0.0
+        self.granted = self.finished = False
+        self.paths: dict[str, None] = {}
+
+    def update(self, update: CallUpdate) -> None:
+        self.state = replace(self.state, **{name: value for name, value in asdict(update).items() if value})
+        self.paths |= {mend(item.path): None for item in (update.locations or []) + (update.content or []) if item.path}
+
+    @property
+    def name(self) -> str:
+        """ACP has kinds, and few harnesses give names. The title of an MCP call begins with its name."""
+        kind = self.state.kind
+        return mend(self.state.name or (kind if kind and kind != "other" else self._first_word))
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        if isinstance(given := self.state.raw_input, dict):
+            return given
+        described = {"title": self.state.title, "input": given, "paths": list(self.paths)}
+        return {name: value for name, value in described.items() if value}
+
+    @property
+    def output(self) -> str:
+        content, raw = self.state.content or [], self.state.raw_output
+        texts = [(item.content or item).text or (item.path and f"changed {item.path}") for item in content]
+        return "\n".join(filter(None, texts)) or (raw or "" if isinstance(raw, str | None) else to_json(raw).decode())
+
+    def as_call(self) -> ToolCall:
+        return ToolCall(self.id, self.name, to_json(self.arguments).decode())
+
+    def as_judged_by(self, policy: Policy) -> ToolCall:
+        """The call under whichever of its names the policy speaks of."""
+        names = (self.name, self.state.kind or "other", *_OUR_NAMES.get(self.state.kind, ()))
+        patterns = (*policy.deny, *policy.allow)
+        name = next((name for pattern in patterns for name in names if fnmatchcase(name, pattern)), self.name)
+        return replace(self.as_call(), name=name)

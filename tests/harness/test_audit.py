@@ -1,0 +1,82 @@
+import json
+
+import pytest
+
+from flue.privacy import Concealer
+from tests.support.command import finish
+from tests.support.model import call, refuse, say
+
+TOOL = """
+    @agent
+    def hello():
+        @use_tool
+        def act(text: str = "") -> str:
+            if text == "break":
+                pathlib.Path("audit").rename("gone")
+            return text
+"""
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_a_run_leaves_its_summary_its_events_and_a_line_in_the_index(project, model):
+    project.agent(TOOL)
+    project.write("plan.txt", "the zebra's papers")
+    model.script(call(("act", {"text": "Find the zebra"})), say("Find the ", "zebra: sk-0123", "456789"))
+    flags = ("--audit", "audit", "--attach-file", "plan.txt")
+    envelope = project.run(*flags, message="Find the zebra", env={"A_KEY": "sk-0123456789"}).envelope
+    folder = project.root / "audit" / envelope["submissionId"]
+    summary, events = json.loads((folder / "run.json").read_text()), lines(folder / "events.jsonl")
+    expected = {"taskLength": 14, "agent": "hello", "outcome": "completed", "errorType": None, "events": len(events)}
+    assert summary.items() >= (expected | {"usage": envelope["usage"]}).items()
+    assert lines(project.root / "audit/index.jsonl") == [summary]
+    assert events[-1]["envelope"]["message"] == "[task]: [masked]"
+    assert "zebra" not in json.dumps(events)
+    assert (folder / "events.jsonl").stat().st_mode & 0o077 == 0
+
+
+def test_failed_runs_are_audited_and_runs_side_by_side_share_the_index(project, model):
+    model.script(refuse(400, "no"))
+    runs = [project.start_run("--audit", "audit") for _ in range(3)]
+    ids = {finish(process).envelope["submissionId"] for process in runs}
+    index = lines(project.root / "audit/index.jsonl")
+    assert {(line["submissionId"], line["errorType"]) for line in index} == {(id, "provider_error") for id in ids}
+
+
+def test_a_repeated_key_leaves_the_first_audit_alone(project):
+    for _ in range(2):
+        assert project.run("--audit", "audit", "--id", "a", "--key", "k").reply
+    assert len(lines(project.root / "audit/index.jsonl")) == 1
+
+
+def test_an_unusable_folder_is_refused_before_the_run(project, model):
+    (project.root / "linked").mkdir()
+    (project.root / "linked/index.jsonl").symlink_to(project.root / "agent.py")
+    for folder in ("agent.py", "agent.py/below", "linked"):
+        assert folder in project.run("--audit", folder).error("usage_error", "error")
+    assert model.requests == []
+
+
+def test_an_audit_that_breaks_costs_the_exit_status_but_not_the_envelope(project, model):
+    project.agent(TOOL)
+    model.script(call(("act", {"text": "break"})), say("done"))
+    done = project.run("--audit", "audit", "--quiet")
+    assert (done.status, done.json["message"]) == (1, "done")
+    assert "the audit cannot be written" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("task", "text", "kept"),
+    [
+        ("hi", "hi, this is it: hi", "[task], this is it: [task]"),
+        ("收到", "好的收到了", "好的[task]了"),
+        ("n", '{"a": "x\\n"}', '{"a": "x\\n"}'),
+        ("1", '{"a": 1}', '{"a": 1}'),
+        ('say "é"\nnow', '{"a": "say \\"é\\"\\nnow"}', '{"a": "[task]"}'),
+        ("The first line is a long one.\nShort.", "Re:\n  The first line is a long one.", "Re:\n[task]"),
+    ],
+)
+def test_the_task_is_found_as_it_is_repeated(task, text, kept):
+    assert Concealer(task)(text) == kept

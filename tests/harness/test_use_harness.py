@@ -1,0 +1,69 @@
+import pytest
+
+import flue
+from tests.harness.scripting import TOUCH, greeting, say
+
+
+def prompts(fake):
+    return [params["prompt"][0]["text"] for params in fake.received("session/prompt")]
+
+
+def test_an_id_continues_the_harnesss_own_session(fake):
+    workspace = fake.project.write("sub/file", "").parent
+    fake.agent(harness="cwd='sub', model='m1', env={'MINE': 'yes'}")
+    first, second = fake.project.run("--id", "a").envelope, fake.project.run("--id", "a", "--model", "m2").envelope
+    assert (second["harness"], second["created"], prompts(fake)) == (first["harness"], False, ["Be brief.\n\nhi"] * 2)
+    assert [params["modelId"] for params in fake.received("session/set_model")] == ["m1", "m2"]
+    assert (fake.logged("cwd")[0], fake.logged("env")[0]["MINE"]) == (str(workspace), "yes")
+
+
+def test_a_finish_callback_sends_the_harness_back_to_work(fake):
+    fake.agent("left = ['Once more.']\nuse_agent_finish(lambda: left and left.pop())")
+    fake.script(TOUCH, say("done"))
+    done = fake.project.run()
+    assert (done.reply, done.json["usage"]["toolCalls"], prompts(fake)[1:]) == ("done", 2, ["Once more."])
+
+
+def test_an_http_server_goes_only_to_a_harness_that_can_reach_it(fake, model):
+    fake.agent(
+        f"use_mcp_connection('docs', url={model.url!r}, headers={{'A': 'b'}}, optional='OPTIONAL' in os.environ)"
+    )
+    fake.project.run().error("mcp_unavailable")
+    assert "going on without it" in fake.project.run(env={"OPTIONAL": 1}).stderr
+    fake.script(say("ok"), initialize=greeting(mcpCapabilities={"http": True}))
+    assert fake.project.run().reply
+    expected = {"type": "http", "name": "docs", "url": model.url, "headers": [{"name": "A", "value": "b"}]}
+    assert fake.received("session/new")[0]["mcpServers"] == [expected]
+
+
+@pytest.mark.parametrize(
+    ("hook", "named"),
+    [
+        (lambda: flue.use_tool(prompts), "use_tool"),
+        (lambda: flue.use_result(int), "use_result"),
+        (lambda: flue.use_sandbox(flue.local()), "use_sandbox"),
+        (lambda: flue.use_subagent(prompts), "use_subagent"),
+        (lambda: flue.use_mcp_connection("a", command=["sh"], tools=["b"]), "tools="),
+    ],
+)
+def test_what_a_harness_cannot_do_is_refused(fake, in_project, hook, named):
+    def coder():
+        flue.use_harness(fake.command)
+        hook()
+
+    with pytest.raises(flue.FlueError, match=named):
+        flue.run(coder, "hi")
+    assert fake.log == []
+
+
+def test_the_library_drives_a_harness(fake, in_project):
+    result = flue.run(lambda: flue.use_harness(fake.command), "hi")
+    assert (result.message, result.harness.id) == ("done", "fake")
+
+
+def test_a_conversation_stays_with_its_kind_of_driver(fake):
+    fake.project.agent("@agent\ndef coder(): ...", "plain.py")
+    fake.agent()
+    for id, first, second in (("a", "plain.py", "agent.py"), ("b", "agent.py", "plain.py")):
+        assert fake.project.run("--id", id, path=first).reply
+        fake.project.run("--id", id, path=second).error("resume_unsupported", "error")
