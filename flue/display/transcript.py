@@ -20,6 +20,7 @@ class Exchange(Struct, kw_only=True):
     submitted: Submitted
     model: str
     inherited: bool
+    first: bool
     records: list[Record]
     steps: list[Step]
     usage: Usage = Usage()
@@ -56,7 +57,7 @@ async def read_transcript(store: Store, agent: str, id: str) -> Transcript:
     rows = await store.query(
         "SELECT seq, model, inherited FROM flue_submissions WHERE uid = :uid", {"uid": conversation.uid}
     )
-    facts = {seq: {"model": model, "inherited": bool(inherited)} for seq, model, inherited in rows}
+    facts = {seq: {"model": model, "inherited": bool(inherited), "first": seq == 0} for seq, model, inherited in rows}
 
     trace, tally = Trace(), Tally()
     exchanges: list[Exchange] = []
@@ -85,6 +86,7 @@ def unsettled_envelope(conversation: Conversation, exchange: Exchange, problem: 
         outcome=outcome,
         error=problem,
         uid=conversation.uid,
+        created=exchange.first,
         usage=exchange.usage,
     )
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from ulid import ULID
 
 from flue.errors import FlueError
-from flue.events import Changed, Changes, HarnessConnected, Record, Settled
+from flue.events import HarnessConnected, Settled
 from flue.store.database import Execute
 from flue.store.store import Conversation, Store
 from flue.text import to_json
@@ -15,13 +15,21 @@ _SUBMISSION = """seq, id, agent, model, started_at, outcome, settled_seq,
 input_tokens, output_tokens, cached_tokens, cost, seconds"""
 
 
-async def fork(store: Store, source: Conversation, id: str) -> tuple[Conversation, bool]:
-    """A copy with no keys and no harness session. Also says whether the source has such a session."""
+async def fork(store: Store, source: Conversation, id: str) -> Conversation:
+    """A copy that inherits no keys."""
     if taken := await store.find(source.agent, id):
         message = f"conversation {id!r} of agent {source.agent!r} exists already; choose another id, or delete it"
         raise FlueError("agent_instance_exists", message, {"uid": taken.uid})
     copy, records = replace(source, uid=f"inst_{ULID()}", id=id), await store.records(source)
-    changed = {seq: own for seq, record in enumerate(records) if (own := _adopted(record, copy)) is not record}
+    if any(isinstance(record, HarnessConnected) for record in records):
+        # Sharing the session would mix the two conversations, and a new one would not know the earlier turns.
+        message = f"conversation {source.id!r} lives in a harness's session, which flue cannot copy; start a new one"
+        raise FlueError("resume_unsupported", message)
+    endings = {
+        seq: to_json(replace(record, envelope=replace(record.envelope, id=id, uid=copy.uid))).decode()
+        for seq, record in enumerate(records)
+        if isinstance(record, Settled)
+    }
     names = {"source": source.uid, "uid": copy.uid}
 
     def write(execute: Execute) -> None:
@@ -39,21 +47,13 @@ async def fork(store: Store, source: Conversation, id: str) -> tuple[Conversatio
             "INSERT INTO flue_records (uid, seq, body) SELECT :uid, seq, body FROM flue_records WHERE uid = :source",
             names,
         )
-        for seq, record in changed.items():
-            row = {"uid": copy.uid, "seq": seq, "body": to_json(record).decode()}
+        for seq, body in endings.items():
+            row = {"uid": copy.uid, "seq": seq, "body": body}
             execute("UPDATE flue_records SET body = :body WHERE uid = :uid AND seq = :seq", row)
 
     await store.database.transact(write, write=True, lock=copy.lock)
     await store.database.sync()
-    return copy, any(isinstance(record, HarnessConnected) for record in records)
-
-
-def _adopted(record: Record, copy: Conversation) -> Record:
-    if isinstance(record, Settled):
-        return replace(record, envelope=replace(record.envelope, id=copy.id, uid=copy.uid, harness=None))
-    if isinstance(record, HarnessConnected):  # a record that does nothing keeps the others at their numbers
-        return Changed(Changes(), at=record.at)
-    return record
+    return copy
 
 
 async def delete(store: Store, conversations: list[tuple[str, str]]) -> list[dict[str, str]]:

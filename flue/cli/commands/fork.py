@@ -30,19 +30,15 @@ def command(id: str, new: str, name: str | None, **shared: Any) -> int:
 
     flags = options.Flags(**shared)
 
-    async def work(store: "Store") -> tuple[Conversation, bool]:
+    async def work(store: "Store") -> Conversation:
         agent = await agent_of(store, id, name)
         async with owning(store, [(agent, id), (agent, new)], flags):
             if not (source := await store.find(agent, id)):
                 raise not_found(store, id)
             return await fork(store, source, new)
 
-    copy, had_session = with_store(flags, work)
+    copy = with_store(flags, work)
     console.note(f"forked {id} to {new}; continue it with --id")
-    if had_session:
-        console.note(
-            "the harness's session stays with the source: the fork begins a new one, without the earlier turns"
-        )
     if flags.json:
         console.out(json_line({"id": copy.id, "agent": copy.agent, "uid": copy.uid, "source": id}))
     return console.exit_status(0)
