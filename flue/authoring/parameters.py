@@ -45,7 +45,7 @@ class Parameters:
                 if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                     unpacks = typing.get_origin(parameter.annotation) is typing.Unpack
                     if parameter.kind is parameter.VAR_KEYWORD and (unpacks or "Unpack[" in str(parameter.annotation)):
-                        self._add_keywords(*typing.get_args(_resolved(parameter, known, names)), described)
+                        self._add_keywords(typing.get_args(_resolved(parameter, known, names))[0], described)
                 elif context_type in alternatives(hint := _resolved(parameter, known, names)):
                     self._contexts.append(name)
                 else:

@@ -56,7 +56,7 @@ class Shape:
         definitions: dict[str, Any] = {}
 
         def foreign(type: Any) -> dict[str, Any]:
-            schema = {"type": "string"} if issubclass(type, PurePath) else _pydantic_schema(type)
+            schema: dict[str, Any] = {"type": "string"} if issubclass(type, PurePath) else _pydantic_schema(type)
             definitions.update(schema.pop("$defs", {}))
             return schema
 

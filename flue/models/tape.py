@@ -18,6 +18,9 @@ from flue.text import digest, to_json
 
 ROOT = "<project-root>"
 
+_PATH_START = r"(?:(?<![\w.-])|(?<=\\[nt]))"  # after a line break inside JSON too
+_PATH_END = r"(?![\w-]|\.\w)"
+
 
 class Header(Value, frozen=True, tag="flue-recording"):
     version: Literal[1]
@@ -114,7 +117,7 @@ class Scribe:
         self._mask = Masker()
         # As they look inside a call's arguments, or a tool's JSON.
         self._mask.secrets += [to_json(secret).decode()[1:-1] for secret in self._mask.secrets]
-        self._root = re.compile(rf"(?<![\w.-]){re.escape(str(root))}(?![\w-])") if root != root.parent else None
+        self._root = str(root) if root != root.parent else None
         self._known: dict[int, tuple[Message, str]] = {}
 
     def question(self, request: Request) -> Question:
@@ -136,7 +139,9 @@ class Scribe:
 
     def clean(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._root.sub(ROOT, self._mask(value)) if self._root else self._mask(value)
+            if self._root and self._root in value:
+                value = re.sub(_PATH_START + re.escape(self._root) + _PATH_END, ROOT, value)
+            return self._mask(value)
         if isinstance(value, dict):
             return {key: self.clean(item) for key, item in value.items()}
         return [self.clean(item) for item in value] if isinstance(value, list) else value

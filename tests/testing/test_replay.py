@@ -253,3 +253,16 @@ def test_a_harness_is_not_started_by_a_replay(project, recorded):
     """)
     assert "harness" in replay(project).error("usage_error", "error")
     assert not (project.root / "started").exists()
+
+
+def test_the_coding_agent_replays_in_another_checkout(project, model, tmp_path):
+    project.write("AGENTS.md", "Keep it short.")
+    project.write("notes.txt", "one\n")
+    moved = shutil.copytree(project.root, tmp_path / "elsewhere")
+    edit = ("edit", {"path": "notes.txt", "old_text": "one", "new_text": "two"})
+    looks = ("bash", {"command": "pwd; cat notes.txt"}), ("grep", {"pattern": "two"}), ("glob", {"pattern": "*.txt"})
+    model.script(call(("read", {"path": "notes.txt"}), edit, *looks), say("Edited."))
+    code = ("code", "-m", "Edit it.", "--json", "--sandbox", "local", "--approval", "allow")
+    assert project.flue(*code, "--record", tmp_path / "turns.jsonl").reply == "Edited."
+    assert project.flue(*code, "--replay", tmp_path / "turns.jsonl", cwd=moved, env=NO_PROVIDER).reply == "Edited."
+    assert (moved / "notes.txt").read_text() == "two\n"
