@@ -2,21 +2,19 @@
 
 import asyncio
 import subprocess
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
 from flue import processes
+from flue.masking import Masker
 from flue.text import from_json, one_line, to_json
 
 LINE_BYTES = 64 * 2**20
 _TAIL_BYTES = 2000
 _NOISE_SHOWN = 5
 _LINGER = 0.1
-
-# Waits for the end of its stdin, which comes when flue dies, and then ends a process group.
-_TETHER = 'read _; kill -TERM "-$0" && sleep 1 && kill -KILL "-$0"'
 
 
 class Peer:
@@ -57,7 +55,7 @@ class Peer:
             problem += f" (exit status {status})" if status > 0 else f" (killed by signal {-status})"
         tail = self._tail.decode(errors="replace")
         if len(self._tail) == _TAIL_BYTES:
-            tail = tail.split(maxsplit=1)[-1]  # half a secret would escape masking
+            tail = tail.partition(" ")[2]  # half a secret would escape masking
         return f"{problem}. Its stderr ended with:\n{tail.strip()}" if tail.strip() else problem
 
     async def _read(self, stdout: asyncio.StreamReader) -> None:
@@ -77,7 +75,7 @@ class Peer:
         elif line.strip():
             self._noise += 1
             if self._noise <= _NOISE_SHOWN:
-                self._on_noise(one_line(line.decode(errors="replace"), 200))
+                self._on_noise(one_line(Masker()(line.decode(errors="replace")), 200))
 
     async def _drain(self, stderr: asyncio.StreamReader) -> None:
         while chunk := await stderr.read(2**16):
@@ -108,22 +106,8 @@ async def spawn(
 ) -> AsyncIterator[Peer]:
     """Start `command`, or raise OSError. `on_noise` gets its first few lines that are not messages."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    async with AsyncExitStack() as afterwards:
+    with ExitStack() as afterwards:
         async with processes.child(command, env=env, cwd=cwd, limit=LINE_BYTES, **pipes) as process:
-            afterwards.enter_context(_tethered(process.pid))
             peer = Peer(process, on_noise)
             afterwards.callback(peer._stop)
             yield peer
-
-
-@contextmanager
-def _tethered(group: int) -> Iterator[None]:
-    """End the process group even if flue is killed outright, when none of its own code runs."""
-    command, nowhere = ["/bin/sh", "-c", _TETHER, str(group)], subprocess.DEVNULL
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, env={}, start_new_session=True
-    ) as tether:
-        try:
-            yield
-        finally:
-            tether.kill()

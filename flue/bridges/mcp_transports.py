@@ -1,0 +1,164 @@
+"""The MCP SDK's client, connected to a child process or to a URL."""
+
+import logging
+import os
+import ssl
+import urllib.request
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+import anyio
+import httpx2
+import truststore
+from mcp import Client, types
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import MCPError
+from mcp.shared.message import SessionMessage
+
+from flue import __version__
+from flue.authoring.render import McpConnection
+from flue.bridges.stdio import LINE_BYTES, Peer
+from flue.errors import FlueError, summary
+from flue.text import to_json
+
+_OLD_TRANSPORT = (400, 404, 405)  # the answers to a POST after which the specification says to try HTTP+SSE
+
+# The SDK logs tracebacks for what it also raises, and without a handler Python would print them.
+for _name in ("mcp", "client"):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+
+
+def over_stdio(peer: Peer) -> Client:
+    return _client(_streams(peer))
+
+
+@asynccontextmanager
+async def over_http(connection: McpConnection) -> AsyncIterator[Client]:
+    """Streamable HTTP, or the older HTTP+SSE if that is all that the server speaks."""
+    url, statuses = _checked(connection), list[int]()
+
+    async def note(response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            statuses.append(response.status_code)
+
+    def http(*_: Any, **__: Any) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
+            headers={name: value.strip() for name, value in connection.headers.items()},
+            timeout=httpx2.Timeout(30, read=None),  # the run's own limit bounds a slow tool
+            event_hooks={"response": [note]},
+            verify=_tls(),
+            proxy=_proxy(url),
+            trust_env=False,
+        )
+
+    async with AsyncExitStack() as stack:
+        session = await stack.enter_async_context(http())
+        streams = streamable_http_client(
+            str(url), http_client=session, max_sse_event_size=LINE_BYTES, keep_open_on_network_error=True
+        )
+        try:
+            client = await stack.enter_async_context(_client(streams))
+        except* MCPError as errors:
+            failure = _refusal(url, statuses[-1] if statuses else None, errors)
+            client = None
+        if client is None and statuses and statuses[-1] in _OLD_TRANSPORT:
+            old = sse_client(str(url), httpx_client_factory=http, max_sse_event_size=LINE_BYTES)
+            try:
+                client = await stack.enter_async_context(_client(old))
+            except Exception:
+                raise failure from None
+        if client is None:
+            raise failure
+        yield client
+
+
+def _client(transport: Any) -> Client:
+    # A result that strays from its declared schema is still worth showing to the model.
+    identity = types.Implementation(name="flue", version=__version__)
+    return Client(transport, client_info=identity, validate_tool_results=False, cache=None)
+
+
+@asynccontextmanager
+async def _streams(peer: Peer) -> AsyncIterator[tuple[Any, Any]]:
+    deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    outgoing, collect = anyio.create_memory_object_stream[SessionMessage]()
+
+    async def read() -> None:
+        with deliver:
+            while (message := await peer.receive()) is not None:
+                try:
+                    await deliver.send(_parsed(message))
+                except anyio.BrokenResourceError:
+                    return
+
+    async def write() -> None:
+        async for item in collect:
+            await peer.send(item.message.model_dump(mode="json", by_alias=True, exclude_unset=True))
+
+    with incoming, outgoing, collect:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(read)
+            tasks.start_soon(write)
+            yield incoming, outgoing
+            tasks.cancel_scope.cancel()
+
+
+def _parsed(message: dict[str, Any]) -> SessionMessage | Exception:
+    try:
+        return SessionMessage(types.jsonrpc_message_adapter.validate_json(to_json(message), by_name=False))
+    except ValueError as error:
+        if "method" in message or not isinstance(message.get("id"), int | str):
+            return error
+    # Its request would otherwise wait for ever.
+    problem = types.ErrorData(code=types.PARSE_ERROR, message="the server's answer is not valid JSON-RPC")
+    return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=message["id"], error=problem))
+
+
+def _checked(connection: McpConnection) -> httpx2.URL:
+    for name, value in connection.headers.items():
+        if not (value.isascii() and value.strip().isprintable()):  # the library's own error would quote the value
+            raise FlueError("mcp_unavailable", f"the header {name} holds a character that HTTP cannot carry; remove it")
+    url = httpx2.URL((connection.url or "").strip())
+    if url.scheme not in ("http", "https") or not url.host:
+        raise FlueError("mcp_unavailable", "its url must start with http:// or https://; correct it")
+    return url
+
+
+def _tls() -> ssl.SSLContext:
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if file := os.environ.get("SSL_CERT_FILE"):
+        try:
+            context.load_verify_locations(file)
+        except OSError as error:
+            problem = f"SSL_CERT_FILE names {file}, which cannot be used: {error}. Correct or unset it"
+            raise FlueError("mcp_unavailable", problem) from None
+    return context
+
+
+def _proxy(url: httpx2.URL) -> str | None:
+    # httpx2 reads these variables too, but fails on entries that other programs accept, even where they do not apply.
+    proxies = urllib.request.getproxies_environment()
+    scheme = url.scheme if url.scheme in proxies else "all"
+    if scheme not in proxies or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    proxy = proxies[scheme] if "://" in proxies[scheme] else f"http://{proxies[scheme]}"
+    if not proxy.startswith(("http://", "https://")):
+        raise FlueError("mcp_unavailable", f"{scheme.upper()}_PROXY is not an HTTP proxy; change it or set NO_PROXY")
+    return proxy
+
+
+def _refusal(url: httpx2.URL, status: int | None, error: BaseException) -> FlueError:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    place, cause = url.copy_with(query=None, userinfo=b""), summary(error.__cause__) if error.__cause__ else str(error)
+    if status in (401, 403):
+        problem = f"{place} answered HTTP {status}. Put a valid token in its headers; flue does no OAuth login"
+    elif status:
+        problem = f"{place} answered HTTP {status} ({cause}). Check that this is the server's MCP endpoint"
+    elif "certificate" in cause.lower():
+        problem = f"the certificate of {place} is not trusted ({cause}). Set SSL_CERT_FILE to its authority's PEM file"
+    else:
+        problem = f"nothing answers at {place} ({cause}). Check that the server runs, and its url"
+    return FlueError("mcp_unavailable", problem)

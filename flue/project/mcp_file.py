@@ -1,0 +1,90 @@
+"""`.mcp.json`: the MCP servers of a workspace, in the format that coding agents and editors share."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from flue.authoring.render import McpConnection
+from flue.errors import FlueError
+from flue.inputs import parse_json, read_text
+
+_VARIABLE = re.compile(r"\$\{(?:env:)?([^}:]+(?::[^-}][^}]*)?)(?::-([^}]*))?\}")
+_STRING = r'("(?:[^"\\]|\\.)*+"?)'
+_REMOTE = ("http", "streamablehttp", "sse")
+
+Scalar = str | bool | int | float
+
+
+class _Entry(msgspec.Struct, rename="camel"):
+    """Other keys belong to other programs."""
+
+    type: str | None = None
+    command: str | list[str] | None = None
+    args: list[Scalar] | None = None
+    cwd: str | None = None
+    env: dict[str, Scalar] | None = None
+    url: str | None = None
+    http_url: str | None = None
+    server_url: str | None = None
+    headers: dict[str, Scalar] | None = None
+    tools: list[str] | None = None
+    optional: bool = False
+    disabled: bool = False
+    enabled: bool = True
+
+
+def read_mcp_file(path: Path) -> list[McpConnection]:
+    text = _plain_json(read_text(path, "config_invalid"))
+    document = parse_json(text, str(path), "config_invalid") if text.strip() else {}
+    servers = document.get("mcpServers", document.get("servers", document)) if isinstance(document, dict) else None
+    if not isinstance(servers, dict):
+        raise FlueError("config_invalid", f'{path} must hold {{"mcpServers": {{"NAME": {{...}}}}}}; correct it')
+    connections = []
+    for name, table in servers.items():
+        try:
+            entry = msgspec.convert({"disabled": True} if name == "$schema" else table, _Entry, strict=False)
+            if entry.enabled and not entry.disabled:
+                connections.append(_connection(name, entry, path.parent))
+        except ValueError as error:
+            raise FlueError("config_invalid", f"{path}, server {name!r}: {error}") from None
+    return connections
+
+
+def _plain_json(text: str) -> str:
+    """Without the comments and trailing commas that editors allow in their settings."""
+    for extra in (r"//[^\n]*|/\*.*?(?:\*/|\Z)", r",(?=\s*+[]}])"):
+        text = re.sub(f"{_STRING}|{extra}", lambda found: found[1] or " " * len(found[0]), text, flags=re.DOTALL)
+    return text
+
+
+def _connection(name: str, entry: _Entry, folder: Path) -> McpConnection:
+    def lookup(found: re.Match[str]) -> str:
+        variable, default = found.groups()
+        value = str(folder.absolute()) if variable == "workspaceFolder" else os.environ.get(variable)
+        if value is None and default is None:
+            raise ValueError(f"{found[0]} is not set. Set it, or give a default as in ${{NAME:-default}}")
+        return value or default or ""
+
+    def expand(value: Any) -> str:
+        return _VARIABLE.sub(lookup, value) if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+    url, kind = entry.url or entry.http_url or entry.server_url, re.sub(r"[\W_]", "", entry.type or "").lower()
+    if kind not in ("", "stdio", "local", *_REMOTE):
+        raise ValueError(f"the type {entry.type!r} is not supported; use stdio, http or sse")
+    if bool(url) == bool(entry.command):
+        raise ValueError('give either "command" or "url"')
+    program = [entry.command.strip()] if isinstance(entry.command, str) else entry.command or []
+    if entry.cwd:
+        program = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', entry.cwd, *program]
+    return McpConnection(
+        name,
+        url=expand(url).strip() if url else None,
+        command=() if url else tuple(map(expand, [*program, *(entry.args or [])])),
+        env={key: expand(value) for key, value in (entry.env or {}).items()},
+        headers={key: expand(value) for key, value in (entry.headers or {}).items()},
+        tools=None if entry.tools is None or "*" in entry.tools else tuple(entry.tools),
+        optional=entry.optional,
+    )

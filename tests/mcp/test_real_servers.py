@@ -1,0 +1,76 @@
+"""The reference server, `@modelcontextprotocol/server-everything`, and a server on the official Python SDK."""
+
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+from flue.authoring.render import McpConnection
+from tests.mcp.support import use
+from tests.support.command import wait_until
+from tests.support.model import call, say
+
+EVERYTHING = os.environ.get("FLUE_TEST_MCP_EVERYTHING") or shutil.which("mcp-server-everything")
+needs_everything = pytest.mark.skipif(not EVERYTHING, reason="mcp-server-everything is not installed")
+
+# The server has no option for its address, and would listen on all of them.
+LOOPBACK_ONLY = """
+const {Server} = require("net"), listen = Server.prototype.listen;
+Server.prototype.listen = function (_, ready) { return listen.call(this, 0, "127.0.0.1", ready); };
+"""
+
+
+@contextmanager
+def everything(transport, project):
+    """The keywords that connect to it."""
+    if transport == "stdio":
+        yield {"command": [EVERYTHING, "stdio"]}
+        return
+    env = project.env | {"NODE_OPTIONS": f'--require "{project.write("loopback.cjs", LOOPBACK_ONLY)}"'}
+    with psutil.Popen([EVERYTHING, transport], env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            address = wait_until(server.net_connections)[0].laddr
+            assert address.ip == "127.0.0.1"
+            yield {"url": f"http://127.0.0.1:{address.port}/{'sse' if transport == 'sse' else 'mcp'}"}
+        finally:
+            server.kill()
+
+
+@needs_everything
+@pytest.mark.parametrize("transport", ["stdio", "streamableHttp", "sse"])
+def test_the_reference_server_gives_text_images_and_errors(project, model, transport):
+    calls = [("get-sum", {"a": 2, "b": 3}), ("get-sum", {"a": "two"}), ("get-tiny-image", {})]
+    model.script(call(*((f"mcp__all__{name}", arguments) for name, arguments in calls)), say("done"))
+    with everything(transport, project) as options:
+        project.agent(f"@agent\ndef helper():\n    use_mcp_connection('all', **{options!r})\n")
+        finished = project.flue("run", "agent.py", "-m", "hi", "-d", "event-stream")
+    results = [event["result"] for event in finished.lines if event.get("type") == "tool_finished"]
+    assert finished.status == 0 and "Traceback" not in finished.stderr, finished
+    assert results[0]["text"] == "The sum of 2 and 3 is 5."
+    assert results[1]["isError"]
+    assert results[2]["images"][0]["mediaType"] == "image/png"
+    assert model.tools()["mcp__all__get-sum"]["parameters"]["required"] == ["a", "b"]
+    left = [found for found in psutil.process_iter(["cwd"]) if found.info["cwd"] == str(project.root)]
+    assert left == []
+
+
+def test_a_server_on_the_python_sdk_works(project):
+    source = """
+        from mcp.server import MCPServer
+
+        server = MCPServer("numbers")
+
+        @server.tool()
+        def double(number: int) -> int:
+            "Double a number."
+            return 2 * number
+
+        server.run()
+    """
+    connection = McpConnection("n", command=(sys.executable, str(project.write("doubler.py", source))))
+    seen = use(project.root, [connection], ("mcp__n__double", {"number": 21}))
+    assert (seen.results, seen.tools["mcp__n__double"].spec.description) == (["42"], "Double a number.")

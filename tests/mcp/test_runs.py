@@ -1,0 +1,88 @@
+"""MCP servers under the real command."""
+
+import json
+import shlex
+import signal
+
+import pytest
+
+from tests.mcp.support import SERVER
+from tests.support.command import finish, is_running, wait_until
+from tests.support.model import call, say
+
+
+def connect(project, command=SERVER, name="agent.py", **options):
+    source = f"""
+        @agent
+        def helper():
+            use_mcp_connection("s", command={command!r}, **{options!r})
+    """
+    project.agent(source, name)
+
+
+def stubborn(*quirks):
+    """A shell wrapper, with a child that ignores both the end of its input and TERM."""
+    return [
+        "sh",
+        "-c",
+        f"trap '' TERM; sleep 600 & echo $! >> pids; echo $$ >> pids; {shlex.join([*SERVER, *quirks])}; wait",
+    ]
+
+
+def pids(project):
+    file = project.root / "pids"
+    return file.read_text().split() if file.exists() else []
+
+
+def test_results_reach_the_model_capped_and_no_process_remains(project, model):
+    connect(project, stubborn())
+    model.script(call(("mcp__s__big", {"size": 5 * 2**20}), "mcp__s__picture"), say("done"))
+    assert project.run().reply == "done"
+    big = model.said("tool")[0]
+    assert len(big) <= 50_000 and big.startswith("start") and "[truncated" in big
+    assert "data:image/png;base64," in json.dumps(model.requests[-1])
+    assert len(pids(project)) == 3 and not any(map(is_running, pids(project)))
+
+
+def test_a_server_gets_only_the_allowlist_and_its_own_secrets_are_masked(project, model):
+    connect(project, env={"SERVICE_TOKEN": "given-secret-1234", "REGION": "eu-west-1"})
+    project.write(".env", "DATABASE_URL=postgresql://db/app\nOTHER_KEY=ambient-secret-1234\n")
+    model.script(call("mcp__s__environment"), say("done"))
+    finished = project.run()
+    environment = json.loads(model.said("tool")[0])
+    assert (environment["SERVICE_TOKEN"], environment["REGION"]) == ("[masked]", "eu-west-1")
+    assert not {"DATABASE_URL", "OTHER_KEY", "FLUE_MODEL"} & set(environment)
+    stored = b"".join(file.read_bytes() for file in project.root.glob(".flue_cache/run.db*"))
+    assert "given-secret" not in finished.stderr + stored.decode("latin-1")
+
+
+def test_a_failed_server_stops_the_run_before_admission_with_secrets_masked(project, model):
+    connect(project, ["sh", "-c", "echo bad token $API_TOKEN >&2; exit 1"], env={"API_TOKEN": "given-secret-1234"})
+    finished = project.run()
+    assert finished.error("mcp_unavailable", "error").endswith("bad token [masked]")
+    assert "Traceback" not in finished.stderr and not model.requests
+
+
+def test_a_read_only_hint_does_not_spare_approval_and_the_agent_file_may_be_called_mcp(project, model):
+    connect(project, name="mcp.py")
+    model.script(call("mcp__s__environment", ("mcp__s__big", {"size": 0})), say("done"))
+    envelope = project.run("--approval", "deny", "--allow-tool", "mcp__s__b*", path="mcp.py").envelope
+    assert [denial["tool"] for denial in envelope["denied"]] == ["mcp__s__environment"]
+    assert model.said("tool")[1] == "startend"
+
+
+@pytest.mark.parametrize(
+    ("moment", "number"),
+    [("call", signal.SIGINT), ("call", signal.SIGKILL), ("handshake", signal.SIGTERM), ("handshake", signal.SIGHUP)],
+)
+def test_no_server_outlives_a_signal(project, model, moment, number):
+    connect(project, stubborn("mute") if moment == "handshake" else stubborn())
+    model.script(call("mcp__s__wait"))
+    process = project.start_run()
+    wait_until(lambda: len(pids(project)) == 3 and (moment == "handshake" or (project.root / "called").exists()))
+    process.send_signal(number)
+    finished = finish(process)
+    if number != signal.SIGKILL:
+        finished.error("submission_aborted", "aborted")
+        assert "Traceback" not in finished.stderr
+    wait_until(lambda: not any(map(is_running, pids(project))))
