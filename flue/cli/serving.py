@@ -1,0 +1,134 @@
+"""From the flags of `flue acp` to what each of an editor's sessions works with."""
+
+import fcntl
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from msgspec import UNSET
+
+from flue.authoring.agent import Agent
+from flue.authoring.render import McpConnection
+from flue.cli import lifetime, session
+from flue.cli.console import console
+from flue.cli.options import Flags
+from flue.editor.requests import with_connections
+from flue.editor.server import serve
+from flue.editor.session import Served
+from flue.editor.wire import Wire
+from flue.errors import FlueError
+from flue.project.agents import load_agent
+from flue.project.config import Project, find_root
+from flue.project.envfile import default_env_file
+from flue.project.trust import untrusted_files
+from flue.runtime.job import Setup
+from flue.store.opening import open_store
+from flue.store.store import Store
+
+_MODES = {
+    "agent": "Edit files and run commands",
+    "ask": "Answer questions; change nothing",
+    "plan": "Write a plan; change nothing",
+}
+
+
+def serve_editor(path: Path | None, name: str | None, data: str | None, flags: Flags) -> int:
+    console.guard()
+    wire, stores = Wire(_take_stdin(), console.out), _Stores(flags)
+    if os.isatty(console.stdout_descriptor):
+        console.note("waiting for an editor to speak ACP; to send a message yourself, use `flue run` or `flue code`")
+    if path is None:
+        agents: _CodingAgent | _AgentFile = _CodingAgent(flags, stores)
+    else:
+        agents = _AgentFile(path, name, UNSET if data is None else session.read_data(data), flags, stores)
+
+    async def run() -> None:
+        async with stores.stack:
+            await serve(agents.open, wire)
+
+    lifetime.run_async(run())
+    lifetime.kill_children()  # of tools that a cancel abandoned
+    return console.exit_status(0 if wire.hung_up else 130)
+
+
+def _take_stdin() -> BinaryIO:
+    """Keep stdin for the protocol. Tools and their child processes find an empty one."""
+    private = fcntl.fcntl(0, fcntl.F_DUPFD_CLOEXEC, 3)
+    with open(os.devnull, "rb") as empty:
+        os.dup2(empty.fileno(), 0)
+    return open(private, "rb")
+
+
+class _Stores:
+    def __init__(self, flags: Flags) -> None:
+        self.stack, self._setting = AsyncExitStack(), session.store_setting(flags)
+        self._open: dict[tuple[Path, str | None], Store] = {}
+
+    async def of(self, project: Project) -> Store:
+        if (key := (project.root, project.config.db)) not in self._open:
+            self._open.setdefault(key, await self.stack.enter_async_context(open_store(project, self._setting)))
+        return self._open[key]
+
+
+class _AgentFile:
+    """Its project is its own, wherever the editor is. While it works, the current folder is the session's."""
+
+    def __init__(self, path: Path, name: str | None, data: Any, flags: Flags, stores: _Stores) -> None:
+        file = path.resolve()
+        # An editor starts this in any folder that it opens, whose settings nobody has chosen to trust.
+        elsewhere = file.parent.is_dir() and not file.is_relative_to(find_root())
+        project, _ = session.enter_project(flags, file.parent if elsewhere else None)
+        self._setup = session.make_setup(flags, project, protected=(file,))
+        lifetime.before_user_code()
+        self._agent = load_agent(path, name, project.root)
+        self._data, self._stores, self._working_in = data, stores, list[Path]()
+
+    async def open(self, folder: Path) -> Served:
+        def prepare(_: str, servers: Sequence[McpConnection]) -> tuple[Agent, Setup]:
+            return with_connections(self._agent, servers), self._setup
+
+        store = await self._stores.of(self._setup.project)
+        return Served(prepare, store, data=self._data, around_prompt=lambda: self._inside(folder))
+
+    @contextmanager
+    def _inside(self, folder: Path) -> Iterator[None]:
+        if self._working_in and folder not in self._working_in:
+            message = f"this agent is working in {self._working_in[0]}; send the message again when it is done"
+            raise FlueError("conversation_busy", message)
+        os.chdir(folder)
+        self._working_in.append(folder)
+        try:
+            yield
+        finally:
+            self._working_in.pop()
+
+
+class _CodingAgent:
+    """Each session's folder is its workspace, and is trusted or not as for `flue code`."""
+
+    def __init__(self, flags: Flags, stores: _Stores) -> None:
+        self._flags, self._stores, self._roots = flags, stores, set[Path]()
+
+    async def open(self, folder: Path) -> Served:
+        from flue.cli.coding import coding_agent, refuse_planted_store
+
+        flags, roots = self._flags, self._roots | {find_root(folder)}
+        if len(roots) > 1 and not flags.env and any(map(default_env_file, roots)):
+            message = f"one project's .env would reach another's runs; start a separate `flue acp` for {folder}"
+            raise FlueError("usage_error", message)
+        self._roots = roots
+        project, trusted = session.enter_project(flags, folder, needs_trust=True)
+        if not (flags.db or flags.no_store):
+            refuse_planted_store(project)
+
+        def prepare(mode: str, servers: Sequence[McpConnection]) -> tuple[Agent, Setup]:
+            # .mcp.json is read for each prompt, and may have changed since the session began.
+            still_trusted = trusted and not untrusted_files(project.root, grant=flags.trust)
+            agent, particulars = coding_agent(folder, trusted=still_trusted, mode=mode)
+            agent = with_connections(agent, servers if mode == "agent" else ())
+            return agent, session.make_setup(flags, project, **particulars)
+
+        skipped = f"skipped the settings in {project.root}. If you trust them, run `flue inspect --trust` there"
+        return Served(prepare, await self._stores.of(project), _MODES, () if trusted else (skipped,))

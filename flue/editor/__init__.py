@@ -1,0 +1,1 @@
+"""An agent, served to an editor over the Agent Client Protocol."""

@@ -1,0 +1,155 @@
+"""Events as ACP session updates, live or replayed from the store."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from acp import schema
+from msgspec import UNSET
+
+from flue import events
+from flue.envelope import Result
+from flue.messages import Image, Reasoning, Text, ToolCall
+from flue.text import one_line, to_json
+
+_KINDS = {"read": "read", "write": "edit", "edit": "edit", "bash": "execute", "grep": "search", "glob": "search"}
+
+
+class Updates:
+    """A listener. When `replaying`, it shows from the records what would have been shown as it happened."""
+
+    def __init__(self, send: Callable[[Any], object], cwd: Path, *, replaying: bool = False) -> None:
+        self._send, self._cwd, self._replaying = send, cwd, replaying
+        self._open: dict[str, ToolCall] = {}
+        self._streaming = self._spoke = False
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.TextDelta(parent=None):
+                self._stream(event.text)
+            case events.ReasoningDelta(parent=None):
+                self._think(event.text)
+            case events.Submitted(message=message) if self._replaying and message:
+                for part in message.parts:
+                    self._send(schema.UserMessageChunk(content=_block(part)))
+            case events.Answered():
+                self._answered(event)
+            case events.ToolStarted():
+                self._start(event.call)
+            case events.ToolFinished():
+                self._finish(event)
+            case events.Planned():
+                self._plan(event.steps)
+            case events.Retrying(parent=None) if self._streaming:  # ACP cannot take back what was sent
+                self._remark(f"[The text above is void: {event.reason}. Asking {event.model} again.]")
+            case events.Retrying():
+                self.notice(f"{event.reason}. Asking {event.model} again in {event.delay:.0f} s.")
+            case events.Logged(parent=str(call_id)) if call_id in self._open:
+                self._send(schema.ToolCallProgress(tool_call_id=call_id, content=[_content(Text(event.text))]))
+            case events.Logged():
+                self.notice(event.text)
+            case events.Waiting():
+                self.notice("Waiting for another run of this conversation to end.")
+            case events.Settled():
+                self._settle(event.envelope)
+
+    def notice(self, text: str) -> None:
+        """As a thought, which every editor shows, and apart from the reply."""
+        self._think(f"flue: {text}\n\n")
+
+    def explain(self, envelope: Result) -> None:
+        if envelope.error:
+            self._remark(f"[{envelope.error.type}: {envelope.error.message}]")
+
+    def _stream(self, text: str) -> None:
+        gap = "\n\n" if self._spoke and not self._streaming else ""  # or two turns would run together
+        self._send(schema.AgentMessageChunk(content=_block(Text(gap + text))))
+        self._streaming = self._spoke = True
+
+    def _remark(self, text: str) -> None:
+        self._streaming = False
+        self._stream(text)
+        self._streaming = False
+
+    def _think(self, text: str) -> None:
+        self._send(schema.AgentThoughtChunk(content=_block(Text(text))))
+
+    def _answered(self, event: events.Answered) -> None:
+        for part in event.message.parts if self._replaying else ():
+            if isinstance(part, ToolCall):
+                self._start(part)
+            elif part.text and event.parent is None:
+                (self._think if isinstance(part, Reasoning) else self._stream)(part.text)
+        if event.parent is None:
+            self._streaming = False
+
+    def _start(self, call: ToolCall) -> None:
+        if call.id not in self._open:
+            self._open[call.id], self._spoke = call, False
+            self._send(schema.ToolCallStart(**describe(call, self._cwd), status="in_progress"))
+
+    def _finish(self, event: events.ToolFinished) -> None:
+        result = event.result
+        if (call := self._open.pop(result.call_id, None)) is None:
+            return  # left over from an earlier prompt, at whose end it was shown as failed
+        changes = [] if result.is_error else _changes(call, self._cwd)
+        content = [*changes, _content(Text(result.text)), *map(_content, result.images)]
+        status: Any = "failed" if result.is_error else "completed"
+        self._send(schema.ToolCallProgress(tool_call_id=call.id, status=status, content=content))
+
+    def _plan(self, steps: list[events.PlanStep]) -> None:
+        def entry(step: events.PlanStep) -> schema.PlanEntry:
+            status: Any = step.status if step.status in ("in_progress", "completed") else "pending"
+            return schema.PlanEntry(content=step.text, priority="medium", status=status)
+
+        self._send(schema.AgentPlanUpdate(entries=[entry(step) for step in steps]))
+
+    def _settle(self, envelope: Result) -> None:
+        self.close_calls()
+        if envelope.result is not UNSET:
+            self._remark(f"```json\n{to_json(envelope.result).decode()}\n```")
+        if self._replaying:
+            self.explain(envelope)
+            self._streaming = self._spoke = False
+
+    def close_calls(self) -> None:
+        for call_id in self._open:
+            content = [_content(Text("Interrupted, effects unknown."))]
+            self._send(schema.ToolCallProgress(tool_call_id=call_id, status="failed", content=content))
+        self._open.clear()
+
+
+def describe(call: ToolCall, cwd: Path) -> dict[str, Any]:
+    """The fields of a tool call, in an update or a permission request."""
+    arguments = call.input
+    subject = next((arguments[key] for key in ("command", "pattern", "path") if arguments.get(key)), None)
+    if call.name not in _KINDS or not isinstance(subject, str):
+        subject = to_json(arguments).decode() if arguments else ""
+    path = arguments.get("path") if call.name in _KINDS else None
+    return {
+        "tool_call_id": call.id,
+        "title": one_line(f"{call.name} {subject}", 200),
+        "kind": _KINDS.get(call.name, "other"),
+        "raw_input": arguments,
+        "locations": [schema.ToolCallLocation(path=str(cwd / path))] if isinstance(path, str) else None,
+        "content": _changes(call, cwd) or None,
+    }
+
+
+def _changes(call: ToolCall, cwd: Path) -> list[Any]:
+    match call.name, call.input:
+        case "edit", {"path": str(path), "old_text": str(old), "new_text": str(new)}:
+            return [schema.FileEditToolCallContent(path=str(cwd / path), old_text=old, new_text=new)]
+        case "write", {"path": str(path), "content": str(new)}:
+            return [schema.FileEditToolCallContent(path=str(cwd / path), new_text=new)]
+    return []
+
+
+def _content(part: Text | Image) -> Any:
+    return schema.ContentToolCallContent(content=_block(part))
+
+
+def _block(part: Text | Image) -> schema.TextContentBlock | schema.ImageContentBlock:
+    if isinstance(part, Text):
+        return schema.TextContentBlock(text=part.text)
+    return schema.ImageContentBlock(data=part.data, mime_type=part.media_type)
