@@ -19,17 +19,31 @@ if TYPE_CHECKING:
     from flue.models.draft import Draft as Draft
     from flue.models.model import Model as Model
     from flue.models.model import Request as Request
+    from flue.workspace.hooks import use_sandbox as use_sandbox
+    from flue.workspace.hooks import use_skill as use_skill
+    from flue.workspace.isolated import isolated as isolated
+    from flue.workspace.local import local as local
+    from flue.workspace.sandbox import Executed as Executed
+    from flue.workspace.sandbox import Sandbox as Sandbox
+    from flue.workspace.skills import Skill as Skill
 
 _HOMES = {
     "Attachment": "messages",
     "Draft": "models.draft",
+    "Executed": "workspace.sandbox",
     "FlueError": "errors",
     "Image": "messages",
     "Model": "models.model",
     "Request": "models.model",
     "Result": "envelope",
+    "Sandbox": "workspace.sandbox",
+    "Skill": "workspace.skills",
     "arun": "api",
+    "isolated": "workspace.isolated",
+    "local": "workspace.local",
     "run": "api",
+    "use_sandbox": "workspace.hooks",
+    "use_skill": "workspace.hooks",
 }
 
 if not TYPE_CHECKING:

@@ -18,12 +18,13 @@ from flue.authoring.hooks import (
     use_tool,
 )
 from flue.authoring.render import Delivery
-from flue.authoring.tools import ToolContext, tool
+from flue.authoring.tools import ToolContext, ToolError, tool
 
 __all__ = [
     "Agent",
     "Delivery",
     "ToolContext",
+    "ToolError",
     "agent",
     "tool",
     "use_agent_finish",

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
@@ -17,6 +18,8 @@ from flue.text import mend
 
 if TYPE_CHECKING:
     from flue.models.model import Model
+    from flue.workspace.sandbox import Sandbox
+    from flue.workspace.skills import Skill
 
 Thinking = Literal["off", "low", "medium", "high", "max"]
 
@@ -99,6 +102,10 @@ class Render(Struct):
     tools: dict[str, Tool] = {}
     subagents: dict[str, Subagent] = {}
     mcp: dict[str, McpConnection] = {}
+    sandbox: "Sandbox | None" = None
+    sandbox_tools: frozenset[str] | None = None
+    """The workspace tools to offer, if not all."""
+    skills: "list[Skill | Path]" = []
     on_start: list[Callable[[], Any]] = []
     on_finish: list[Callable[[], Any]] = []
     claimed: set[tuple[str, str]] = set()

@@ -9,19 +9,28 @@ from flue.project.config import CONFIG_FILE, read_settings
 from flue.project.envfile import default_env_file
 from flue.text import digest
 
+MCP_FILE = ".mcp.json"
+
+
+def trust_folder() -> Path:
+    state = os.environ.get("XDG_STATE_HOME", "")
+    return (Path(state) if os.path.isabs(state) else Path.home() / ".local/state") / "flue/trusted"
+
 
 def settings_files(root: Path) -> dict[Path, object]:
     """The files in `root` that need trust, each with the content that the trust is bound to."""
-    files = [root / CONFIG_FILE, default_env_file(root), root / ".mcp.json"]
-    found: dict[Path, object] = {file: read_bytes(file, "config_invalid") for file in files if file and file.is_file()}
+    files = [*sorted(root.glob("flue.config.*")), default_env_file(root), root / MCP_FILE]
+    found: dict[Path, object] = {file: _content(file) for file in files if file and os.path.exists(file)}
+    if found.get(root / CONFIG_FILE, b"") is None:
+        return found
     try:
         file, table = read_settings(root)
-    except FlueError:
-        return found  # reported once the folder is trusted
+    except FlueError:  # reported once the folder is trusted
+        return found or {root / "pyproject.toml": _content(root / "pyproject.toml")}
     if table:
         found.setdefault(file, table)
-        if isinstance(table, dict) and (entry := root / str(table.get("db"))).suffix == ".py" and entry.is_file():
-            found[entry] = read_bytes(entry, "config_invalid")
+        if isinstance(table, dict) and (entry := root / str(table.get("db"))).suffix == ".py":
+            found[entry] = _content(entry)
     return found
 
 
@@ -29,8 +38,7 @@ def untrusted_files(root: Path, *, grant: bool = False) -> list[Path]:
     """The settings files of `root` that must be skipped: none if it is trusted as it now stands, else all."""
     if not (files := settings_files(root)):
         return []
-    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    marker = home / "flue/trusted" / digest(str(root))
+    marker = trust_folder() / digest(str(root))
     fingerprint = digest([(str(file), content) for file, content in files.items()])
     if not grant:
         return [] if marker.is_file() and marker.read_text() == fingerprint else list(files)
@@ -40,3 +48,11 @@ def untrusted_files(root: Path, *, grant: bool = False) -> list[Path]:
     except OSError:
         pass  # a read-only home, as in some CI jobs: the flag still holds for this run
     return []
+
+
+def _content(file: Path) -> bytes | None:
+    """None for what cannot be read at once, such as a link to a device."""
+    try:
+        return read_bytes(file, "config_invalid") if os.path.isfile(file) else None
+    except FlueError:
+        return None

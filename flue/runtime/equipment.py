@@ -1,26 +1,55 @@
 """All that an agent works with: its own tools, and those that its other hooks bring."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from flue.authoring.render import Render
+from flue.authoring.render import Render, Subagent
 from flue.authoring.tools import Tool
 from flue.errors import FlueError
-from flue.runtime.run import Strand
+from flue.events import Logged
+from flue.masking import Masker
+from flue.runtime.run import Run, Strand
+
+if TYPE_CHECKING:
+    from flue.workspace.sandbox import Sandbox
+    from flue.workspace.skills import Skill
+    from flue.workspace.workspace import Workspace
 
 
 class Equipment:
-    sandbox: Any = None
+    def __init__(self, mask: Callable[[str], str] = str, above: "Equipment | None" = None) -> None:
+        self.workspace: Workspace | None = above.workspace if above else None
+        self.remote_tools: list[Tool] = []
+        self.hidden: list[Path] = above.hidden if above else []
+        self._mask, self._inherited = mask, self.workspace is not None
+        # A subagent never has a workspace tool that its parent lacks.
+        self._ceiling: set[str] | None = above._offered if above and above.workspace else None
+        self._offered: set[str] = set()
+        self._loaded: dict[Path, Skill] = {}
+
+    @property
+    def sandbox(self) -> "Sandbox | None":
+        return self.workspace.sandbox if self.workspace else None
 
     def tools(self, render: Render) -> dict[str, Tool]:
-        brought = []
-        if render.subagents:
+        brought = self.workspace.tools if self.workspace else []
+        for only in (self._ceiling, render.sandbox_tools):
+            brought = [tool for tool in brought if only is None or tool.spec.name in only]
+        self._offered = {tool.spec.name for tool in brought}
+        if skills := self.skills(render):
+            from flue.workspace.skills import skill_tool
+
+            brought.append(skill_tool(skills, self.hidden, self._mask))
+        if subagents := self.subagents(render):
             from flue.runtime.subagents import task_tool
 
-            brought.append(task_tool(render.subagents))
+            brought.append(task_tool(subagents))
         tools = dict(render.tools)
-        for tool in brought:
+        for tool in (*brought, *self.remote_tools):
             if tools.setdefault(tool.spec.name, tool) is not tool:
                 raise FlueError(
                     "agent_error", f"duplicate tool name {tool.spec.name!r}: a hook brings it; rename yours"
@@ -28,12 +57,86 @@ class Equipment:
         return tools
 
     def instructions(self, render: Render) -> str:
-        return "\n\n".join(render.instructions)
+        parts = [*render.instructions, *(self.workspace.instructions if self.workspace else ())]
+        skills = self.skills(render)
+        for name in self.workspace.context.unlisted if self.workspace else ():
+            skills.pop(name)
+        if skills:
+            from flue.workspace.skills import catalog
+
+            parts.append(self._mask(catalog(skills)))
+        return "\n\n".join(parts)
+
+    def skills(self, render: Render) -> "dict[str, Skill]":
+        """The agent's own win over the workspace's. A file is read once per run."""
+        own: dict[str, Skill] = {}
+        for given in render.skills:
+            if isinstance(given, Path) and given not in self._loaded:
+                from flue.workspace.skills import load_skill
+
+                self._loaded[given] = load_skill(given)
+            skill = self._loaded[given] if isinstance(given, Path) else given
+            if skill.name in own:
+                raise FlueError("agent_error", f"duplicate skill name {skill.name!r}; rename one")
+            own[skill.name] = skill
+        return (self.workspace.context.skills if self.workspace else {}) | own
+
+    def subagents(self, render: Render) -> dict[str, Subagent]:
+        """The workspace's are offered to the agent that opened it, and not to one another."""
+        return (self.workspace.context.subagents if self.workspace and not self._inherited else {}) | render.subagents
 
 
 @asynccontextmanager
 async def equip(strand: Strand, first: Render) -> AsyncIterator[Equipment]:
     """Open what the first render asks for, for the length of the strand."""
-    equipment = Equipment()
-    equipment.tools(first)
-    yield equipment
+    run = strand.run
+    equipment = Equipment(run.mask, strand.above.equipment if strand.above else None)
+
+    def notify(text: str) -> None:
+        strand.emit(Logged(run.mask(text)))
+
+    async with AsyncExitStack() as stack:
+        if first.sandbox and not equipment.workspace:
+            from flue.workspace.workspace import open_workspace
+
+            _learn_secrets(run, getattr(first.sandbox, "env", {}))
+            equipment.hidden = [*_secret_files(run)]
+            opening = open_workspace(first.sandbox, _obeyed_files(run, first), equipment.hidden, run.mask)
+            equipment.workspace = await stack.enter_async_context(opening)
+            for warning in equipment.workspace.context.warnings:
+                notify(warning)
+        equipment.tools(first)  # a fault of the agent's own is found before any server is started
+        if first.mcp:
+            from flue.bridges.mcp import connect_all
+
+            connecting = connect_all([*first.mcp.values()], Path.cwd(), notify)
+            equipment.remote_tools = await stack.enter_async_context(connecting)
+            _learn_secrets(run, {})
+            equipment.tools(first)
+        yield equipment
+
+
+def _learn_secrets(run: Run, env: Mapping[str, str]) -> None:
+    """Those in `env`, and those that have been registered since the run began."""
+    run.mask.secrets = sorted({*run.mask.secrets, *Masker(env.items()).secrets}, key=len, reverse=True)
+
+
+def _secret_files(run: Run) -> Iterator[Path]:
+    root, location = run.setup.project.root, run.journal.store.location.removeprefix("sqlite:///")
+    yield from (*run.setup.hidden, root / ".env", root / ".flue_cache")
+    if "://" not in location and location != ":memory:":
+        store = os.path.realpath(location)
+        yield from (Path(store + suffix) for suffix in ("", "-wal", "-shm", "-journal", "-locks"))
+
+
+def _obeyed_files(run: Run, first: Render) -> Iterator[Path]:
+    """What a later run executes or believes, besides the files that are known by name."""
+    from flue.project.trust import trust_folder
+
+    project = run.setup.project
+    yield from (*(path.absolute() for path in run.setup.protected), trust_folder(), Path(sys.prefix))
+    entries = [project.root / setting for setting in (project.config.db, os.environ.get("FLUE_DB")) if setting]
+    yield from (entry for entry in entries if entry.suffix == ".py")
+    for connection in first.mcp.values():
+        program = (Path(connection.cwd or "", word).absolute() for word in connection.command[:2])
+        yield from filter(os.path.isfile, program)

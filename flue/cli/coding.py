@@ -1,0 +1,71 @@
+"""From a folder and flags to the coding agent and its message."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import asdict
+
+from flue import coder
+from flue.authoring import Agent, use_instruction
+from flue.cli.console import console
+from flue.errors import FlueError
+from flue.project.config import Project, find_root
+from flue.project.trust import MCP_FILE
+from flue.workspace.isolated import isolated, isolation_problem
+from flue.workspace.local import Local, local
+
+if TYPE_CHECKING:
+    from flue.authoring.render import McpConnection
+
+
+def coding_agent(
+    workspace: Path,
+    *,
+    trusted: bool,
+    mode: str = "agent",
+    sandbox: str | None = None,
+    network: bool = False,
+    ripgrep: Path | None = None,
+    rules: Sequence[str] = (),
+) -> tuple[Agent, dict[str, Any]]:
+    """The agent, and what `session.make_setup` needs for it."""
+    root = find_root(workspace)
+    particular: dict[str, Any] = {"keep_model": True}
+    place: Local = local(workspace, ripgrep=ripgrep)
+    if mode == "agent" and sandbox != "local":
+        if sandbox is None and (problem := isolation_problem(place.root)):
+            console.note(f"{problem}, so shell commands run on the host and need approval")
+            particular["confirm"] = ("bash",)
+        else:
+            place = isolated(workspace, network=network, ripgrep=ripgrep)
+    connections = mcp_servers(root) if trusted and mode == "agent" else []
+    servers = [asdict(server) | {"cwd": root / (server.cwd or "")} for server in connections]
+
+    def code() -> str:
+        instructions = coder.work(place, mode, servers)
+        for rule in rules:
+            use_instruction(rule)
+        return instructions
+
+    return Agent(code, coder.code.name), particular
+
+
+def mcp_servers(root: Path) -> "list[McpConnection]":
+    if not os.path.exists(root / MCP_FILE):
+        return []
+    from flue.project.mcp_file import read_mcp_file
+
+    return read_mcp_file(root / MCP_FILE)
+
+
+def refuse_planted_store(project: Project) -> None:
+    """A store that came with a checkout holds a stranger's history, and git may track what is added to it."""
+    store, named = project.root / ".flue_cache/run.db", project.config.db or os.environ.get("FLUE_DB")
+    if not named and os.path.isfile(store) and store.stat().st_mode & 0o077:
+        raise FlueError(
+            "store_unavailable",
+            f"{store} is not private, so it may have come with the checkout. Remove it, or choose another with --db;"
+            " if it is yours, run chmod 600 on it",
+        )

@@ -1,0 +1,113 @@
+"""`flue code`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec import Struct
+
+from flue.cli import options
+
+_PROGRAM = click.Path(path_type=Path, exists=True, dir_okay=False, executable=True)
+
+
+class _Activated(Struct, frozen=True):
+    skill: tuple[str, ...]
+    command: tuple[str, ...]
+    subagent: tuple[str, ...]
+    rule: tuple[str, ...]
+
+
+@click.command("code")
+@click.option("-m", "--message", metavar="TEXT", help="The message, taken literally; - reads stdin.")
+@click.option("-q", "--query", metavar="TEXT", help="The same as --message.")
+@click.option("-c", "--conversation", metavar="ID", help="Continue this conversation, which must exist.")
+@click.option("--id", metavar="ID", help="The conversation to create or continue [default: a new ULID].")
+@click.option("--cwd", type=options.FOLDER, metavar="DIR", help="The workspace [default: the current folder].")
+@click.option(
+    "--mode",
+    type=click.Choice(["agent", "ask", "plan"], case_sensitive=False),
+    default="agent",
+    help="ask and plan can only read [default: agent].",
+)
+@click.option(
+    "--sandbox",
+    type=click.Choice(["isolated", "local"], case_sensitive=False),
+    help="Where the shell runs [default: isolated if possible, else on the host with approval].",
+)
+@click.option("--network", is_flag=True, help="Let the isolated shell use the network.")
+@click.option("--ripgrep", type=_PROGRAM, metavar="PATH", help="The rg program, if not the one on the PATH.")
+@click.option("--activate-skill", multiple=True, metavar="NAME", help="Follow this skill.")
+@click.option("--activate-command", multiple=True, metavar="NAME", help="Send this command; the message is $ARGUMENTS.")
+@click.option("--activate-subagent", multiple=True, metavar="NAME", help="Ask for the work to go to this subagent.")
+@click.option("--activate-rule", multiple=True, metavar="PATH", help="Put this rule in force.")
+@options.group(options.trust, options.key, options.model, options.schema, options.attachments, options.output)
+@options.group(options.limits, options.approval, options.store, options.recording, options.environment)
+def command(
+    message: str | None,
+    query: str | None,
+    conversation: str | None,
+    id: str | None,
+    cwd: Path | None,
+    mode: str,
+    sandbox: str | None,
+    network: bool,
+    ripgrep: Path | None,
+    key: str | None,
+    **shared: Any,
+) -> int:
+    """Send one message to the built-in coding agent.
+
+    It edits files in the workspace and runs commands in an isolated shell, without asking.
+
+    \b
+    Examples:
+      flue code -m "Make tests/test_cart.py pass."
+      flue code --mode ask -m "Where are refunds computed?"
+      flue code --activate-command review -m "the last commit" --json
+    """
+    from flue.cli import session
+    from flue.cli.coding import coding_agent, refuse_planted_store
+    from flue.runtime.job import Job
+
+    active = _Activated(*(shared.pop(f"activate_{kind}") for kind in _Activated.__struct_fields__))
+    flags = options.Flags(**shared)
+    session.begin_output(flags)
+    if message is not None and query is not None:
+        raise click.UsageError("--message and --query are the same thing; drop one.")
+    if conversation is not None and id is not None:
+        raise click.UsageError("--conversation and --id both name the conversation; drop one.")
+    text = session.read_message(message or query or "", flags)
+    if not (text.strip() or active.skill or active.command):
+        raise click.UsageError("say what to do with -m TEXT, --activate-skill or --activate-command.")
+    project, trusted = session.enter_project(flags, cwd, needs_trust=True)
+    workspace = cwd or Path.cwd()
+    text, rules = _activate(active, workspace, text)
+    job = Job(
+        message=text,
+        attachments=session.read_attachments(flags),
+        id=id if conversation is None else conversation,
+        key=key,
+        must_exist=conversation is not None,
+    )
+    if not (flags.db or flags.no_store):
+        refuse_planted_store(project)
+    agent, particular = coding_agent(
+        workspace, trusted=trusted, mode=mode, sandbox=sandbox, network=network, ripgrep=ripgrep, rules=rules
+    )
+    if flags.approval == "allow":
+        particular.pop("confirm", None)
+    return session.run_once(agent, job, session.make_setup(flags, project, **particular), flags)
+
+
+def _activate(active: _Activated, workspace: Path, text: str) -> tuple[str, list[str]]:
+    """The whole message, and the rules to add to the instructions."""
+    if not (active.skill or active.command or active.subagent or active.rule):
+        return text, []
+    from flue.workspace.activation import chosen_rules, compose_message
+    from flue.workspace.context import load_context
+    from flue.workspace.fence import Fence
+
+    context = load_context(fence := Fence(workspace))
+    message = compose_message(context, text, active.skill, active.command, active.subagent)
+    return message, chosen_rules(context, fence, active.rule)

@@ -1,0 +1,77 @@
+"""What an agent would load, found without starting a sandbox, a server or a model."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from flue.authoring.agent import Agent
+from flue.authoring.render import Delivery, Inputs, McpConnection, Render, render
+from flue.authoring.state import State
+from flue.display.table import table
+from flue.masking import Masker
+from flue.runtime.equipment import Equipment
+from flue.text import one_line
+from flue.workspace.context import Context, load_context
+from flue.workspace.local import Local
+from flue.workspace.workspace import Workspace
+
+_KINDS = ("context", "rules", "skills", "commands", "subagents", "mcp", "tools")
+
+
+def inspect_agent(agent: Agent, data: Any, default_model: str | None) -> dict[str, Any]:
+    """The report on the first render of a new conversation."""
+    first, equipment = render(agent, Inputs(Delivery(""), State({}), data)), Equipment()
+    context = load_context(first.sandbox.fence) if isinstance(first.sandbox, Local) else Context()
+    if first.sandbox:
+        equipment.workspace = Workspace(first.sandbox, context, Masker())
+    model = (first.model and first.model.model) or default_model
+    return {
+        "agent": agent.name,
+        "model": None if first.harness else getattr(model, "name", model),
+        "harness": first.harness and first.harness.command,
+        "sandbox": first.sandbox and type(first.sandbox).__name__.lower(),
+        "workspace": first.sandbox and first.sandbox.cwd,
+        "instructions": equipment.instructions(first),
+        "result": first.result and first.result.schema,
+        **_listings(first, equipment, context),
+        "warnings": context.warnings,
+    }
+
+
+def _listings(first: Render, equipment: Equipment, context: Context) -> dict[str, list[dict[str, Any]]]:
+    described: dict[str, dict[str, Any]] = {
+        "skills": equipment.skills(first),
+        "commands": context.commands,
+        "subagents": equipment.subagents(first),
+    }
+    return {
+        "context": [{"path": context.guide.path}] if context.guide else [],
+        "rules": [{"path": rule.path, "always": rule.always, "description": rule.when} for rule in context.rules],
+        **{
+            kind: [{"name": name, "description": item.description} for name, item in items.items()]
+            for kind, items in described.items()
+        },
+        "mcp": [_server(connection) for connection in first.mcp.values()],
+        "tools": [
+            {"name": name, "description": tool.spec.description, "parameters": tool.spec.parameters}
+            | {"readOnly": tool.read_only}
+            for name, tool in equipment.tools(first).items()
+        ],
+    }
+
+
+def _server(connection: McpConnection) -> dict[str, Any]:
+    """Without its address and arguments, which may hold a secret."""
+    return {"name": connection.name, "transport": "http" if connection.url else "stdio"}
+
+
+def as_table(report: dict[str, Any]) -> str:
+    def rows() -> Iterator[Sequence[object]]:
+        for key in ("agent", "model", "harness", "sandbox", "workspace"):
+            if value := report[key]:
+                yield key, " ".join(value) if isinstance(value, tuple) else value, ""
+        for kind in _KINDS:
+            for item in report[kind]:
+                about = "always in force" if item.get("always") else item.get("description", item.get("transport", ""))
+                yield kind.removesuffix("s"), item.get("name") or item["path"], one_line(about, 80)
+
+    return table(("KIND", "NAME", "DESCRIPTION"), rows())

@@ -1,0 +1,49 @@
+"""Skills, commands, subagents and rules that the user chooses for one message."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from flue.authoring.tools import ToolError
+from flue.errors import FlueError
+from flue.workspace.context import Context, rule_from
+from flue.workspace.fence import Fence, real
+from flue.workspace.skills import activated, read_document
+
+T = TypeVar("T")
+
+
+def compose_message(
+    context: Context, text: str, skills: Sequence[str], commands: Sequence[str], subagents: Sequence[str]
+) -> str:
+    """They go into the message, so that they stay in force for the rest of the conversation."""
+    parts = [activated(_pick("skill", name, context.skills)) for name in skills]
+    parts += [_pick("command", name.removeprefix("/"), context.commands).expand(text) for name in commands]
+    if not commands:
+        parts.append(text if text.strip() else "Follow the instructions above.")
+    for name in subagents:
+        _pick("subagent", name, context.subagents)
+        parts.append(f"Hand this work to the subagent {name!r}, with the tool task.")
+    return "\n\n".join(parts)
+
+
+def chosen_rules(context: Context, fence: Fence, paths: Sequence[str]) -> list[str]:
+    """Each is a path in the workspace, or the name of one of its rules. Those already in force are left out."""
+    known = {Path(rule.path).stem: rule.path for rule in context.rules}
+    in_force = {real(fence.root / rule.path) for rule in context.rules if rule.always}
+    rules = []
+    for path in dict.fromkeys(known.get(path, path) for path in paths):
+        try:
+            if (place := fence.locate(path)) not in in_force:
+                rules.append(rule_from(read_document(place), path).stated())
+        except (ToolError, ValueError) as error:
+            message = f"--activate-rule {path}: {str(error).rstrip('.')}. `flue inspect` lists the rules"
+            raise FlueError("usage_error", message) from None
+    return rules
+
+
+def _pick(kind: str, name: str, found: Mapping[str, T]) -> T:
+    if name not in found:
+        others = f"It has: {', '.join(found)}" if found else "It has none; `flue inspect` shows what was skipped"
+        raise FlueError("usage_error", f"--activate-{kind}: the workspace has no {kind} named {name!r}. {others}")
+    return found[name]

@@ -1,0 +1,153 @@
+"""What a repository says to agents: AGENTS.md, and its skills, commands, rules and subagents."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from flue.authoring.agent import Agent
+from flue.authoring.render import Subagent, current
+from flue.authoring.tools import ToolError
+from flue.workspace.fence import Fence, real
+from flue.workspace.frontmatter import Document
+from flue.workspace.skills import SKILL_FILE, Skill, read_document, skill_from
+
+GUIDE = "AGENTS.md"
+_HOMES = (".agents", ".claude")
+_DEPTH = 8
+
+
+class Rule(Struct, frozen=True):
+    path: str
+    text: str
+    always: bool = True
+    when: str = ""
+    """When one that is not always in force applies. If it does not say, it must be activated."""
+
+    def stated(self) -> str:
+        return f"# {self.path}\n\n{self.text}"
+
+
+class Command(Struct, frozen=True):
+    description: str
+    template: str
+
+    def expand(self, arguments: str) -> str:
+        if "$ARGUMENTS" in self.template:
+            return self.template.replace("$ARGUMENTS", arguments)
+        return f"{self.template}\n\n{arguments}".strip()
+
+
+class Context(Struct):
+    guide: Rule | None = None
+    rules: list[Rule] = []
+    skills: dict[str, Skill] = {}
+    unlisted: set[str] = set()
+    """Skills that only the user may activate."""
+    commands: dict[str, Command] = {}
+    subagents: dict[str, Subagent] = {}
+    warnings: list[str] = []
+
+    def instructions(self) -> list[str]:
+        parts = [rule.stated() for rule in (self.guide, *self.rules) if rule and rule.always and rule.text]
+        if others := [f"- {rule.path}: {rule.when}" for rule in self.rules if not rule.always and rule.when]:
+            parts.append("# Rules for some tasks\n\nRead each of these when it applies.\n\n" + "\n".join(others))
+        return parts
+
+
+def load_context(fence: Fence) -> Context:
+    return _Loader(fence).load()
+
+
+def rule_from(document: Document, path: str) -> Rule:
+    globs, flag = document.items("paths") or document.items("globs"), document.word("alwaysapply").lower()
+    when = f"for files that match {', '.join(globs)}" if globs else document.text("description")
+    return Rule(path, document.body, flag == "true" or not (globs or flag == "false"), when)
+
+
+class _Loader:
+    def __init__(self, fence: Fence) -> None:
+        self._fence, self._context = fence, Context()
+        self._seen: set[tuple[str, Path]] = set()
+
+    def load(self) -> Context:
+        if os.path.lexists(guide := self._fence.root / GUIDE):
+            self._take(guide, GUIDE, self._guide)
+        kinds = {"skills": self._skill, "commands": self._command, "rules": self._rule, "agents": self._subagent}
+        for kind, add in kinds.items():
+            for folder in (self._fence.root / home / kind for home in _HOMES):
+                for file in self._files(folder, kind, 0) if os.path.lexists(folder) else ():
+                    self._take(file, ":".join(file.relative_to(folder).with_suffix("").parts), add)
+        return self._context
+
+    def _files(self, path: Path, kind: str, depth: int) -> Iterator[Path]:
+        """Links are followed while they stay inside, and nothing is visited twice."""
+        if (kind, real(path)) in self._seen:
+            return
+        self._seen.add((kind, real(path)))
+        try:
+            if not self._fence.locate(str(path)).is_dir():
+                if not path.exists():
+                    raise ValueError("it is a broken link")
+                if depth and kind != "skills" and path.suffix.lower() in (".md", ".mdc"):
+                    yield path
+                return
+            names = sorted(name for name in os.listdir(path) if name[0] != "." and name != "node_modules")
+            if kind == "skills" and (own := [name for name in names if name.lower() == SKILL_FILE.lower()]):
+                yield path / own[0]  # all else in the folder is its resources
+                return
+            if depth == _DEPTH:
+                raise ValueError(f"it is more than {_DEPTH} folders deep")
+        except (ToolError, OSError, ValueError) as error:
+            self._warn(path, error)
+            return
+        for name in names:
+            yield from self._files(path / name, kind, depth + 1)
+
+    def _take(self, file: Path, name: str, add: Callable[[Document, Path, str], None]) -> None:
+        try:
+            add(read_document(self._fence.locate(str(file))), file, name)
+        except (ToolError, OSError, ValueError) as error:
+            self._warn(file, error)
+
+    def _warn(self, path: Path, error: Exception) -> None:
+        reason = "it leads outside the workspace, or to a file that is off limits"
+        reason = reason if isinstance(error, ToolError) else getattr(error, "strerror", None) or str(error)
+        self._context.warnings.append(f"skipped {path.relative_to(self._fence.root)}: {reason}")
+
+    def _guide(self, document: Document, file: Path, name: str) -> None:
+        self._context.guide = Rule(name, document.body)
+
+    def _rule(self, document: Document, file: Path, name: str) -> None:
+        self._context.rules.append(rule_from(document, str(file.relative_to(self._fence.root))))
+
+    def _skill(self, document: Document, file: Path, name: str) -> None:
+        skill = skill_from(document, file.parent)
+        self._context.skills[_free(skill.name, self._context.skills)] = skill
+        if document.word("disable-model-invocation").lower() == "true":
+            self._context.unlisted.add(skill.name)
+
+    def _command(self, document: Document, file: Path, name: str) -> None:
+        description = document.text("description") or document.body.partition("\n")[0].lstrip("# ")
+        self._context.commands[_free(name, self._context.commands)] = Command(description, document.body)
+
+    def _subagent(self, document: Document, file: Path, name: str) -> None:
+        if not (description := document.text("description")):
+            raise ValueError("it has no description, so the model could not know when to use it")
+        # Other tools write `Read` and `Bash(git diff:*)`. A shell that is granted only in part is not granted.
+        tools = frozenset(" ".join(document.items("tools")).lower().split()) if document.word("tools") else None
+
+        def delegate() -> str:
+            current("subagent").sandbox_tools = None if tools and "*" in tools else tools
+            return document.body
+
+        agent, model = Agent(delegate, document.word("name") or name), document.word("model")
+        subagent = Subagent(agent, description, model if "/" in model else None)
+        self._context.subagents[_free(agent.name, self._context.subagents)] = subagent
+
+
+def _free(name: str, taken: dict[str, Skill] | dict[str, Command] | dict[str, Subagent]) -> str:
+    if name in taken:
+        raise ValueError(f"an earlier file has the name {name!r}")
+    return name

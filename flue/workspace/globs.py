@@ -1,0 +1,58 @@
+"""Patterns for paths. One without a slash matches a file's name at any depth, as in `.gitignore`."""
+
+import re
+
+from flue.authoring.tools import ToolError
+
+_LENGTH = 1000
+_ALTERNATIVES = 256
+
+
+class Glob:
+    def __init__(self, pattern: str) -> None:
+        if not 0 < len(pattern) <= _LENGTH or "\0" in pattern:
+            raise ToolError(f"A glob has 1 to {_LENGTH} characters, as in **/*.py.")
+        plain = [f"{text}**" if text.endswith("/") else text for text in _expand(pattern)]
+        try:
+            self.matches = re.compile("|".join(map(_translate, plain)), re.DOTALL).fullmatch
+        except re.error as error:
+            raise ToolError(f"{pattern} is not a valid glob: {error.msg}.") from None
+        names = {text.rpartition("/")[2] for text in plain}
+        simple = all(re.fullmatch(r"[^:\[\]{}\\]+", name) and "**" not in name for name in names)
+        self.names = sorted(names) if simple else []
+        """Globs of which a matching file's name fits one, for a search program to narrow by; or none."""
+
+
+def _expand(pattern: str) -> list[str]:
+    done, open = [], [pattern]
+    while open:
+        if braces := re.search(r"\{([^{}]*,[^{}]*)\}", text := open.pop()):
+            open += [text[: braces.start()] + choice + text[braces.end() :] for choice in braces[1].split(",")]
+        else:
+            done.append(text)
+        if len(done) + len(open) > _ALTERNATIVES:
+            raise ToolError(f"A glob may have at most {_ALTERNATIVES} alternatives.")
+    return done
+
+
+def _translate(pattern: str) -> str:
+    pattern = pattern.removeprefix(".") if pattern.startswith("./") else pattern
+    pattern = pattern.lstrip("/") if "/" in pattern else f"**/{pattern}"
+    *folders, name = re.sub(r"(?<![^/])(\*\*/)+", "**/", pattern).split("/")
+    above = "".join("(?:.*/)?" if folder == "**" else f"{_segment(folder)}/" for folder in folders)
+    return above + (".+" if name == "**" else _segment(name))
+
+
+def _segment(text: str) -> str:
+    first, *rest = (re.sub(r"\[!?[^\]]+\]|\\?.", _piece, run) for run in re.split(r"(?<!\\)\*+", text))
+    # Atomic groups, as in fnmatch: many stars must not make matching exponential.
+    return first + "".join(f"(?>[^/]*?{run})" for run in rest[:-1]) + "".join(f"[^/]*{run}" for run in rest[-1:])
+
+
+def _piece(found: re.Match[str]) -> str:
+    if (text := found[0]) == "?":
+        return "[^/]"
+    if len(text) <= 2:
+        return re.escape(text[-1])
+    negated = text[1] in "!^" and len(text) > 3
+    return f"[{'^/' * negated}{'-'.join(map(re.escape, re.split('-+', text[1 + negated : -1])))}]"

@@ -1,0 +1,107 @@
+"""`isolated()`: a folder on this machine, with the shell inside bubblewrap."""
+
+import asyncio
+import functools
+import os
+import subprocess
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import BinaryIO, Self, TypeVar
+
+from flue.concurrency import in_thread
+from flue.processes import child_environment
+from flue.workspace.globs import Glob
+from flue.workspace.local import Local, StrPath
+from flue.workspace.programs import capture, host_program
+from flue.workspace.sandbox import Executed, Match
+
+T = TypeVar("T")
+
+_WALLS = "--unshare-all --cap-drop ALL --die-with-parent --new-session --ro-bind / / --dev /dev --proc /proc"
+
+
+class Isolated(Local):
+    """Its methods take turns, so that no command can swap a link under a file tool, which runs on the host."""
+
+    network = False
+
+    def fenced(self, protected: Iterable[Path], hidden: Iterable[Path]) -> Self:
+        sandbox = super().fenced(protected, hidden)
+        sandbox._turn = asyncio.Lock()
+        return sandbox
+
+    async def start(self) -> None:
+        await super().start()
+        if problem := await in_thread(lambda: isolation_problem(self.root)):
+            raise OSError(f"{problem}. Install bubblewrap and allow user namespaces, or choose the local sandbox")
+
+    async def exec(self, command: str, timeout: float = 120) -> Executed:
+        from flue.workspace.guard import Guard
+        from flue.workspace.mounts import mounts, project_environment
+
+        if not (program := host_program("bwrap", self.root)):
+            raise OSError("bubblewrap is not installed")
+        env = child_environment({"TMPDIR": "/tmp"})
+        async with self._turn:
+            guard = await in_thread(lambda: Guard(self.fence))
+            env |= project_environment(self.root, env) | self.env
+            walls = [*_WALLS.split(), *["--share-net"] * self.network, *mounts(guard, env), "--chdir", self.cwd]
+            try:
+                done = await capture([program, *walls, "--", *self.shell(command)], self.root, env, timeout)
+            finally:
+                undone = guard.undo()
+        return Executed("\n".join([done.output, *undone]), done.exit_code)
+
+    async def scan(self, path: str, reader: Callable[[BinaryIO], T]) -> T:
+        async with self._turn:
+            return await super().scan(path, reader)
+
+    async def update(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
+        async with self._turn:
+            await super().update(path, change)
+
+    async def grep(self, pattern: str, path: str, include: Glob | None, literal: bool, limit: int) -> list[Match]:
+        async with self._turn:
+            return await super().grep(pattern, path, include, literal, limit)
+
+    async def glob(self, pattern: Glob, path: str, limit: int) -> list[str]:
+        async with self._turn:
+            return await super().glob(pattern, path, limit)
+
+
+def isolated(
+    cwd: StrPath | None = None,
+    env: Mapping[str, str] | None = None,
+    network: bool = False,
+    *,
+    ripgrep: StrPath | None = None,
+) -> Isolated:
+    """Like `local`, but the shell can write only in `cwd`, sees no secrets, and has no network unless asked.
+
+    It needs Linux and bubblewrap; without them the run fails as `sandbox_unavailable`.
+    """
+    sandbox = Isolated(cwd, env, ripgrep)
+    sandbox.network = bool(network)
+    sandbox.notes = (
+        f"The shell is isolated: it can write only in the workspace, and it has {'' if network else 'no '}network"
+        " access. /tmp and the home folder start empty for each command."
+    )
+    return sandbox
+
+
+def isolation_problem(workspace: Path) -> str | None:
+    """Why commands cannot be isolated on this machine, if they cannot."""
+    program = host_program("bwrap", workspace)
+    return _try(program) if program else "bubblewrap (bwrap) is not installed"
+
+
+@functools.cache
+def _try(program: str) -> str | None:
+    command = [program, *_WALLS.split(), "/bin/sh", "-c", ":"]
+    try:
+        env = {"PATH": os.defpath}
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", env=env, timeout=20)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"bubblewrap does not start ({error})"
+    reason = done.stderr.decode(errors="replace").strip() or f"exit code {done.returncode}"
+    return f"bubblewrap does not work here ({reason})" if done.returncode else None

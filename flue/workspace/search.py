@@ -1,0 +1,88 @@
+"""`grep` and `glob` on this machine, through ripgrep or its stand-in."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from flue.authoring.tools import ToolError
+from flue.processes import child_environment
+from flue.workspace.fence import Fence
+from flue.workspace.globs import Glob
+from flue.workspace.programs import host_program, stream
+from flue.workspace.sandbox import SEARCH_SECONDS, TIMED_OUT, Match
+
+T = TypeVar("T")
+
+_EVERY_SEARCH = ["--no-config", "--no-messages", "--hidden", "--null", "--no-require-git", "--glob=!.git"]
+_LINES = ["--line-number", "--with-filename", "--no-heading", "--crlf", "--max-columns=2000", "--max-columns-preview"]
+
+
+class Search:
+    """One search under `path`, which stops as soon as it has `limit` results."""
+
+    def __init__(self, fence: Fence, ripgrep: str | None, path: str, only: Glob | None, limit: int) -> None:
+        place = fence.locate(path)
+        if not (place.is_dir() or place.is_file()):
+            raise ToolError(f"{path}: no such file or folder.")
+        self._fence, self._limit, self._only = fence, limit, only if place.is_dir() else None
+        self._ripgrep = ripgrep or host_program("rg", fence.root)
+        self._start = "." if place == fence.root else f"./{place.relative_to(fence.root)}"
+
+    async def files(self) -> list[str]:
+        def parse(record: str) -> str | None:
+            return record[2:] if self._wanted(record) else None
+
+        return await self._run(["--files"], [], b"\0", parse)
+
+    async def lines(self, pattern: str, literal: bool) -> list[Match]:
+        def parse(record: str) -> Match | None:
+            file, _, rest = record.partition("\0")
+            number, _, text = rest.partition(":")
+            return (file[2:], int(number), text.rstrip("\r")) if number.isdecimal() and self._wanted(file) else None
+
+        kind = "--fixed-strings" if literal else "--no-fixed-strings"
+        return await self._run([*_LINES, kind, f"--regexp={pattern}"], [kind, pattern], b"\n", parse)
+
+    def _wanted(self, file: str) -> bool:
+        if self._only and not self._only.matches(file, len(self._start) + 1):
+            return False
+        return file.startswith("./") and not self._fence.hides(file[2:])
+
+    async def _run(self, flags: list[str], plain: list[str], end: bytes, parse: Callable[[str], T | None]) -> list[T]:
+        if self._ripgrep:
+            # As a file type, because --glob would bring back what .gitignore leaves out.
+            names = [f"--type-add=wanted:{name}" for name in self._only.names] if self._only else []
+            command = [self._ripgrep, *_EVERY_SEARCH, *flags, *names, *["--type=wanted"] * bool(names), self._start]
+        else:
+            command = [
+                sys.executable,
+                "-I",
+                "-S",
+                str(Path(__file__).with_name("plain_search.py")),
+                self._start,
+                *plain,
+            ]
+        found: list[T] = []
+        pending = start = b""
+
+        def take(data: bytes) -> bool:
+            nonlocal pending, start
+            start = start or data
+            whole, _, pending = (pending + data).rpartition(end)
+            for record in whole.decode(errors="replace").split(end.decode()):
+                if (item := parse(record)) is not None:
+                    found.append(item)
+                    if len(found) >= self._limit:
+                        return True
+            return False
+
+        code = await stream(command, self._fence.root, child_environment({}), SEARCH_SECONDS, take)
+        if code == TIMED_OUT:
+            raise ToolError(f"The search took over {SEARCH_SECONDS:g} s. Narrow it with `path`.")
+        # Status 2 without a message only means that some file could not be read.
+        if code > 2 or (code == 2 and start and b"\0" not in start):
+            reason = start.decode(errors="replace").strip() or f"{os.path.basename(command[0])} exited with {code}"
+            raise ToolError(f"The search failed: {reason}")
+        return found

@@ -1,0 +1,108 @@
+"""Skills in the Agent Skills format: a line in a catalog, and the rest on request."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Struct
+
+from flue.authoring.tools import Tool, ToolError, tool, tool_from
+from flue.errors import FlueError
+from flue.inputs import decode_text
+from flue.messages import Image
+from flue.text import one_line
+from flue.workspace.fence import Fence, real
+from flue.workspace.files import open_regular, read_whole
+from flue.workspace.frontmatter import Document, parse
+from flue.workspace.reading import PAGE_LINES, read_page
+from flue.workspace.tools import Line, reported
+
+SKILL_FILE = "SKILL.md"
+_DOCUMENT_BYTES = 2**20
+_LISTED_RESOURCES = 100
+
+
+class Skill(Struct, frozen=True):
+    """Instructions that the model loads when a task calls for them."""
+
+    name: str
+    description: str
+    """What it is for and when to use it; all that the model sees at first."""
+    instructions: str
+    folder: str | os.PathLike[str] | None = None
+    """Where its resource files are."""
+
+    def __post_init__(self) -> None:
+        if not self.name.strip() or not self.name.isprintable():
+            raise ValueError(f"a skill's name must be printable text, not {self.name!r}")
+        if not self.description.strip():
+            raise ValueError("it has no description, so the model could not know when to use it")
+
+
+def read_document(place: Path) -> Document:
+    """Raises ValueError, with the reason."""
+    try:
+        return parse(decode_text(read_whole(place, _DOCUMENT_BYTES), "it", "agent_error", "replace"))
+    except (OSError, FlueError) as error:
+        raise ValueError(getattr(error, "strerror", None) or str(error)) from None
+
+
+def skill_from(document: Document, folder: Path) -> Skill:
+    return Skill(document.word("name") or folder.name, document.text("description"), document.body, real(folder))
+
+
+def load_skill(path: Path) -> Skill:
+    file = path / SKILL_FILE if path.is_dir() else path
+    try:
+        return skill_from(read_document(real(file)), file.parent)
+    except ValueError as error:
+        advice = f"Give a folder with a {SKILL_FILE} whose front matter has a name and a description"
+        raise FlueError("agent_error", f"the skill {file} cannot be used: {error}. {advice}") from None
+
+
+def catalog(skills: Mapping[str, Skill]) -> str:
+    lines = "\n".join(f"- {name}: {one_line(skill.description, 1024)}" for name, skill in skills.items())
+    return f"# Skills\n\nWhen a task fits one of these skills, call activate_skill first and follow it.\n\n{lines}"
+
+
+def activated(skill: Skill, hidden: Sequence[Path] = ()) -> str:
+    """All that the model is told of a skill that it is to follow."""
+    text = f"<skill name={skill.name!r}>\n{skill.instructions}\n</skill>"
+    if skill.folder and (files := [*itertools.islice(_resources(_fence(skill, hidden)), _LISTED_RESOURCES)]):
+        text += f"\nIts files are in {skill.folder}. Read one with activate_skill and `resource`:\n" + "\n".join(files)
+    return text
+
+
+def skill_tool(skills: Mapping[str, Skill], hidden: Sequence[Path], mask: Callable[[str], str]) -> Tool:
+    @tool(read_only=True)
+    def activate_skill(
+        name: str, resource: Annotated[str, "One of the skill's files, to read it."] = "", offset: Line = 1
+    ) -> str | Image:
+        """Load a skill's instructions, or read one of its resource files from line `offset` on."""
+        if not (skill := skills.get(name)):
+            raise ToolError(f"There is no skill {name!r}. The skills are: {', '.join(skills)}.")
+        if not resource:
+            return activated(skill, hidden)
+        if not skill.folder:
+            raise ToolError(f"The skill {name!r} has no files.")
+        with reported(resource), open_regular(_fence(skill, hidden).locate(resource)) as file:
+            return read_page(file, resource, offset, PAGE_LINES, mask)
+
+    return tool_from(activate_skill)
+
+
+def _fence(skill: Skill, hidden: Sequence[Path]) -> Fence:
+    assert skill.folder
+    fence = Fence(Path(skill.folder), hidden=hidden)
+    if fence.root != Path(skill.folder):
+        raise ToolError(f"The folder of the skill {skill.name!r} has been replaced by a link.")
+    return fence
+
+
+def _resources(fence: Fence) -> Iterator[str]:
+    for folder, folders, names in os.walk(fence.root):
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in ("__pycache__", "node_modules"))
+        paths = (os.path.relpath(os.path.join(folder, name), fence.root) for name in sorted(names))
+        yield from (path for path in paths if path != SKILL_FILE and not fence.hides(path))

@@ -1,0 +1,154 @@
+"""The six workspace tools."""
+
+import errno
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from flue.authoring.tools import Tool, ToolError, tool_from
+from flue.masking import MASK
+from flue.messages import Image
+from flue.text import mend
+from flue.workspace.editing import replace_text
+from flue.workspace.globs import Glob
+from flue.workspace.reading import PAGE_BYTES, PAGE_LINES, read_page
+from flue.workspace.sandbox import TIMED_OUT, Sandbox
+
+NAMES = ("read", "write", "edit", "bash", "grep", "glob")
+READ_ONLY = ("read", "grep", "glob")
+MATCHES = 100
+PATHS = 1000
+_MATCH_WIDTH = 400
+
+Location = Annotated[str, "Relative to the workspace, or absolute."]
+Line = Annotated[int, Meta(ge=1)]
+
+
+class Tools:
+    def __init__(self, sandbox: Sandbox, mask: Callable[[str], str]) -> None:
+        self._sandbox, self._mask = sandbox, mask
+
+    def all(self) -> list[Tool]:
+        return [replace(tool_from(getattr(self, name)), read_only=name in READ_ONLY) for name in NAMES]
+
+    async def read(self, path: Location, offset: Line = 1, limit: Line = PAGE_LINES) -> str | Image:
+        """Read a text file, at most 2,000 lines or 50 KB from line `offset` on, or look at an image."""
+        with reported(path):
+            return await self._sandbox.scan(path, lambda file: read_page(file, path, offset, limit, self._mask))
+
+    async def write(self, path: Location, content: str) -> str:
+        """Make a file, and the folders above it, or replace one whole. To change a part of a file, use edit."""
+        data = mend(content).encode()
+
+        def change(old: bytes | None) -> bytes:
+            if MASK in content:
+                before = (old or b"").decode(errors="replace")
+                _refuse_mask(content.count(MASK) > before.count(MASK) or self._mask(before) != before)
+            return data
+
+        with reported(path):
+            await self._sandbox.update(path, change)
+        return f"Wrote {len(data):,} bytes to {path}."
+
+    async def edit(self, path: Location, old_text: str, new_text: str, replace_all: bool = False) -> str:
+        """Replace `old_text`, which must be in the file exactly, and only once unless `replace_all` is set."""
+        _refuse_mask(new_text.count(MASK) > old_text.count(MASK))
+        count = 0
+
+        def change(old: bytes | None) -> bytes:
+            nonlocal count
+            if old is None:
+                raise FileNotFoundError
+            new, count = replace_text(old, mend(old_text), mend(new_text), replace_all)
+            return new
+
+        with reported(path):
+            await self._sandbox.update(path, change)
+        return f"Edited {path}: {count} replacement{'s' * (count != 1)}."
+
+    async def bash(self, command: str, timeout: Annotated[float, Meta(gt=0, le=86_400), "In seconds."] = 120) -> str:
+        """Run a command in a new shell in the workspace, and get the end of its output and its exit code.
+
+        It has no input and no terminal, and what it starts in the background ends with it.
+        """
+        _refuse_mask(MASK in command)
+        _refuse_nul(command)
+        with reported("the command"):
+            done = await self._sandbox.exec(mend(command), timeout)
+        output = _tail(self._mask(mend(done.output)))
+        if not done.exit_code:
+            return output
+        late = f": timed out; the limit was {timeout:g} s" if done.exit_code == TIMED_OUT else ""
+        raise ToolError(f"{output.rstrip()}\n[exit code {done.exit_code}{late}]".lstrip("\n"))
+
+    async def grep(
+        self,
+        pattern: Annotated[str, "A regular expression for one line. Start it with (?i) to ignore case."],
+        path: Location = ".",
+        include: Annotated[str, "Search only files that match this glob, such as *.py."] = "",
+        literal: Annotated[bool, "Take the pattern as plain text."] = False,
+    ) -> str:
+        """Search the content of files, but not of those that git ignores. Gives up to 100 path:line:text."""
+        _refuse_nul(pattern)
+        with reported("the search"):
+            only = Glob(include) if include else None
+            found = await self._sandbox.grep(mend(pattern), path, only, literal, MATCHES + 1)
+        lines = [f"{file}:{number}:{_start(self._mask(text))}" for file, number, text in sorted(found)]
+        return _listing(lines, MATCHES, "matches")
+
+    async def glob(self, pattern: str, path: Location = ".") -> str:
+        """List up to 1,000 files that git does not ignore. `*.py` matches at any depth, `src/**/*.py` under src."""
+        pattern = mend(pattern).removeprefix(self._sandbox.cwd + "/")
+        with reported("the search"):
+            return _listing(sorted(await self._sandbox.glob(Glob(pattern), path, PATHS + 1)), PATHS, "files")
+
+
+@contextmanager
+def reported(what: str) -> Iterator[Any]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise ToolError(f"{what}: no such file{f' as {error.filename}' if ' ' in what else ''}.") from None
+    except IsADirectoryError:
+        raise ToolError(f"{what} is a folder. List it with glob.") from None
+    except OSError as error:
+        advice = " Write it to a file and run that." if error.errno == errno.E2BIG else ""
+        raise ToolError(f"{what}: {error.strerror or error}.{advice}") from None
+
+
+def _refuse_mask(present: bool) -> None:
+    if present:
+        raise ToolError(
+            f"Nothing was done: {MASK} stands for a secret that you cannot see, and must not be written in its place."
+            " Use edit on the text around it."
+        )
+
+
+def _refuse_nul(text: str) -> None:
+    if "\0" in text:
+        raise ToolError("A NUL character cannot be passed to a program. Write it as an escape.")
+
+
+def _tail(output: str) -> str:
+    if len(data := output.encode()) <= PAGE_BYTES:
+        return output
+    end = data[-PAGE_BYTES:].decode(errors="ignore")
+    note = "[truncated: only the end of the output is shown. For the rest, send it to a file and use read or grep.]"
+    return f"{note}\n{end[end.find(chr(10), 0, 1000) + 1 :]}"
+
+
+def _start(line: str) -> str:
+    return line if len(line) <= _MATCH_WIDTH else line[:_MATCH_WIDTH] + "…"
+
+
+def _listing(lines: list[str], limit: int, things: str) -> str:
+    shown, size = [], 0
+    for line in lines[:limit]:
+        if (size := size + len(line.encode()) + 1) <= PAGE_BYTES:
+            shown.append(line)
+    if len(shown) < len(lines):
+        shown.append(f"[truncated at {len(shown):,} {things}; there are more. Narrow the pattern or the path.]")
+    return "\n".join(shown) or f"No {things} found."

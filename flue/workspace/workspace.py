@@ -1,0 +1,56 @@
+"""A sandbox as one run has it: started, fenced, and with its context read."""
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from flue.concurrency import uninterrupted
+from flue.errors import FlueError, blame
+from flue.workspace.context import GUIDE, Context, Rule, load_context
+from flue.workspace.local import Local
+from flue.workspace.sandbox import Sandbox
+from flue.workspace.tools import Tools
+
+
+class Workspace:
+    def __init__(self, sandbox: Sandbox, context: Context, mask: Callable[[str], str]) -> None:
+        self.sandbox, self.context = sandbox, context
+        self.tools = Tools(sandbox, mask).all()
+        place = f"# Workspace\n\nYou work in {sandbox.cwd}. {sandbox.notes}".strip()
+        self.instructions = [place, *map(mask, context.instructions())]
+
+
+@asynccontextmanager
+async def open_workspace(
+    sandbox: Sandbox, protected: Iterable[Path], hidden: Iterable[Path], mask: Callable[[str], str]
+) -> AsyncIterator[Workspace]:
+    if isinstance(sandbox, Local):
+        sandbox = sandbox.fenced(protected, hidden)
+    async with _started(sandbox):
+        yield Workspace(sandbox, await _context_of(sandbox), mask)
+
+
+@asynccontextmanager
+async def _started(sandbox: Sandbox) -> AsyncIterator[None]:
+    try:
+        await sandbox.start()
+    except Exception as error:
+        if isinstance(sandbox, Local):
+            raise FlueError("sandbox_unavailable", f"the sandbox cannot be used: {error}") from None
+        raise blame("sandbox_unavailable", "the sandbox did not start", error) from error
+    try:
+        yield
+    finally:
+        await uninterrupted(sandbox.stop())
+
+
+async def _context_of(sandbox: Sandbox) -> Context:
+    if isinstance(sandbox, Local):
+        return load_context(sandbox.fence)
+    try:
+        with suppress(FileNotFoundError):
+            text = await sandbox.scan(GUIDE, lambda file: file.read().decode("utf-8-sig", "replace"))
+            return Context(Rule(GUIDE, text.strip()))
+    except Exception as error:
+        raise blame("sandbox_unavailable", f"reading {GUIDE} in the sandbox failed", error) from error
+    return Context()
