@@ -67,7 +67,7 @@ class Lanes:
 
     async def _work(self, name: str | int) -> None:
         lane = self._lanes[name]
-        while lane and not self._stopping:
+        while lane and not (self._stopping or self._report.output_lost.is_set()):
             await self._report.settle(lane[0], await self._finish(lane[0]))
             lane.popleft()
             if lane:

@@ -1,0 +1,120 @@
+import json
+
+import pytest
+
+from flue.inputs import TEXT_BYTES
+from tests.support.batch import batch, by_line, echo, jsonl, next_envelope, outcomes, start_batch
+from tests.support.command import finish
+
+
+@pytest.fixture(autouse=True)
+def echoing(model):
+    model.script(echo())
+
+
+def test_each_line_gets_the_envelope_of_a_run_and_its_number(project):
+    project.agent("""
+        print("imported")
+
+        @agent
+        def hello():
+            return f"The data is {use_initial_data()}."
+    """)
+    run = batch(project, jsonl("one") + "\n \t\n" + jsonl({"message": "four", "id": "c", "data": {"n": 4}}))
+    envelopes = by_line(run)
+    assert (run.status, list(envelopes), outcomes(run)) == (0, [1, 4], ["one", "four"])
+    assert run.stderr.count("imported") == 1
+    single = project.run("--id", "c").envelope
+    assert envelopes[4].keys() == single.keys() | {"line"}
+    assert envelopes[4]["uid"] == single["uid"]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "  \n ") + "\n\n",
+        lambda text: text.rstrip(),
+        lambda text: text.replace("\n", "\n\ufeff"),
+    ],
+    ids=["bom", "crlf", "spaces", "no final newline", "files joined with their boms"],
+)
+def test_a_file_as_people_save_it_reads_as_a_clean_one(project, saved):
+    text = '{"message": "caf\u00e9\u2028\u0085 one", "id": 17}\n{"message": "two", "id": null, "key": null}\n'
+    project.write("in.jsonl", saved(text).encode())
+    run = project.flue("batch", "agent.py", "--input", "in.jsonl")
+    assert (run.status, outcomes(run)) == (0, ["caf\u00e9\u2028\u0085 one", "two"])
+    assert by_line(run)[1]["id"] == "17"
+
+
+def test_bad_lines_get_an_error_that_says_why_and_the_rest_go_on(project, model):
+    bad = {
+        '{"message": ': "not valid JSON",
+        '[{"message": "a"}]': "jq -c",
+        '"text"': "not an object",
+        '{"mesage": "a", "id": "typo"}': "'mesage'",
+        '{"id": "a"}': '"message"',
+        '{"message": 7}': '"message"',
+        '{"message": " "}': "blank",
+        '{"message": "a", "id": 1.5}': '"id" takes text',
+        '{"message": "a", "id": true}': '"id" takes text',
+        '{"message": "a", "id": ""}': '"id" takes text',
+        '{"message": "a", "id": "a", "key": []}': '"key" takes text',
+        '{"message": "a", "key": "k"}': 'an "id"',
+        '{"message": "a", "data": NaN}': "NaN",
+        '{"message": "a", "data": ' + "[" * 200 + "]" * 200 + "}": "nested",
+        "[" * 200_000: "not valid JSON",
+        json.dumps({"message": "x" * TEXT_BYTES}): "16 MB",
+    }
+    run = batch(project, "\n".join(bad) + "\n" + jsonl("fine"))
+    *errors, last = by_line(run).values()
+    assert (run.status, last["message"], len(model.requests)) == (1, "fine", 1)
+    for envelope, words in zip(errors, bad.values(), strict=True):
+        assert (envelope["outcome"], envelope["error"]["type"]) == ("error", "invalid_request")
+        assert words in envelope["error"]["message"]
+    assert errors[3]["id"] == "typo"
+
+
+def test_utf_16_is_refused_by_name(project, model):
+    run = batch(project, jsonl("a", "b").encode("utf-16"))
+    assert (run.status, model.requests) == (1, [])
+    assert {"UTF-16" in envelope["error"]["message"] for envelope in run.lines} == {True}
+
+
+def test_broken_unicode_is_mended(project):
+    run = batch(project, b'{"message": "a\xff"}\n{"message": "b\\ud800", "id": "\\udc00"}\n', "--key", "k")
+    assert (run.status, outcomes(run)) == (0, ["a\ufffd", "b\ufffd"])
+
+
+def test_no_lines_are_a_success_with_no_output(project):
+    run = batch(project, "\n")
+    assert (run.status, run.stdout) == (0, "")
+
+
+def test_results_come_while_the_input_is_still_open(project):
+    process = start_batch(project, jsonl("first"))
+    assert next_envelope(process)["message"] == "first"
+    run = finish(process, jsonl("second").encode())
+    assert (run.status, run.json["line"]) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "type", "words"),
+    [
+        (["missing.py"], "module_not_found", "missing.py"),
+        (["agent.py", "--input", "missing.jsonl"], "usage_error", "missing.jsonl"),
+        (["agent.py", "--input", "."], "usage_error", "directory"),
+        (["agent.py", "--concurrency", "0"], "usage_error", "--concurrency"),
+        (["agent.py", "--key", "k", "--no-store"], "usage_error", "--no-store"),
+        (["agent.py", "--key", ""], "usage_error", "--key"),
+        (["agent.py", "--attach-file", "-"], "usage_error", "--input"),
+        (["agent.py", "--task-queue", "q"], "usage_error", "--temporal"),
+        (["agent.py", "--audit", "agent.py"], "usage_error", "--audit"),
+        (["agent.py", "--db", "agent.py/store.db"], "store_unavailable", "store.db"),
+    ],
+)
+def test_what_stops_the_whole_batch_is_one_envelope_without_a_line(project, model, arguments, type, words):
+    run = project.flue("batch", *arguments, input=jsonl("a", "b"))
+    assert words in run.error(type, "error")
+    assert ("line" in run.json, model.requests) == (False, [])

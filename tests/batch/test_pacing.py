@@ -1,0 +1,100 @@
+import threading
+import time
+
+from tests.support.batch import PRICED, asked, batch, by_line, echo, jsonl, numbered, outcomes
+from tests.support.model import call, refuse, say
+
+
+def test_a_rate_limit_slows_the_batch_and_fails_no_line(project, model):
+    slots = threading.Semaphore(2)
+    refused = []
+
+    def reply(request):
+        if not slots.acquire(blocking=False):
+            refused.append(request)
+            return refuse(429, "slow down")
+        time.sleep(0.02)
+        slots.release()
+        return say(asked(request))
+
+    model.script(reply)
+    run = batch(project, jsonl(*numbered(24)), "--concurrency", "16")
+    assert (run.status, outcomes(run)) == (0, numbered(24))
+    assert 0 < len(refused) < 48
+    assert run.stderr.count("is rate limited") == 1
+
+
+def test_a_line_outlasts_more_refusals_than_a_single_run_would(project, model):
+    model.script(*[refuse(429, "slow down", retry_after="0.01")] * 8, say("ok"))
+    assert batch(project, jsonl("a")).reply == "ok"
+
+
+def test_retry_after_pauses_every_line_not_only_the_refused_one(project, model):
+    times = []
+
+    def reply(request):
+        times.append(time.monotonic())
+        if len(times) == 1:
+            return refuse(429, "slow down", retry_after="1")
+        return say("ok", delay=0.3 if len(times) == 2 else 0)
+
+    model.script(reply)
+    assert batch(project, jsonl(*numbered(4)), "--concurrency", "2").status == 0
+    assert min(times[2:]) >= times[0] + 1
+
+
+def test_a_wait_of_hours_goes_to_the_fallback(project, model):
+    project.agent("""
+        @agent
+        def hello():
+            use_model(fallbacks=["flue/echo"])
+    """)
+    model.script(refuse(429, "tomorrow", retry_after="86400"))
+    assert batch(project, jsonl("a")).reply == "a"
+
+
+def test_max_cost_bounds_the_whole_batch_whatever_the_concurrency(project, model):
+    project.write("flue.config.toml", PRICED)
+    model.script(echo(0.02))
+    text, flags = jsonl(*numbered(30)), ("--concurrency", "20", "--key", "k")
+    run = batch(project, text, "--max-cost", "0.05", *flags)
+    assert (run.status, len(model.requests), outcomes(run).count("limit_exceeded")) == (1, 5, 25)
+    assert by_line(run)[30]["outcome"] == "error"
+    assert "$0.0500" in run.stderr.splitlines()[-1]
+
+    again = batch(project, text, "--max-cost", "0.25", *flags)
+    assert (again.status, len(model.requests)) == (0, 30)
+
+
+def test_the_agents_own_cost_limit_still_holds_for_each_line(project, model):
+    project.write("flue.config.toml", PRICED)
+    project.agent("""
+        @agent
+        def looping():
+            use_limits(max_cost=0.02)
+
+            @use_tool
+            def again() -> str:
+                return "more"
+    """)
+    model.script(lambda request: call("again"))
+    run = batch(project, jsonl("a", "b"), "--max-cost", "100")
+    assert (outcomes(run), len(model.requests)) == (["limit_exceeded"] * 2, 4)
+
+
+def test_max_cost_is_refused_where_it_cannot_be_kept(project, model):
+    assert "price" in batch(project, jsonl("a"), "--max-cost", "1").error("model_not_found")
+    project.agent("""
+        @agent
+        def outsourced():
+            use_harness(["true"])
+    """)
+    assert "--max-cost" in batch(project, jsonl("a"), "--max-cost", "1").error("model_not_found")
+    assert model.requests == []
+
+
+def test_a_provider_that_reports_no_usage_ends_a_batch_with_a_cost_limit(project, model):
+    project.write("flue.config.toml", PRICED)
+    model.script(say("ok", usage=None))
+    run = batch(project, jsonl(*numbered(5)), "--max-cost", "1")
+    assert (outcomes(run).count("limit_exceeded"), len(model.requests)) == (4, 1)

@@ -1,0 +1,188 @@
+import os
+import signal
+import socket
+import subprocess
+import threading
+import uuid
+from collections import Counter
+
+import pytest
+
+from tests.support.batch import asked, batch, by_line, echo, jsonl, next_envelope, numbered, outcomes, start_batch
+from tests.support.command import finish, wait_until
+from tests.support.databases import sql
+from tests.support.model import call, say
+
+ADDRESS = os.environ.get("FLUE_TEST_TEMPORAL")
+
+
+class Cluster:
+    """A task queue and a database of its own, on the real servers."""
+
+    def __init__(self, project, db):
+        self.project, self.db = project, db
+        self.flags = ("--temporal", ADDRESS, "--task-queue", f"test-{uuid.uuid4().hex}")
+
+    def worker(self, *flags, path="agent.py", **options):
+        arguments = ("worker", path, "--db", self.db, *self.flags, *flags)
+        return self.project.start(*arguments, stderr=subprocess.DEVNULL, **options)
+
+    def batch(self, text, *flags):
+        return batch(self.project, text, *self.flags, *flags, timeout=180)
+
+    def start_batch(self, text, *flags):
+        return start_batch(self.project, text, *self.flags, *flags)
+
+    def outcomes(self):
+        return dict(sql(self.db, "SELECT outcome, count(*) FROM flue_submissions GROUP BY outcome"))
+
+
+@pytest.fixture
+def cluster(project, request):
+    if not ADDRESS:
+        pytest.skip("FLUE_TEST_TEMPORAL is not set; .ci/services/temporal.sh starts the server")
+    yield Cluster(project, request.getfixturevalue("postgres"))
+    project.close()
+
+
+@pytest.fixture
+def nowhere():
+    """An address that is ours, and where nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+def test_two_workers_share_200_lines_and_one_is_killed(cluster, project, model):
+    project.agent("""
+        @agent
+        def hello():
+            return os.environ.get("WORKER")
+    """)
+    answered, held, both, killed = {"doomed": [], "survivor": []}, [], threading.Event(), threading.Event()
+
+    def reply(request):
+        worker = request["messages"][0]["content"]
+        if worker == "doomed" and len(answered[worker]) >= 10:
+            held.append(asked(request))
+            killed.wait(120)
+        else:
+            answered[worker].append(asked(request))
+            if all(answered.values()):
+                both.set()
+            both.wait(120)
+        return say(asked(request), delay=0.05)
+
+    model.script(reply)
+    doomed, _ = (cluster.worker("--concurrency", "4", env={"WORKER": name}) for name in answered)
+    project.write("in.jsonl", jsonl(*numbered(200)))
+    with open(project.root / "out.jsonl", "wb") as out:
+        process = project.start("batch", "agent.py", "--input", "in.jsonl", *cluster.flags, stdout=out)
+    wait_until(lambda: len(held) == 4, 120)
+    doomed.kill()
+    doomed.wait()
+    killed.set()
+
+    run = finish(process, timeout=180)
+    run.stdout = (project.root / "out.jsonl").read_text()
+    assert (run.status, outcomes(run)) == (0, numbered(200))
+    assert Counter(answered["doomed"] + answered["survivor"]) == Counter(numbered(200))
+    assert set(held) <= set(answered["survivor"])
+    assert cluster.outcomes() == {"completed": 200, "failed": 4}
+
+
+def test_a_submitter_that_is_killed_and_started_again_repeats_nothing(cluster, model):
+    restarted = threading.Event()
+    model.script(lambda request: (asked(request) not in ("m2", "alone") or restarted.wait(120)) and say(asked(request)))
+    text = jsonl(*({"message": message, "id": "c"} for message in numbered(4)), "alone")
+    process = cluster.start_batch(text, "--key", "k")
+    assert "no worker listens" in process.stderr.readline().decode()
+    cluster.worker()
+    first = next_envelope(process)
+    wait_until(lambda: len(model.requests) == 3)
+    process.kill()
+
+    process = cluster.start_batch(text + jsonl("added"), "--key", "k")
+    assert next_envelope(process)["message"] == "added"
+    restarted.set()
+    run = finish(process)
+    assert (run.status, outcomes(run), by_line(run)[1]) == (0, [*numbered(4), "alone"], first)
+    assert (len(model.requests), model.said("user")) == (6, numbered(4))
+
+
+def test_a_signal_to_the_submitter_stops_its_lines_on_the_workers(cluster, model):
+    model.script(say("late", delay=120), say("ok"))
+    cluster.worker()
+    process = cluster.start_batch(jsonl("a"), "--key", "k")
+    wait_until(lambda: model.requests, 60)
+    process.send_signal(signal.SIGINT)
+    assert finish(process).envelope["outcome"] == "aborted"
+    assert cluster.batch(jsonl("a"), "--key", "k").reply == "ok"
+    assert cluster.outcomes() == {"aborted": 1, "completed": 1}
+
+
+def test_a_worker_that_is_stopped_hands_its_lines_on(cluster, model):
+    model.script(say("late", delay=120), say("ok"))
+    worker = cluster.worker()
+    process = cluster.start_batch(jsonl("a"))
+    wait_until(lambda: model.requests, 60)
+    worker.terminate()
+    assert (worker.wait(30), worker.stdout.read()) == (130, b"")
+    cluster.worker()
+    assert (finish(process).reply, model.said("user")) == ("ok", ["a"])
+    assert cluster.outcomes() == {"aborted": 1, "completed": 1}
+
+
+def test_the_batchs_terms_reach_the_worker(cluster, project, model):
+    project.write("schema.json", '{"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}')
+    project.write("rules.txt", "the house rules")
+    model.script(call(("finish", {"n": 1})), say("no result"))
+    cluster.worker("--model", "flue/echo")
+    terms = ("--model", "openai-compatible/other", "--schema", "schema.json", "--attach-file", "rules.txt")
+    run = cluster.batch(jsonl("a", "b"), *terms, "--max-turns", "1", "--concurrency", "1", "--db", cluster.db)
+    assert (run.lines[0]["result"], run.lines[1]["error"]["type"]) == ({"n": 1}, "limit_exceeded")
+    assert (model.requests[0]["model"], "the house rules" in str(model.requests[0])) == ("other", True)
+
+
+def test_what_is_too_large_for_temporal_fails_only_its_line(cluster, model):
+    large = "x" * 2**21
+    model.script(lambda request: say(large if asked(request) == "grow" else asked(request)))
+    cluster.worker()
+    run = cluster.batch(jsonl(large, "grow", large[:2_000_000]))
+    assert outcomes(run) == ["invalid_request", "limit_exceeded", large[:2_000_000]]
+    assert "flue show" in by_line(run)[2]["error"]["message"]
+
+
+def test_a_worker_with_another_agent_or_another_store_is_noticed(cluster, project, model):
+    model.script(echo())
+    project.agent("@agent\ndef first(): ...\n@agent\ndef second(): ...")
+    cluster.worker("--name", "first")
+    assert "'first'" in cluster.batch(jsonl("a"), "--name", "second").error("agent_not_found")
+    assert "other.db" in cluster.batch(jsonl("a"), "--name", "first", "--db", "other.db").error("store_unavailable")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--max-cost", "1"),
+        ("--no-store",),
+        ("--approval", "deny"),
+        ("--allow-tool", "a"),
+        ("--deny-tool", "a"),
+        ("--audit", "a"),
+        ("--record", "a"),
+        ("--replay", "a"),
+    ],
+    ids=lambda flags: flags[0],
+)
+def test_a_flag_that_cannot_hold_across_workers_is_refused(project, nowhere, flags):
+    assert flags[0] in batch(project, jsonl("a"), "--temporal", nowhere, *flags).error("usage_error")
+
+
+def test_a_server_that_does_not_answer_is_named(project, nowhere):
+    assert nowhere in batch(project, jsonl("a"), "--temporal", nowhere).error("store_unavailable")
+
+
+def test_a_worker_needs_a_store_that_others_can_share(project, nowhere):
+    run = project.flue("worker", "agent.py", "--temporal", nowhere)
+    assert (run.status, "PostgreSQL" in run.stderr) == (1, True)
