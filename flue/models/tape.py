@@ -99,7 +99,7 @@ Line = Header | ModelFacts | Instructions | Tool | Offer | Thread | User | Assis
 
 
 def encode(line: Line) -> str:
-    return to_json(line).decode()
+    return to_json(msgspec.to_builtins(line, order="deterministic")).decode()
 
 
 class Question(NamedTuple):

@@ -238,7 +238,7 @@ def test_a_wrong_file_is_refused_before_any_model_is_asked(project, model, flags
 
 def test_a_file_that_an_editor_saved_replays_and_a_cut_one_names_its_line(project, recorded):
     lines = (project.root / "turns.jsonl").read_text().splitlines()
-    spaced = [json.dumps(json.loads(line)) for line in lines]
+    spaced = [json.dumps(json.loads(line), sort_keys=True) for line in lines]
     project.write("turns.jsonl", ("\ufeff\r\n" + " \r\n\r\n".join(spaced)).encode())
     assert replay(project, message="2+3?").reply == "It is 5."
     project.write("turns.jsonl", "\n".join(lines)[:-20])
