@@ -31,8 +31,11 @@ _OVERFLOW = (
 )
 # An overflow in words that no vendor is known to use names something sent, and an excess.
 _SENT = r"\b(context|prompt|inputs?|messages|conversation|history|sequence|payload|request|text|window)\b"
-_EXCESS = r"too (long|large|big|many)|exceed|overflow|(longer|larger|more) than|(not|n't) fit|(over|beyond) the|is full"
-_OTHER_EXCESS = r"max_(completion_|output_)?tokens|output tokens|\btools?\b|call_id|temperature|quota|budget"
+_EXCESS = (
+    r"too (long|large|big|many|much)|exceed|overflow|oversized|(longer|larger|bigger|more) than|(not|n't|longer) fit"
+    r"|over the|beyond|is full|shorten"
+)
+_OTHER_EXCESS = r"max_(completion_|output_)?tokens|output tokens|\btools?\b|call_id|temperature|quota|budget_tokens"
 _STREAMED_STATUS = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
@@ -102,7 +105,7 @@ def _sounds_too_long(words: str) -> bool:
     if re.search(_OTHER_EXCESS, words):
         return False
     if "token" in words:
-        return bool(re.search(rf"{_EXCESS}|\b(limit|maximum|at most)\b", words))
+        return bool(re.search(rf"{_EXCESS}|\b(limit|max|maximum|at most|(less|fewer) than)\b", words))
     return bool(re.search(_SENT, words) and re.search(_EXCESS, words))
 
 
