@@ -21,7 +21,7 @@ from flue.models.stand_in import scratch_store, stand_in_for
 from flue.project.config import find_root, load_project
 from flue.runtime.approval import Asker, Mode, Policy
 from flue.runtime.execution import execute
-from flue.runtime.job import Job, Setup, as_agent
+from flue.runtime.job import Job, Setup, as_agent, db_entry
 from flue.store.opening import open_store
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ async def arun(agent: Callable[[], str | None], message: str, **options: Unpack[
         policy=Policy(
             mode, _globs(options.get("allow_tools")), _globs(options.get("deny_tools")), ask=options.get("ask")
         ),
-        protected=(Path(source),) if source else (),
+        protected=((Path(source),) if source else ()) + db_entry(options.get("db")),
     )
     async with open_store(setup.project, options.get("db") or (scratch_store() if stand_in else None)) as store:
         envelope = await execute(named, job, setup, store, options.get("on_event") or (lambda event: None))

@@ -55,29 +55,49 @@ class State:
         self.version += bool(changes.state)
         return changes if changes.state or changes.data else None
 
-    def _current(self) -> "Transaction":
+    def open(self) -> "Transaction | None":
+        """The transaction of the call or step that is running here."""
         transaction = _open.get()
-        return transaction if transaction and transaction.state is self else self._loose
+        return transaction if transaction and transaction.state is self else None
+
+    def _current(self) -> "Transaction":
+        return self.open() or self._loose
 
 
 class Transaction:
     def __init__(self, state: State, within: "Transaction | None" = None) -> None:
         self.state = state
-        self._within = within.written if within else {}
+        self._within = within
+        self._ranks: dict[str, int] = {}
         self.written: dict[str, Any] = {}
         self.data: list[tuple[str, Any]] = []
         self.writes: list[tuple[str, Any, Any]] = []
         self._version = state.version
 
     def write(self, name: str, update: Any, default: Any) -> None:
-        old = self.written.get(name, self._within.get(name, self.state.values.get(name, default)))
-        self.written[name] = json_copy(update(json_copy(old))) if callable(update) else update
+        self.written[name] = json_copy(update(json_copy(self._read(name, default)))) if callable(update) else update
         self.writes.append((name, update, default))
 
-    def absorb(self, changes: Changes) -> None:
+    def merge(self, step: "Transaction") -> Changes | None:
+        """Take over a step's writes, as updates, so that those of a concurrent step are not lost."""
+        for write in step.writes:
+            self.write(*write)
+        self.data += step.data
+        written = {name: self.written[name] for name in step.written}
+        return Changes(written, step.data) if written or step.data else None
+
+    def replay(self, changes: Changes, rank: int) -> None:
+        """Take over what a stored step wrote, unless one that finished after it has been replayed already."""
         for name, value in changes.state.items():
-            self.write(name, value, None)
+            if rank >= self._ranks.get(name, rank):
+                self._ranks[name] = rank
+                self.write(name, value, None)
         self.data += changes.data
+
+    def _read(self, name: str, default: Any) -> Any:
+        if name in self.written:
+            return self.written[name]
+        return self._within._read(name, default) if self._within else self.state.values.get(name, default)
 
     def rebased(self) -> dict[str, Any]:
         """What this wrote. If a concurrent call committed meanwhile, updaters run again so that neither is lost."""

@@ -9,7 +9,7 @@ from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.display.outputs import output
 from flue.errors import FlueError
-from flue.events import Event, Opened, Settled
+from flue.events import Event, Listener, Opened, Settled
 from flue.inputs import attach_file, attach_image, decode_text, parse_json, read_bytes, read_text
 from flue.messages import Attachment
 from flue.project.config import Project, find_root, load_project
@@ -25,8 +25,7 @@ def begin_output(flags: Flags) -> None:
     if flags.json and flags.display not in (None, "json"):
         raise FlueError("usage_error", f"--json and --display {flags.display} conflict; drop one")
     console.guard()
-    display = output("json" if flags.json else flags.display or "text", console.out)
-    console.listeners = [_keep_deadline, console.activity(quiet=flags.quiet), display]
+    console.listeners = [_keep_deadline, console.activity(quiet=flags.quiet), _display(flags)]
 
 
 def enter_project(flags: Flags, start: Path | None = None, *, needs_trust: bool = False) -> tuple[Project, bool]:
@@ -78,7 +77,7 @@ def make_setup(flags: Flags, project: Project, **particular: Any) -> "Setup":
     from flue.authoring.render import Limits
     from flue.cli.prompt import terminal_asker
     from flue.runtime.approval import Policy
-    from flue.runtime.job import Setup
+    from flue.runtime.job import Setup, db_entry
 
     if flags.model is not None and not flags.model.strip():
         raise FlueError("usage_error", "--model is empty; give provider/model")
@@ -91,6 +90,7 @@ def make_setup(flags: Flags, project: Project, **particular: Any) -> "Setup":
         from flue.cli.recording import recorded_models
 
         particular |= {"models": recorded_models(flags, project), "models_only": True}
+    particular["protected"] = (*particular.get("protected", ()), *db_entry(flags.db))
     confirm = particular.pop("confirm", ())
     return Setup(
         project=project,
@@ -117,12 +117,17 @@ def run_once(agent: "Agent", job: "Job", setup: "Setup", flags: Flags) -> int:
 
     async def run() -> None:
         async with open_store(setup.project, store_setting(flags)) as store:
+            console.listeners[-1] = _display(flags, store.location)
             await execute(agent, job, setup, store, console.listen)
 
     lifetime.run_async(run())
     if audit and audit.failure:
         console.lose_output(audit.failure.message)
     return console.exit_status()
+
+
+def _display(flags: Flags, store: str = "") -> Listener:
+    return output("json" if flags.json else flags.display or "text", console.out, store)
 
 
 def _keep_deadline(event: Event) -> None:

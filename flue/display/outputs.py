@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from flue.events import Event, Listener, Opened, Settled
+from flue.events import Event, Listener, Settled
 from flue.text import to_json
 
 Write = Callable[[str], object]
@@ -11,16 +11,13 @@ DISPLAYS = ("text", "json", "task", "record", "record-stream", "event-stream")
 
 
 def output(display: str, write: Write, store: str = "") -> Listener:
-    """A listener that writes the display. `store` is for replays, which have no `Opened` event to name it."""
+    """A listener that writes the display. `store` is where the conversation is kept."""
     if display.startswith("record"):
         from flue.display.record import RecordDisplay
 
         return RecordDisplay(write, streaming=display == "record-stream")
 
     def listen(event: Event) -> None:
-        nonlocal store
-        if isinstance(event, Opened):
-            store = event.store
         if not isinstance(event, Settled):
             if display == "event-stream":
                 write(json_line(event))

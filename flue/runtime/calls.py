@@ -20,6 +20,7 @@ from flue.runtime.run import Strand
 from flue.text import cap, mend, to_json
 
 RESULT_BYTES = 50_000
+DURABLE_RERUNS = 10  # in a row with no step finished; a tool that kills every run must not end its conversation
 INTERRUPTED = "This call was interrupted, effects unknown: check what it did before you repeat it."
 
 _log = logging.getLogger("flue.tools")
@@ -45,7 +46,7 @@ async def run_calls(strand: Strand, tools: Mapping[str, Tool]) -> None:
 async def close_interrupted_calls(strand: Strand, tools: Mapping[str, Tool]) -> None:
     """Give a result to each call that an earlier run left open. Only a durable tool is run again."""
     for call in list(strand.history.open_calls.values()):
-        if call.name in tools and tools[call.name].durable:
+        if call.name in tools and tools[call.name].durable and strand.history.stalls <= DURABLE_RERUNS:
             await _run_call(strand, call, tools)
         else:
             await strand.record(ToolFinished(ToolResult(call.id, call.name, INTERRUPTED, True), interrupted=True))

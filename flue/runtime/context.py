@@ -7,7 +7,7 @@ from typing import Any
 
 from flue.authoring.state import Transaction
 from flue.concurrency import call_on, invoke
-from flue.events import Changes, Logged, StepFinished
+from flue.events import Logged, StepFinished
 from flue.runtime.run import Strand
 from flue.text import json_copy, mend
 
@@ -18,6 +18,7 @@ class CallContext:
         self.strand = strand
         self._transaction = transaction
         self._step_names: set[str] = set()
+        self._finish_order = {name: rank for rank, (id, name) in enumerate(strand.history.steps) if id == call_id}
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
 
     @property
@@ -34,7 +35,7 @@ class CallContext:
             call_on(self._loop, lambda: self.strand.run.journal.emit(event))
 
     def step(self, name: str, function: Callable[[], Any]) -> Any:
-        if name in self._step_names:
+        if (name := mend(str(name))) in self._step_names:
             raise ValueError(f"duplicate step name {name!r}; give each step of a call its own")
         self._step_names.add(name)
         return self._perform(self._step(name, function))
@@ -45,19 +46,21 @@ class CallContext:
         return self._perform(side_prompt(self.strand, self.call_id, text, result))
 
     async def _step(self, name: str, function: Callable[[], Any]) -> Any:
-        if (step := self.strand.history.steps.get((self.call_id, name))) is None:
-            with self.strand.inputs.state.transaction(within=self._transaction) as inner:
-                try:
-                    value = json_copy(await invoke(function))
-                except Exception:
-                    self._step_names.discard(name)  # the tool may try it again
-                    raise
-            changes = Changes(inner.written, inner.data) if inner.written or inner.data else None
-            await self.strand.record(step := StepFinished(self.call_id, name, value, changes))
-        # A step's writes become state with the call's result, whether the step ran now or before a crash.
-        if step.changes:
-            self._transaction.absorb(step.changes)
-        return json_copy(step.value)
+        """A step's writes become state with the call's result, whether the step runs now or ran before a crash."""
+        state = self.strand.inputs.state
+        outer = state.open() or self._transaction  # an enclosing step's, else the call's
+        if step := self.strand.history.steps.get((self.call_id, name)):
+            if step.changes:
+                outer.replay(step.changes, self._finish_order[name])
+            return json_copy(step.value)
+        with state.transaction(within=outer) as inner:
+            try:
+                value = json_copy(await invoke(function))
+            except Exception:
+                self._step_names.discard(name)  # the tool may try it again
+                raise
+        await self.strand.record(StepFinished(self.call_id, name, value, outer.merge(inner)))
+        return json_copy(value)
 
     def _perform(self, work: Coroutine[Any, Any, Any]) -> Any:
         """An async tool awaits the work; a sync tool's thread waits for it."""

@@ -80,6 +80,11 @@ def as_agent(function: Callable[[], str | None]) -> Agent:
     return function if isinstance(function, Agent) else Agent(function)
 
 
+def db_entry(db: object) -> tuple[Path, ...]:
+    """The file that a store setting would import, if any."""
+    return (Path(str(db)).absolute(),) if str(db).endswith(".py") else ()
+
+
 def checked_name(flag: str, name: str | None) -> str | None:
     if name is not None and not (isinstance(name, str) and 0 < len(name) <= ID_LENGTH and "\0" not in name):
         raise FlueError("usage_error", f"{flag} takes text of 1 to {ID_LENGTH} characters, without NUL")

@@ -57,6 +57,6 @@ def command(
         key=key,
     )
     project, _ = session.enter_project(flags)
-    setup = session.make_setup(flags, project, protected=(path.resolve(),))
+    setup = session.make_setup(flags, project, protected=(path.absolute(),))
     lifetime.before_user_code()
     return session.run_once(load_agent(path, name, project.root), job, setup, flags)
