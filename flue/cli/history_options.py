@@ -2,6 +2,7 @@
 
 import re
 import time
+from typing import Any
 
 import click
 
@@ -15,7 +16,7 @@ _UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 def name(text: str) -> str:
     """An id or another name, spelt as a run would have stored it."""
     if not 0 < len(text) <= ID_LENGTH:
-        raise ValueError(f"it takes 1 to {ID_LENGTH} characters.")
+        raise click.BadParameter(f"it takes 1 to {ID_LENGTH} characters.")
     return mend(text)
 
 
@@ -27,8 +28,12 @@ def moment(text: str) -> float:
     try:
         given = datetime.fromisoformat(text.strip())
     except ValueError:
-        raise ValueError(f"{text!r} is not a time such as 2027-01-31, 2027-01-31T09:00, 12h or 7d.") from None
+        raise click.BadParameter(f"{text!r} is not a time such as 2027-01-31, 2027-01-31T09:00, 12h or 7d.") from None
     return given.replace(tzinfo=given.tzinfo or UTC).timestamp()
+
+
+def take_filters(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: values.pop(name) for name in ("agent", "model", "since", "until")}
 
 
 agent = click.option("--name", type=name, metavar="AGENT", help="Which agent, if several have this id.")

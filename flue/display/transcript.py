@@ -9,6 +9,7 @@ from flue.envelope import Problem, Result, Usage
 from flue.events import Compacted, FilesChanged, HarnessConnected, Planned, Record, Repaired, Settled, Submitted
 from flue.runtime.tally import Tally
 from flue.store.catalog import Status, is_owned, not_found
+from flue.store.database import damaged
 from flue.store.store import Conversation, Store
 
 _DIED = Problem("its process died before it finished; send the next message", "submission_interrupted")
@@ -58,6 +59,8 @@ async def read_transcript(store: Store, agent: str, id: str) -> Transcript:
         "SELECT seq, model, inherited FROM flue_submissions WHERE uid = :uid", {"uid": conversation.uid}
     )
     facts = {seq: {"model": model, "inherited": bool(inherited), "first": seq == 0} for seq, model, inherited in rows}
+    if not {0, *(seq for seq, record in enumerate(records) if isinstance(record, Submitted))} <= facts.keys():
+        raise damaged(store.location, f"conversation {id!r} lacks submissions")
 
     trace, tally = Trace(), Tally()
     exchanges: list[Exchange] = []

@@ -17,6 +17,11 @@ _DAY = 86400
 # A cast truncates in SQLite and rounds in PostgreSQL, and not every SQLite has floor().
 _SECOND = "CAST(s.started_at AS BIGINT) - CASE WHEN CAST(s.started_at AS BIGINT) > s.started_at THEN 1 ELSE 0 END"
 _LATEST = "s.uid = c.uid AND s.seq = (SELECT max(seq) FROM flue_submissions l WHERE l.uid = c.uid)"
+# Most conversations have one submission, and need no further look-up.
+_COUNT = "CASE WHEN s.seq = 0 THEN 1 ELSE (SELECT count(*) FROM flue_submissions o WHERE o.uid = c.uid) END"
+_COST = """CASE WHEN s.seq = 0 AND s.inherited = 0 THEN s.cost ELSE (
+    SELECT CASE WHEN count(o.cost) = count(*) THEN coalesce(sum(o.cost), 0.0) END
+    FROM flue_submissions o WHERE o.uid = c.uid AND o.inherited = 0) END"""
 
 
 class Filter(Struct, frozen=True):
@@ -78,16 +83,27 @@ class Catalog:
         where, values = _conditions(wanted, "c.agent", "c.updated_at")
         source = f"FROM flue_conversations c JOIN flue_submissions s ON {_LATEST} WHERE {where}"
         unsettled = wanted.status in ("running", "interrupted")  # the database cannot tell which
-        own = "FROM flue_submissions o WHERE o.uid = c.uid AND o.inherited = 0"
         rows = await self._store.query(
-            f"""SELECT c.id, c.agent, c.uid, c.title, s.model, s.outcome, s.id,
-            (SELECT count(*) FROM flue_submissions o WHERE o.uid = c.uid),
-            (SELECT CASE WHEN count(o.cost) = count(*) THEN coalesce(sum(o.cost), 0.0) END {own}),
+            f"""SELECT c.id, c.agent, c.uid, c.title, s.model, s.outcome, s.id, {_COUNT}, {_COST},
             c.created_at, c.updated_at {source}
             ORDER BY c.updated_at DESC {"LIMIT :limit" if limit and not unsettled else ""}""",
             values | {"limit": limit},
         )
-        found = [self._summary(*row) for row in rows]
+        found = [
+            Summary(
+                id,
+                agent,
+                uid,
+                title,
+                model,
+                self._status(outcome, last),
+                count,
+                _round(cost),
+                moment(made),
+                moment(used),
+            )
+            for id, agent, uid, title, model, outcome, last, count, cost, made, used in rows
+        ]
         if unsettled:
             found = [summary for summary in found if summary.outcome == wanted.status]
         if unsettled or len(found) != limit:
@@ -99,7 +115,7 @@ class Catalog:
     async def spending(self, wanted: Filter) -> list[Spending]:
         """What a fork inherited was spent by its source, and is left out."""
         where, values = _conditions(wanted, "s.agent", "s.started_at")
-        sums = ", ".join(f"coalesce(sum({name}), 0)" for name in ("input_tokens", "output_tokens", "cached_tokens"))
+        sums = ", ".join(f"CAST(coalesce(sum({kind}_tokens), 0) AS BIGINT)" for kind in ("input", "output", "cached"))
         rows = await self._store.query(
             f"""SELECT agent, model, ({_SECOND}) / {_DAY}, outcome, CASE WHEN outcome IS NULL THEN id END,
             count(*), count(cost), {sums}, coalesce(sum(cost), 0.0), coalesce(sum(seconds), 0.0)
@@ -107,14 +123,9 @@ class Catalog:
             values,
         )
         return [
-            Spending(agent, model, _date(day), self._status(outcome, id), n, priced, int(i), int(o), int(c), cost, s)
-            for agent, model, day, outcome, id, n, priced, i, o, c, cost, s in rows
+            Spending(agent, model, _date(day), self._status(outcome, id), *figures)
+            for agent, model, day, outcome, id, *figures in rows
         ]
-
-    def _summary(self, id: str, agent: str, uid: str, title: str, model: str, outcome: Any, *rest: Any) -> Summary:
-        submission, count, cost, created, updated = rest
-        status, cost = self._status(outcome, submission), cost and round(cost, 10)
-        return Summary(id, agent, uid, title, model, status, count, cost, moment(created), moment(updated))
 
     def _status(self, outcome: Outcome | None, submission: str) -> Status:
         return outcome or ("interrupted" if submission in self._dead else "running")
@@ -153,6 +164,10 @@ def not_found(store: Store, id: str) -> FlueError:
 
 def moment(at: float) -> datetime:
     return datetime.fromtimestamp(int(at), UTC)
+
+
+def _round(cost: float | None) -> float | None:
+    return cost and round(cost, 10)
 
 
 def _date(day: int) -> str:

@@ -2,6 +2,7 @@ import json
 import signal
 import time
 
+from tests.harness import scripting
 from tests.history.scenes import KEEPER, crash, script_delegation, start_hanging
 from tests.support.command import finish
 from tests.support.model import Reply, call, chunk, say
@@ -80,3 +81,35 @@ def test_a_call_left_by_a_crash_is_the_first_node_of_the_next_run(project, model
     crash(project, model, "--id", "c")
     nodes = record(project, "--id", "c")
     assert (outline(nodes), nodes[0]["toolState"]) == ([("hang", []), "done"], "interrupted")
+
+
+def test_a_harness_gives_the_same_nodes(project, tmp_path):
+    fake = scripting.Fake(project, tmp_path)
+    fake.agent()
+    fake.script(scripting.say("Looking."), scripting.start(), scripting.end(text="found"), scripting.say("Done."))
+    before, tool, after = record(project, "--id", "c")
+    assert (before["content"], tool["result"]["content"], after["content"]) == ("Looking.", "found", "Done.")
+    assert "cost unknown" in project.flue("show", "c").stdout
+    assert "$0.00" not in project.flue("show", "c", "--html", "-").stdout
+
+
+def test_a_durable_call_that_is_run_again_is_shown_in_both_runs(project, model):
+    project.agent("""
+        @tool(durable=True)
+        def ask(topic: str, context: ToolContext) -> str:
+            if not os.path.exists("crashed"):
+                pathlib.Path("crashed").touch()
+                os.kill(os.getpid(), 9)
+            return context.prompt(topic)
+
+        @agent
+        def asker():
+            use_tool(ask)
+    """)
+    model.script(call(("ask", {"topic": "tides"})), say("the moon"), say("done"))
+    project.run("--id", "c", "--key", "k")
+    live = record(project, "--id", "c", "--key", "k")
+    assert outline(live) == [("ask", ["the moon"]), "done"]
+    shown = [node for node in project.flue("show", "c", "-d", "record").json["messages"] if node["type"] == "TOOL"]
+    assert [node["toolState"] for node in shown] == ["interrupted", "executed"]
+    assert shown[1]["params"] == live[0]["params"] == {"topic": "tides"}

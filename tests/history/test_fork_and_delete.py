@@ -4,9 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from flue.envelope import HarnessInfo
-from flue.events import HarnessConnected
-from flue.text import to_json
+from tests.harness.scripting import Fake
 from tests.history.scenes import KEEPER, crash, release, send, start_hanging
 from tests.support.command import finish
 from tests.support.databases import sql
@@ -53,12 +51,11 @@ def test_a_fork_overwrites_nothing(in_project, target):
     assert "exists already" in in_project.flue("fork", "a", target, "--json").error("agent_instance_exists")
 
 
-def test_a_harness_session_is_never_shared(in_project):
-    send("a")
-    connected = to_json(HarnessConnected(HarnessInfo("opencode", "1", "session-1"))).decode()
-    sql(in_project.root / ".flue_cache/run.db", f"UPDATE flue_records SET body = '{connected}' WHERE seq = 1")
-    assert "harness" in in_project.flue("fork", "a", "b", "--json").error("resume_unsupported")
-    assert len(in_project.flue("list", "--json").json) == 1
+def test_a_harness_session_is_never_shared(project, tmp_path):
+    Fake(project, tmp_path).agent()
+    assert project.run("--id", "a").reply == "done"
+    assert "harness" in project.flue("fork", "a", "b", "--json").error("resume_unsupported")
+    assert len(project.flue("list", "--json").json) == 1
 
 
 @pytest.mark.parametrize("command", [["fork", "a", "b"], ["delete", "a"]])

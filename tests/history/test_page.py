@@ -75,7 +75,7 @@ def test_bars_stand_where_the_time_went_and_overlapping_ones_take_a_row_each(pro
 
 def test_markup_from_anyone_stays_text_and_fits_a_phone(project, model, browser):
     project.agent(KEEPER)
-    model.script(call(("note", {"text": MARKUP}), (MARKUP, {MARKUP: 1}), "broken"), say(MARKUP, "w" * 500))
+    model.script(call(("note", {"text": MARKUP}), (MARKUP, {MARKUP: "\ud800"}), "broken"), say(MARKUP, "w" * 500))
     project.run("--id", MARKUP, "--data", '"<b>"', message=f"{MARKUP} hunter2hunter2")
     browser.open(page := page_of(project, MARKUP, env={"MY_TOKEN": "hunter2hunter2"}), width=360)
     assert browser.evaluate("document.title") == f"keeper · {MARKUP}"

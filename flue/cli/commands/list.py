@@ -18,7 +18,7 @@ _OUTCOMES = click.Choice(["completed", "failed", "aborted", "interrupted", "runn
 @history_options.filters
 @click.option("--outcome", type=_OUTCOMES, help="Only those whose latest run ended so.")
 @click.option("--search", type=history_options.name, metavar="TEXT", help="Only those with TEXT in the id or title.")
-@click.option("--limit", type=click.IntRange(1, 2**31), metavar="N", help="The latest N [default: 50; all as JSON].")
+@click.option("--limit", type=click.IntRange(1, 10**9), metavar="N", help="The latest N [default: 50; all as JSON].")
 @click.option("--all", "everything", is_flag=True, help="No limit.")
 @options.group(options.json, history_options.store)
 def command(outcome: Any, search: str | None, limit: int | None, everything: bool, **shared: Any) -> int:
@@ -36,14 +36,15 @@ def command(outcome: Any, search: str | None, limit: int | None, everything: boo
 
     if limit and everything:
         raise click.UsageError("--limit and --all conflict; drop one.")
-    wanted = Filter(*(shared.pop(name) for name in ("agent", "model", "since", "until")), outcome, search)
+    wanted = Filter(status=outcome, search=search, **history_options.take_filters(shared))
     flags = options.Flags(**shared)
 
     async def read(store: "Store") -> "tuple[list[Summary], int]":
         catalog = await Catalog.open(store)
         return await catalog.conversations(wanted, limit or (None if everything or flags.json else _TABLE_ROWS))
 
-    found, total = with_store(flags, read, otherwise=([], 0))
+    nothing: tuple[list[Summary], int] = [], 0
+    found, total = with_store(flags, read, otherwise=nothing)
     console.out(json_line(found) if flags.json else _table(found))
     if total > len(found):
         console.note(f"these are the latest {len(found):,} of {total:,}; --all shows every one")

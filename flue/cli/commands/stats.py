@@ -29,7 +29,7 @@ def command(by: tuple[str, ...], **shared: Any) -> int:
     from flue.display.totals import totals, totals_table
     from flue.store.catalog import Catalog, Filter, Spending
 
-    wanted = Filter(*(shared.pop(name) for name in ("agent", "model", "since", "until")))
+    wanted = Filter(**history_options.take_filters(shared))
     flags, groups = options.Flags(**shared), list(dict.fromkeys(by or _GROUPS))
 
     async def read(store: "Store") -> list[Spending]:

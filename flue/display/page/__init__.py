@@ -13,7 +13,7 @@ from flue.display.totals import format_known_cost
 from flue.display.transcript import Transcript, describe
 from flue.masking import Masker
 from flue.store.catalog import moment
-from flue.text import one_line, printable, to_json
+from flue.text import mend, one_line, printable, to_json
 
 
 def page(transcript: Transcript) -> str:
@@ -22,7 +22,7 @@ def page(transcript: Transcript) -> str:
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(mask(value)) if type(value) is str else value,
+        finalize=lambda value: printable(mask(mend(value))) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import count
 
 from msgspec import Struct
 
@@ -58,18 +59,19 @@ def turns(exchanges: Sequence[Exchange]) -> list[Turn]:
 
 def timeline(exchanges: Sequence[Exchange]) -> Timeline:
     bars: dict[tuple[int, str], list[Bar]] = defaultdict(list)
-    starts, elapsed = [], 0.0
+    starts, elapsed, numbers = [], 0.0, count(1)
     for exchange in exchanges:
         starts.append(elapsed)
         origin = exchange.submitted.at - elapsed
         last = exchange.submitted.at + exchange.usage.seconds
         for step, depth in walk(exchange.steps):
             if isinstance(step, Call):
-                end, state = step.end if step.end > step.start else last, step.state(not exchange.settled)
+                state = step.state(not exchange.settled)
+                end = last if state in ("running", "interrupted") and step.start < last else step.end
                 bars[depth, "tools"].append(Bar(step, step.call.name, state, step.start - origin, end - step.start))
             elif isinstance(step, Answered | Summarized):
                 start = step.at - step.seconds - origin
-                bars[depth, "model"].append(Bar(step, _model(step), "model", start, step.seconds))
+                bars[depth, "model"].append(Bar(step, f"turn {next(numbers)}", "model", start, step.seconds))
         elapsed += exchange.usage.seconds
     lanes = [Lane("↳ " * depth + kind, _rows(bars[depth, kind])) for depth, kind in sorted(bars)]
     return Timeline(max(elapsed, 0.001), starts, lanes)
