@@ -14,9 +14,15 @@ if TYPE_CHECKING:
     from flue.authoring import *  # noqa: F403
     from flue.envelope import Result as Result
     from flue.errors import FlueError as FlueError
+    from flue.messages import AssistantMessage as AssistantMessage
     from flue.messages import Attachment as Attachment
     from flue.messages import Image as Image
+    from flue.messages import Text as Text
+    from flue.messages import Tokens as Tokens
+    from flue.messages import ToolResult as ToolResult
+    from flue.messages import UserMessage as UserMessage
     from flue.models.draft import Draft as Draft
+    from flue.models.failures import ProviderError as ProviderError
     from flue.models.model import Model as Model
     from flue.models.model import Request as Request
     from flue.workspace.hooks import use_sandbox as use_sandbox
@@ -28,16 +34,22 @@ if TYPE_CHECKING:
     from flue.workspace.skills import Skill as Skill
 
 _HOMES = {
+    "AssistantMessage": "messages",
     "Attachment": "messages",
     "Draft": "models.draft",
     "Executed": "workspace.sandbox",
     "FlueError": "errors",
     "Image": "messages",
     "Model": "models.model",
+    "ProviderError": "models.failures",
     "Request": "models.model",
     "Result": "envelope",
     "Sandbox": "workspace.sandbox",
     "Skill": "workspace.skills",
+    "Text": "messages",
+    "Tokens": "messages",
+    "ToolResult": "messages",
+    "UserMessage": "messages",
     "arun": "api",
     "isolated": "workspace.isolated",
     "local": "workspace.local",

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import asdict
 
@@ -15,9 +15,6 @@ from flue.project.config import Project, find_root
 from flue.project.trust import MCP_FILE
 from flue.workspace.isolated import isolated, isolation_problem
 from flue.workspace.local import Local, local
-
-if TYPE_CHECKING:
-    from flue.authoring.render import McpConnection
 
 
 def coding_agent(
@@ -32,7 +29,7 @@ def coding_agent(
 ) -> tuple[Agent, dict[str, Any]]:
     """The agent, and what `session.make_setup` needs for it."""
     root = find_root(workspace)
-    particular: dict[str, Any] = {"keep_model": True}
+    particular: dict[str, Any] = {"keep_model": True, "protected": (root / MCP_FILE,)}
     place: Local = local(workspace, ripgrep=ripgrep)
     if mode == "agent" and sandbox != "local":
         if sandbox is None and (problem := isolation_problem(place.root)):
@@ -40,8 +37,7 @@ def coding_agent(
             particular["confirm"] = ("bash",)
         else:
             place = isolated(workspace, network=network, ripgrep=ripgrep)
-    connections = mcp_servers(root) if trusted and mode == "agent" else []
-    servers = [asdict(server) | {"cwd": root / (server.cwd or "")} for server in connections]
+    servers = _mcp_servers(root) if trusted and mode == "agent" else []
 
     def code() -> str:
         instructions = coder.work(place, mode, servers)
@@ -52,12 +48,12 @@ def coding_agent(
     return Agent(code, coder.code.name), particular
 
 
-def mcp_servers(root: Path) -> "list[McpConnection]":
+def _mcp_servers(root: Path) -> list[dict[str, Any]]:
     if not os.path.exists(root / MCP_FILE):
         return []
     from flue.project.mcp_file import read_mcp_file
 
-    return read_mcp_file(root / MCP_FILE)
+    return [asdict(connection) for connection in read_mcp_file(root / MCP_FILE)]
 
 
 def refuse_planted_store(project: Project) -> None:

@@ -1,12 +1,13 @@
 """Whether a folder's own settings may be obeyed by commands that can start in a stranger's checkout."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from flue.errors import FlueError
 from flue.inputs import read_bytes
 from flue.project.config import CONFIG_FILE, read_settings
-from flue.project.envfile import default_env_file
+from flue.project.envfile import default_env_file, read_env_file
 from flue.text import digest
 
 MCP_FILE = ".mcp.json"
@@ -29,9 +30,12 @@ def settings_files(root: Path) -> dict[Path, object]:
         return found or {root / "pyproject.toml": _content(root / "pyproject.toml")}
     if table:
         found.setdefault(file, table)
-        if isinstance(table, dict) and (entry := root / str(table.get("db"))).suffix == ".py":
-            found[entry] = _content(entry)
-    return found
+    stores = [table.get("db")] if isinstance(table, dict) else []
+    if isinstance(variables := found.get(root / ".env"), bytes) and b"FLUE_DB" in variables:
+        with suppress(FlueError):
+            stores.append(read_env_file(root / ".env")[0].get("FLUE_DB"))
+    entries = (root / str(store).strip() for store in stores)
+    return found | {entry: _content(entry) for entry in entries if entry.suffix == ".py"}
 
 
 def untrusted_files(root: Path, *, grant: bool = False) -> list[Path]:

@@ -100,8 +100,8 @@ async def equip(strand: Strand, first: Render) -> AsyncIterator[Equipment]:
             from flue.workspace.workspace import open_workspace
 
             _learn_secrets(run, getattr(first.sandbox, "env", {}))
-            equipment.hidden = [*_secret_files(run)]
-            opening = open_workspace(first.sandbox, _obeyed_files(run, first), equipment.hidden, run.mask)
+            equipment.hidden = [*secret_files(run)]
+            opening = open_workspace(first.sandbox, obeyed_files(run, first), equipment.hidden, run.mask)
             equipment.workspace = await stack.enter_async_context(opening)
             for warning in equipment.workspace.context.warnings:
                 notify(warning)
@@ -109,11 +109,17 @@ async def equip(strand: Strand, first: Render) -> AsyncIterator[Equipment]:
         if first.mcp:
             from flue.bridges.mcp import connect_all
 
-            connecting = connect_all([*first.mcp.values()], Path.cwd(), notify)
+            connecting = connect_all([*first.mcp.values()], _server_folder(run), notify)
             equipment.remote_tools = await stack.enter_async_context(connecting)
             _learn_secrets(run, {})
             equipment.tools(first)
         yield equipment
+
+
+def _server_folder(run: Run) -> Path:
+    """Where MCP servers start: beside `.mcp.json` if the run obeys that file, else in the current folder."""
+    root = run.setup.project.root
+    return root if root / ".mcp.json" in run.setup.protected else Path.cwd()
 
 
 def _learn_secrets(run: Run, env: Mapping[str, str]) -> None:
@@ -121,7 +127,7 @@ def _learn_secrets(run: Run, env: Mapping[str, str]) -> None:
     run.mask.secrets = sorted({*run.mask.secrets, *Masker(env.items()).secrets}, key=len, reverse=True)
 
 
-def _secret_files(run: Run) -> Iterator[Path]:
+def secret_files(run: Run) -> Iterator[Path]:
     root, location = run.setup.project.root, run.journal.store.location.removeprefix("sqlite:///")
     yield from (*run.setup.hidden, root / ".env", root / ".flue_cache")
     if "://" not in location and location != ":memory:":
@@ -129,7 +135,7 @@ def _secret_files(run: Run) -> Iterator[Path]:
         yield from (Path(store + suffix) for suffix in ("", "-wal", "-shm", "-journal", "-locks"))
 
 
-def _obeyed_files(run: Run, first: Render) -> Iterator[Path]:
+def obeyed_files(run: Run, first: Render) -> Iterator[Path]:
     """What a later run executes or believes, besides the files that are known by name."""
     from flue.project.trust import trust_folder
 
@@ -138,5 +144,5 @@ def _obeyed_files(run: Run, first: Render) -> Iterator[Path]:
     entries = [project.root / setting for setting in (project.config.db, os.environ.get("FLUE_DB")) if setting]
     yield from (entry for entry in entries if entry.suffix == ".py")
     for connection in first.mcp.values():
-        program = (Path(connection.cwd or "", word).absolute() for word in connection.command[:2])
+        program = (_server_folder(run) / word for word in connection.command)
         yield from filter(os.path.isfile, program)

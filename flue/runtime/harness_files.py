@@ -97,7 +97,7 @@ class HarnessFiles:
         from flue.workspace.local import local
 
         run = self._strand.run
-        return local(self._root).fenced(equipment._obeyed_files(run, self._strand.latest), equipment._secret_files(run))
+        return local(self._root).fenced(equipment.obeyed_files(run, self._strand.latest), equipment.secret_files(run))
 
 
 @contextmanager

@@ -25,14 +25,20 @@ class Guard:
         # Looked for anew each time, because the last command may have moved a folder.
         for path in dict.fromkeys((*fence.protected, *self._walk())):
             self.read_only += git_settings(path) if path.name == ".git" and path.is_dir() else [path]
-        self.pinned = [path for path in (*fence.protected, *fence.hidden) if inside(path, root)]
-        self.pinned += [path for path in self.read_only if inside(path, root / ".git")]
+        own_git = git_settings(root / ".git") if os.path.isdir(root / ".git") else []
+        self.pinned = [path for path in (*fence.protected, *fence.hidden, *own_git) if inside(path, root)]
         """What is known by its path, so that the folders above it must not be renamed."""
-        self._before = {path: _state(path) for path in (*self.read_only, *self.pinned) if inside(path, root)}
+        # Not the store's files: another run may rightly make those meanwhile.
+        watched = [path for path in (*self.read_only, *fence.protected, root / ".env") if inside(path, root)]
+        self._before = {path: _state(path) for path in watched}
+        self._modes = {folder: _mode(folder) for path in watched for folder in path.parents if inside(folder, root)}
         self._pyproject = _content(root / "pyproject.toml")
 
     def undo(self) -> list[str]:
         """Set aside what the command made or replaced against the rules, and say so."""
+        for folder, mode in sorted(self._modes.items()):
+            if mode and _mode(folder) not in (mode, None):  # a closed folder would hide what was made in it
+                folder.chmod(mode)
         notes = []
         for path, before in self._before.items():
             if before is not True and _state(path) not in (before, False) and real(path.parent) == path.parent:
@@ -52,7 +58,6 @@ class Guard:
     def _set_aside(self, path: Path, part: str = "") -> str:
         # Not deleted, in case it was the user who made it meanwhile.
         aside = path.with_name(f"refused-{os.urandom(3).hex()}-{path.name}")
-        path.parent.chmod(path.parent.stat().st_mode | 0o700)
         path.rename(aside)
         name = path.relative_to(self.root)
         return f"[{part}{name} is protected, so what the command wrote there was moved to {aside.name}]"
@@ -94,6 +99,10 @@ def git_settings(git: Path) -> list[Path]:
 def _state(path: Path) -> str | bool:
     """A link's target, else whether it exists."""
     return os.readlink(path) if os.path.islink(path) else os.path.lexists(path)
+
+
+def _mode(folder: Path) -> int | None:
+    return folder.stat().st_mode if os.path.isdir(folder) and real(folder) == folder else None
 
 
 def _content(path: Path) -> bytes | None:

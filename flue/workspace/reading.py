@@ -11,6 +11,7 @@ PAGE_LINES = 2000
 PAGE_BYTES = 49_000  # leaves room for a note under the cap on every tool result
 
 _CHUNK = 2**20
+_SECRET_LENGTH = 1024
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
@@ -34,7 +35,8 @@ def read_page(file: BinaryIO, name: str, offset: int, limit: int, mask: Callable
         if (size := size + len(line.encode())) > PAGE_BYTES or len(raw) == 2 * PAGE_BYTES:
             if lines:
                 return _page(lines, offset)
-            start = line.encode()[:PAGE_BYTES].decode(errors="ignore")
+            # Masking may have pulled the end of what was read, and half a secret there, into the page.
+            start = line[:-_SECRET_LENGTH].encode()[:PAGE_BYTES].decode(errors="ignore")
             return f"{start}\n[Line {offset} is truncated; bash can show the rest. Go on with offset={offset + 1}.]"
         lines.append(line)
     if not lines:

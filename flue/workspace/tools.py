@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -107,11 +107,11 @@ class Tools:
 
 
 @contextmanager
-def reported(what: str) -> Iterator[Any]:
+def reported(what: str) -> Iterator[None]:
     try:
         yield
-    except FileNotFoundError as error:
-        raise ToolError(f"{what}: no such file{f' as {error.filename}' if ' ' in what else ''}.") from None
+    except FileNotFoundError:
+        raise ToolError(f"{what}: no such file or folder.") from None
     except IsADirectoryError:
         raise ToolError(f"{what} is a folder. List it with glob.") from None
     except OSError as error:

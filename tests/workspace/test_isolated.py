@@ -1,0 +1,132 @@
+"""Each promise of isolated(), on files and listeners that the test makes."""
+
+import os
+import socket
+import tempfile
+
+import pytest
+
+from tests.support.workspace import bash, git, needs_bubblewrap, path_without
+
+
+@pytest.fixture
+def shell(perform):
+    def shell(*commands, sandbox="isolated()", **options):
+        return perform(*map(bash, commands), sandbox=sandbox, **options)
+
+    return shell
+
+
+def failed(results):
+    return all("[exit code" in result for result in results)
+
+
+def test_it_fails_closed_without_a_working_bubblewrap(project, model):
+    project.agent("@agent\ndef worker():\n    use_sandbox(isolated())\n")
+    env = {"PATH": path_without(project, "bwrap")}
+    assert "not installed" in project.run(env=env).error("sandbox_unavailable", "error")
+    project.write("../bin/bwrap", "#!/bin/sh\necho no namespaces >&2; exit 1\n").chmod(0o755)
+    assert "no namespaces" in project.run(env=env).error("sandbox_unavailable", "error")
+    assert model.requests == []
+
+
+@needs_bubblewrap
+class TestInside:
+    def test_only_the_workspace_is_written(self, project, shell):
+        outside = project.write("../outside/file", "old")
+        (project.root / "door").symlink_to(outside.parent)
+        results = shell(
+            "echo new > inside && echo a > /tmp/scratch && echo b > ~/scratch && cat /tmp/scratch ~/scratch",
+            f"echo new > {outside}",
+            "echo new > door/file",
+            "test -w /usr -o -w /etc -o -w /var",
+        )
+        assert results[0] == "a\nb\n"
+        assert failed(results[1:])
+        assert ((project.root / "inside").read_text(), outside.read_text()) == ("new\n", "old")
+        assert os.listdir(project.env["HOME"]) == []
+
+    def test_secrets_and_the_store_are_hidden_even_after_a_move(self, project, shell):
+        for name in (".env", "api/.env.local", "../home/.ssh/id_test", "../home/.config/unheard-of/token"):
+            project.write(name, "NOTE=needle\n")
+        project.write("../home/.local/bin/mine", "#!/bin/sh\necho works\n").chmod(0o755)
+        *results, tool = shell(
+            "cat .env api/.env.local ~/.ssh/id_test ~/.config/unheard-of/token; env; cat /proc/*/environ",
+            "mv api moved; chmod 0 moved; mv .env copy; ln .env copy; cat copy; mv data elsewhere",
+            "chmod 755 moved; cat moved/.env.local; head -c 15 data/runs.db elsewhere/runs.db",
+            "~/.local/bin/mine",
+            flags=["--db", "data/runs.db"],
+        )
+        (project.root / "moved").chmod(0o755)
+        assert not any(word in result for result in results for word in ("needle", "SQLite"))
+        assert tool == "works\n"
+
+    def test_what_the_host_obeys_is_read_only_but_git_works(self, project, shell):
+        git(project, "init", "-q")
+        git(project, "config", "core.hooksPath", "scripts/hooks")
+        project.write("scripts/hooks/README", "")
+        files = [project.write("flue.config.toml", ""), project.write(".mcp.json", "{}"), project.root / ".git/config"]
+        before = [file.read_bytes() for file in files]
+        *refused, committed = shell(
+            *(f"echo x >> {name}" for name in ("flue.config.toml", ".mcp.json", "agent.py", ".git/config")),
+            *(f"echo x > {name}/pre-commit" for name in (".git/hooks", "scripts/hooks")),
+            *(f"mv {name} other" for name in ("agent.py", ".git", ".git/hooks", "scripts", ".flue_cache")),
+            "git add -A && git -c user.name=T -c user.email=t@example.com commit -qm saved",
+        )
+        assert failed(refused)
+        assert [file.read_bytes() for file in files] == before
+        assert (committed, git(project, "log", "--format=%s")) == ("(no output)", "saved\n")
+
+    def test_settings_that_a_command_makes_are_set_aside(self, project, shell):
+        pyproject = project.write("pyproject.toml", "[project]\n")
+        project.write("shared.json", "{}")
+        (project.root / ".mcp.json").symlink_to("shared.json")
+        made = ["flue.config.toml", ".env", ".git/commondir", ".git/hooks"]
+        results = shell(
+            f"touch {' '.join(made)}; chmod 0 .git .",
+            "ln -sf agent.py .mcp.json",
+            "printf '[tool.flue]\\ndb = \"x.py\"\\n' >> pyproject.toml",
+            "echo 'name = \"fine\"' >> pyproject.toml",
+        )
+        assert [result.count("is protected") for result in results] == [4, 1, 1, 0]
+        assert not any((project.root / name).exists() for name in made)
+        assert project.root.stat().st_mode & 0o700 == 0o700
+        assert os.readlink(project.root / ".mcp.json") == "shared.json"
+        assert pyproject.read_text() == '[project]\nname = "fine"\n'
+
+    def test_there_is_no_network_unless_asked(self, shell):
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            connect = f"exec 3<>/dev/tcp/127.0.0.1/{listener.getsockname()[1]} && echo connected"
+            assert failed(shell(connect))
+            assert shell(connect, sandbox="isolated(network=True)") == ["connected\n"]
+
+    def test_a_socket_of_the_host_cannot_be_reached(self, shell):
+        with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(f"{folder}/s")
+            listener.listen()
+            connect = "python -c \"import socket; socket.socket(socket.AF_UNIX).connect('s')\""
+            assert shell(connect, sandbox=f"local({folder!r})") == ["(no output)"]
+            assert "ConnectionRefused" in shell(connect, sandbox=f"isolated({folder!r})")[0]
+
+    def test_nothing_survives_a_command(self, shell):
+        assert shell("setsid sleep 600 & echo ok", "cat /proc/*/comm | grep -c sleep") == ["ok\n", "0\n[exit code 1]"]
+
+    def test_a_part_of_a_checkout_sees_the_rest_but_not_its_secrets(self, project, shell):
+        git(project, "init", "-q")
+        project.write(".env", "NOTE=needle")
+        project.write("part/file", "")
+        status, *refused = shell("git status -s .", "cat ../.env", "touch ../new", sandbox="isolated('part')")
+        assert status == "?? ./\n"
+        assert failed(refused)
+
+    def test_git_can_be_read_in_a_linked_work_tree(self, project, shell):
+        git(project, "init", "-q")
+        git(project, "commit", "-qm", "first", "--allow-empty")
+        git(project, "worktree", "add", "-q", "../tree")
+        assert shell("git log --format=%s", sandbox="isolated('../tree')") == ["first\n"]
+
+    def test_a_checkout_cannot_name_what_is_shown(self, project, shell):
+        secret = project.write("../home/private/notes", "needle")
+        project.write(".venv/pyvenv.cfg", f"home = {secret.parent}/bin\n")
+        (project.root / ".venv/bin").symlink_to(secret.parent)
+        assert failed(shell(f"cat {secret}", "cat .venv/bin/notes"))

@@ -1,0 +1,103 @@
+import shutil
+from fnmatch import fnmatchcase
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flue.authoring.tools import ToolError
+from flue.workspace.globs import Glob
+from tests.support.workspace import glob, grep, needs_ripgrep, path_without
+
+
+@pytest.fixture(params=[pytest.param("ripgrep", marks=needs_ripgrep), "plain"])
+def search(request, project, perform):
+    env = {"PATH": path_without(project, "rg")} if request.param == "plain" else {}
+    return lambda *calls: perform(*calls, env=env)
+
+
+def test_grep_finds_lines(project, search):
+    project.write("src/a.py", b"x = f(1)\r\ny = 22\r\n")
+    project.write("src/b: c.txt", "--flag f(1)\n")
+    project.write(".github/ci.yml", "y = 33\n")
+    project.write("blob", b"\0y = 44\n")
+    project.write(".git/x", "y = 55\n")
+    *results, broken, missing = search(
+        grep(r"y = \d+$"),
+        grep("f(1)", literal=True, include="*.{py,js}"),
+        grep("--flag", path="src"),
+        grep("(?i)X =", path="src/a.py"),
+        grep("nowhere"),
+        grep("("),
+        grep("x", path="gone"),
+    )
+    assert results == [
+        ".github/ci.yml:1:y = 33\nsrc/a.py:2:y = 22",
+        "src/a.py:1:x = f(1)",
+        "src/b: c.txt:1:--flag f(1)",
+        "src/a.py:1:x = f(1)",
+        "No matches found.",
+    ]
+    assert "regex parse error" in broken
+    assert "no such file" in missing
+
+
+def test_glob_finds_files(project, search):
+    for name in ("src/a.ts", "src/deep/b.ts", "src/[id].tsx", "c.ts"):
+        project.write(name, "")
+    results = search(
+        glob("*.ts"), glob("src/*.ts"), glob("**/b.*", path="src"), glob(f"{project.root}/src/**"), glob("*.rs")
+    )
+    assert [result.split("\n") for result in results] == [
+        ["c.ts", "src/a.ts", "src/deep/b.ts"],
+        ["src/a.ts"],
+        ["src/deep/b.ts"],
+        ["src/[id].tsx", "src/a.ts", "src/deep/b.ts"],
+        ["No files found."],
+    ]
+
+
+def test_results_stop_at_their_limits_and_say_so(project, search):
+    for number in range(1001):
+        project.write(f"many/{number}.txt", "needle\n")
+    project.write("wide.md", ("界" * 3000 + "\n") * 100)
+    lines, files, wide = search(grep("needle"), glob("*.txt"), grep("界"))
+    assert (lines.count("needle"), files.count("many/")) == (100, 1000)
+    assert all(result.endswith("Narrow the pattern or the path.]") for result in (lines, files, wide))
+    assert len(wide.encode()) < 50_000
+
+
+@needs_ripgrep
+def test_what_git_ignores_is_left_out_unless_it_is_the_path(project, perform):
+    project.write(".gitignore", "build/\n*.log\n")
+    project.write("build/out.js", "needle")
+    project.write("a.log", "needle")
+    results = perform(glob("**/*"), grep("needle", include="*.log"), grep("needle", path="build"))
+    assert results == [".gitignore\nagent.py", "No matches found.", "build/out.js:1:needle"]
+
+
+@needs_ripgrep
+def test_the_ripgrep_that_is_named_is_used(project, model):
+    program = project.write("../my-rg", f'#!/bin/sh\n: > "$0.ran"\nexec {shutil.which("rg")} "$@"\n')
+    program.chmod(0o755)
+    run = project.flue("code", "--model=flue/echo", "--json", "--ripgrep", program, "-m", '/glob {"pattern": "*"}')
+    assert run.reply == "agent.py"
+    assert program.with_name("my-rg.ran").exists()
+
+
+@given(st.lists(st.sampled_from(["a", "b", "*", "?", "[ab]", "[!a]", "."]), min_size=1), st.text("ab.", min_size=1))
+def test_a_glob_on_a_name_agrees_with_fnmatch(pieces, name):
+    pattern = "".join(pieces)
+    assert bool(Glob(pattern).matches(f"folder/{name}")) == fnmatchcase(name, pattern)
+
+
+@given(st.text("a/*?[]{},!\\-^.", max_size=20))
+def test_any_glob_is_either_used_or_refused(pattern):
+    try:
+        assert Glob(pattern).matches("z" * 30 + "/\n") or pattern != "**"
+    except ToolError as error:
+        assert "glob" in str(error)
+
+
+def test_many_stars_do_not_take_for_ever():
+    assert not Glob("*a" * 40 + "*b").matches("a" * 250)
