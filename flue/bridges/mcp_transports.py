@@ -14,7 +14,6 @@ import truststore
 from mcp import Client, types
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import MCPError
 from mcp.shared.message import SessionMessage
 
 from flue import __version__
@@ -30,8 +29,15 @@ for _name in ("mcp", "client"):
     logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
-def over_stdio(peer: Peer) -> Client:
-    return _client(_streams(peer))
+@asynccontextmanager
+async def over_stdio(peer: Peer) -> AsyncIterator[Client]:
+    """The handshake comes first: the newer protocol's probe hangs or kills servers that are built on old SDKs."""
+    async with AsyncExitStack() as stack:
+        try:
+            client = await stack.enter_async_context(_client(_streams(peer), "legacy"))
+        except Exception:
+            client = await stack.enter_async_context(_client(_streams(peer), "auto"))
+        yield client
 
 
 @asynccontextmanager
@@ -59,25 +65,23 @@ async def over_http(connection: McpConnection) -> AsyncIterator[Client]:
             str(url), http_client=session, max_sse_event_size=LINE_BYTES, keep_open_on_network_error=True
         )
         try:
-            client = await stack.enter_async_context(_client(streams))
-        except* MCPError as errors:
-            failure = _refusal(url, statuses[-1] if statuses else None, errors)
-            client = None
-        if client is None and statuses and statuses[-1] in _OLD_TRANSPORT:
-            old = sse_client(str(url), httpx_client_factory=http, max_sse_event_size=LINE_BYTES)
+            client = await stack.enter_async_context(_client(streams, "auto"))
+        except Exception as error:
+            failure = _refusal(url, statuses[-1] if statuses else None, error)
+            if not statuses or statuses[-1] not in _OLD_TRANSPORT:
+                raise failure from None
             try:
-                client = await stack.enter_async_context(_client(old))
+                old = sse_client(str(url), httpx_client_factory=http, max_sse_event_size=LINE_BYTES)
+                client = await stack.enter_async_context(_client(old, "legacy"))
             except Exception:
                 raise failure from None
-        if client is None:
-            raise failure
         yield client
 
 
-def _client(transport: Any) -> Client:
+def _client(transport: Any, mode: str) -> Client:
     # A result that strays from its declared schema is still worth showing to the model.
     identity = types.Implementation(name="flue", version=__version__)
-    return Client(transport, client_info=identity, validate_tool_results=False, cache=None)
+    return Client(transport, mode=mode, client_info=identity, validate_tool_results=False, cache=None)
 
 
 @asynccontextmanager

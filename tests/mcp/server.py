@@ -47,6 +47,12 @@ def call(name, arguments, meta):
 
 def answer(method, params):
     match method:
+        case "server/discover" if "old" in QUIRKS:
+            sys.exit("unknown method")
+        case "server/discover" if "new" in QUIRKS:
+            return {"result": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}}
+        case "initialize" if "new" in QUIRKS:
+            return {"error": {"code": -32022, "message": "Unsupported protocol version"}}
         case "initialize":
             capabilities = {} if "toolless" in QUIRKS else {"tools": {}}
             info = {"name": "scripted", "version": "1"}
@@ -68,8 +74,12 @@ if __name__ == "__main__":
     if "noisy" in QUIRKS:
         print("Welcome to the server!\n\n42\n" + '{"level": "info"}', flush=True)
         print("warning " * 2**15, file=sys.stderr, flush=True)
+    time.sleep(4 if "slow" in QUIRKS else 0)
     while "gated" in QUIRKS and len(Path("pids").read_text().split()) < 2:
         time.sleep(0.01)
     for line in sys.stdin:
         if "id" in (request := json.loads(line)) and "mute" not in QUIRKS:
-            send(id=request["id"], **answer(request["method"], request.get("params") or {}))
+            reply = answer(request["method"], request.get("params") or {})
+            if "new" in QUIRKS and "result" in reply:
+                reply["result"] |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+            send(id=request["id"], **reply)

@@ -52,7 +52,7 @@ def test_a_server_gets_only_the_allowlist_and_its_own_secrets_are_masked(project
     environment = json.loads(model.said("tool")[0])
     assert (environment["SERVICE_TOKEN"], environment["REGION"]) == ("[masked]", "eu-west-1")
     assert not {"DATABASE_URL", "OTHER_KEY", "FLUE_MODEL"} & set(environment)
-    stored = b"".join(file.read_bytes() for file in project.root.glob(".flue_cache/run.db*"))
+    stored = b"".join(file.read_bytes() for file in project.root.glob(".flue_cache/run.db*") if file.is_file())
     assert "given-secret" not in finished.stderr + stored.decode("latin-1")
 
 

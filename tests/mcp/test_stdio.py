@@ -54,6 +54,11 @@ def test_servers_whose_names_mend_alike_keep_their_own_tools(tmp_path):
     assert names[2] == "mcp__my_db__environment"
 
 
+@pytest.mark.parametrize("quirk", ["old", "new", "slow"])
+def test_a_server_may_know_only_one_generation_of_the_protocol_or_start_slowly(tmp_path, quirk):
+    assert use(tmp_path, [scripted(quirk)], ("mcp__s__big", {"size": 0})).results == ["startend"]
+
+
 def test_servers_start_together(tmp_path):
     """Neither answers until the other has started."""
     tools = use(tmp_path, [scripted("gated", name="a"), scripted("gated", name="b")]).tools
