@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from acp import RequestError, schema
 
-from flue import ToolContext, agent, tool, use_result, use_subagent, use_tool
+from flue import ToolContext, agent, tool, use_harness, use_result, use_subagent, use_tool
 from tests.editor.support import asynchronous, editor_of, until
+from tests.harness import scripting
 from tests.mcp.server import PNG
 from tests.mcp.support import SERVER
 from tests.support.model import Reply, call, chunk, refuse, say, turn
@@ -238,3 +239,37 @@ async def test_loading_replays_the_history_and_resuming_does_not(in_project, mod
     assert kinds == ["user", "agent", "tool_call", "tool_call_update", "agent", "user", "agent"]
     assert second.calls == live and notes() == "a"
     assert second.text().startswith("On it.Done.[provider_error: ")
+
+
+@asynchronous
+async def test_an_agent_that_works_through_a_harness_is_served_and_replayed_alike(in_project, tmp_path):
+    fake = scripting.Fake(in_project, tmp_path)
+    plan = scripting.update("plan", entries=[{"content": "Touch it", "priority": "high", "status": "completed"}])
+    fake.script(plan, scripting.start(), scripting.TOUCH, scripting.say("Touched."))
+
+    @agent
+    def coder():
+        use_harness(fake.command)
+
+    def seen():
+        return editor.text(), [item["status"] for item in editor.calls], editor.of("plan")[0]["entries"][0]["content"]
+
+    async with editor_of(coder, in_project) as editor:
+        editor.answers = ["allow_once"]
+        await editor.say("go")
+        assert seen() == ("Touched.", ["completed"], "Touch it") and Path("made.txt").exists()
+        editor.updates.clear()
+        await editor.load(editor.id)
+        assert seen() == ("Touched.", ["completed"], "Touch it")
+
+
+@asynchronous
+async def test_sessions_do_not_wait_for_each_other(in_project, model):
+    model.script(call("wait"), say("quick"))
+    async with editor_of(helper, in_project) as editor:
+        slow, waiting = editor.id, asyncio.create_task(editor.say("slow"))
+        await until(lambda: editor.calls)
+        await editor.open()
+        assert (await editor.say("quick")).stop_reason == "end_turn" and not waiting.done()
+        await editor.agent.close_session(session_id=slow)
+        assert (await waiting).stop_reason == "cancelled"
