@@ -15,7 +15,7 @@ class History:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.open_calls: dict[str, ToolCall] = {}
-        """The last turn's calls that have no result yet."""
+        """The calls that have no result yet."""
         self.steps: dict[tuple[str, str], StepFinished] = {}
         self.stalls = 0
         """How many runs have begun on the open calls since a step or a call last finished."""
@@ -63,10 +63,10 @@ class History:
     def _add_turn(self, turn: Answered) -> None:
         message = turn.message
         self.reply = message.text if message.text.strip() else ""
-        self.open_calls = {call.id: call for call in message.calls}
-        self._results = dict.fromkeys(self.open_calls)
-        self._done = not self.open_calls
-        if self.reply or self.open_calls:  # providers reject a blank turn
+        for call in message.calls:  # a harness may begin one while another is open
+            self.open_calls[call.id], self._results[call.id] = call, None
+        self._done = not message.calls
+        if self.reply or message.calls:  # providers reject a blank turn
             self.messages.append(message)
             self.last_turn = turn
 

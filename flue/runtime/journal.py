@@ -12,7 +12,10 @@ from flue.events import Answered, Compacted, Event, Listener, Record, Settled, S
 from flue.messages import AssistantMessage
 from flue.runtime.history import History
 from flue.runtime.tally import Tally
+from flue.store.database import unavailable
 from flue.store.store import Conversation, Store, Submission
+
+_STOPPING_SECONDS = 5.0  # how long a run that was told to stop waits for the store
 
 
 class Journal:
@@ -93,8 +96,14 @@ class Journal:
 
     async def settle(self, envelope: Result) -> None:
         """Store the outcome. It is about to be reported, so it and all before it must outlast a power cut."""
-        async with self._in_order:
-            await self.store.append(self.conversation, self.conceal(Settled(envelope)))
+        stopped = envelope.error and envelope.error.type in ("submission_aborted", "submission_timeout")
+        try:
+            async with asyncio.timeout(_STOPPING_SECONDS if stopped else None), self._in_order:
+                await self.store.append(self.conversation, self.conceal(Settled(envelope)))
+                if stopped:
+                    await _heed_cancel()
+        except TimeoutError:
+            raise unavailable(self.store.location, "did not take the outcome in time") from None
         await self.store.database.sync()
 
     def _fold(self, record: Record) -> None:

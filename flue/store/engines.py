@@ -1,6 +1,7 @@
 """Stores that are named by a URL or given as an Engine."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import URL, Engine, NullPool, create_engine, make_url
@@ -69,14 +70,12 @@ def connect(engine: Engine) -> Database:
 
 
 def _parsed(url: str | URL) -> URL:
-    if isinstance(url, str) and not url.startswith("sqlite"):
-        url = re.sub(r"@(?=[^?]*@)", "%40", url)  # or part of the password would be taken for the host, and shown
-    try:
-        parsed = make_url(url)
-        if "@" not in (parsed.host or ""):
-            return parsed
-    except (SQLAlchemyError, ValueError):
-        pass
+    """Part of a password with a bare `@` must not be taken for the host, which is shown and looked up."""
+    with suppress(SQLAlchemyError, ValueError):
+        if isinstance(url, URL) or url.startswith("sqlite"):
+            return make_url(url)
+        if (url := re.sub(r"@(?=[^?]*@)", "%40", url)).count("@") <= 1:
+            return make_url(url)
     remedy = "Write it as postgresql://USER:PASSWORD@HOST:PORT/NAME, with the password percent-encoded"
     raise unavailable("URL", "cannot be parsed", remedy)
 

@@ -28,7 +28,7 @@ class FileLocks:
         self._folder.mkdir(exist_ok=True)
         path = self._folder / name
         while True:
-            descriptor = os.open(path, os.O_CREAT | os.O_RDONLY, 0o644)
+            descriptor = os.open(path, os.O_CREAT | os.O_RDONLY | os.O_NOFOLLOW, 0o644)
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 # The last owner removes the file, perhaps after we opened it.

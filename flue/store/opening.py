@@ -40,6 +40,11 @@ def cache_folder(root: Path) -> Path:
     """Made on first use: private, and ignored by git."""
     folder = root / CACHE_FOLDER
     try:
+        # A stranger's checkout may come with a cache folder.
+        if folder.is_symlink() or (folder.is_dir() and any(entry.is_symlink() for entry in folder.iterdir())):
+            raise unavailable(
+                folder / "run.db", "is behind a link, which could send writes anywhere", "Remove the link"
+            )
         if not (ignore := folder / ".gitignore").exists() or not ignore.stat().st_size:  # as a full disk leaves it
             folder.mkdir(mode=0o700, exist_ok=True)
             ignore.write_text("*\n")

@@ -57,6 +57,8 @@ class SqliteDatabase:
             if file := connection.execute("PRAGMA database_list").fetchone()[2]:
                 lent.detach()  # our settings must not reach the application
                 connection.execute("PRAGMA busy_timeout=0")
+                if getattr(connection, "autocommit", None) is False:  # it would keep a transaction open
+                    connection.autocommit = True
             return cls(connection, Path(file) if file else None, lent.close)
 
     async def transact(self, work: Callable[[Execute], T], *, write: bool, lock: str | None = None) -> T:

@@ -1,0 +1,96 @@
+import pytest
+
+import flue
+from tests.durability.gate import let_go, start_holder
+from tests.durability.stored import outcomes, records
+from tests.support.command import finish
+from tests.support.model import call, refuse, say
+
+KEY = ("--id", "c", "--key", "k")
+REFUSAL = refuse(400, "not now")
+
+
+def test_a_completed_key_prints_the_same_envelope_and_calls_no_model(project, model, store):
+    first = project.run(*KEY, "--new", "--data", '{"a": 1, "b": 2}')
+    project.run("--id", "c", message="later")
+    again = project.run(*KEY, "--new", "--data", '{"b": 2, "a": 1}', env={"FLUE_MODEL": None})
+    assert (again.status, again.stdout) == (0, first.stdout)
+    assert (len(model.requests), outcomes(store)) == (2, ["completed"] * 2)
+
+
+def test_a_key_belongs_to_its_conversation(project, model):
+    assert project.run(*KEY).envelope["uid"] != project.run("--id", "d", "--key", "k", message="other").envelope["uid"]
+    assert len(model.requests) == 2
+
+
+@pytest.mark.parametrize("reply", [say("done"), REFUSAL], ids=["completed", "failed"])
+def test_a_key_is_bound_to_its_message_data_and_attachments(project, model, reply):
+    model.script(reply)
+    project.write("notes.txt", "one")
+    attach = ("--attach-file", "notes.txt")
+    project.run(*KEY, *attach, "--data", "1")
+    before = records(project.root / ".flue_cache/run.db")
+    others = [project.run(*KEY, *attach, "--data", "1", message="other"), project.run(*KEY, *attach, "--data", "2")]
+    project.write("notes.txt", "two")
+    for other in (*others, project.run(*KEY, *attach, "--data", "1")):
+        assert "other input" in other.error("invalid_request", "error")
+    assert records(project.root / ".flue_cache/run.db") == before
+
+
+def test_a_failed_key_goes_on_from_its_last_step(project, model, store):
+    project.agent("""
+        @agent
+        def teller():
+            tell = use_data_writer("told")
+            use_tool(tool(name="tell")(lambda: tell(os.getpid())))
+    """)
+    model.script(call("tell"), REFUSAL, say("done"))
+    failed = project.run(*KEY, "--new").envelope
+    resumed = project.run(*KEY, "--new").envelope
+    assert (failed["outcome"], resumed["outcome"]) == ("failed", "completed")
+    assert resumed["submissionId"] != failed["submissionId"]
+    assert resumed["data"] == failed["data"]
+    assert (model.said("user"), len(model.said("tool"))) == (["hi"], 1)
+    assert project.run(*KEY).envelope == resumed
+
+
+def test_an_unfinished_key_after_a_later_message_is_a_conflict(project, model):
+    model.script(REFUSAL, say("done"))
+    project.run(*KEY)
+    project.run("--id", "c", message="later")
+    assert "later message" in project.run(*KEY).error("invalid_request", "error")
+
+
+def test_new_still_objects_to_a_conversation_that_another_key_made(project):
+    project.run(*KEY)
+    project.run("--id", "c", "--key", "other", "--new").error("agent_instance_exists")
+
+
+def test_a_key_that_is_at_work_is_waited_for_and_not_repeated(project, model, store):
+    holder = start_holder(project, model, "--key", "k")
+    twin = project.start_run(*KEY, message="first")
+    assert b"wait" in twin.stderr.readline()
+    let_go(project)
+    assert finish(holder).envelope == finish(twin).envelope
+    assert outcomes(store) == ["completed"]
+
+
+@pytest.mark.parametrize("flags", [("--key", "k"), (*KEY, "--no-store"), ("--id", "c", "--key", "")])
+def test_a_key_needs_an_id_and_a_store(project, flags):
+    assert "--key" in project.run(*flags).error("usage_error")
+
+
+def test_a_repeated_key_gives_the_typed_result_again(in_project, model):
+    @flue.agent
+    def counter():
+        flue.use_result(set[int])
+
+    model.script(call(("finish", {"value": [1, 2]})))
+    assert [flue.run(counter, "hi", id="c", key="k").result for _ in range(2)] == [{1, 2}] * 2
+    assert len(model.requests) == 1
+
+
+def test_a_key_whose_run_was_empty_asks_again(project, model):
+    model.script(say(""), say("done"))
+    project.run(*KEY).error("empty_run")
+    assert project.run(*KEY).reply == "done"
