@@ -26,6 +26,7 @@ UPDATE, PERMISSION, READ, WRITE = (
 )
 
 _LOGIN_REQUIRED = -32000
+_ARGUMENTS_SECONDS = 0.2
 _CANCEL_SECONDS = 0.3
 _LONGEST_SETTLING = 5.0
 
@@ -88,29 +89,31 @@ class Link:
 
     async def settle(self, quiet: float, handle: Handler | None) -> None:
         """Updates can come after the answer that they belong to. Take them until there are none for `quiet` s."""
-        deadline = time.monotonic() + _LONGEST_SETTLING
-        await asyncio.sleep(0)
-        while not self._inbox.empty() or (quiet and not self.peer.ended.is_set() and time.monotonic() < deadline):
-            if self._inbox.empty():
-                try:
-                    incoming = await asyncio.wait_for(self._inbox.get(), quiet)
-                except TimeoutError:
-                    return
-            else:
-                incoming = self._inbox.get_nowait()
-            if incoming:
-                await self._deliver(incoming, None if incoming.answer else handle)
+        await asyncio.sleep(0.001)  # lets the connection pass on what it has read
+        began = heard = time.monotonic()
+        while True:
+            while not self._inbox.empty():
+                if incoming := self._inbox.get_nowait():
+                    await self._deliver(incoming, None if incoming.answer else handle)
+                    heard = time.monotonic()
+            if self.peer.ended.is_set() or time.monotonic() >= min(heard + quiet, began + _LONGEST_SETTLING):
+                return
+            await asyncio.sleep(0.005)
 
     async def close(self) -> None:
         await self._connection.close()
 
     async def _receive(self, method: str, params: Any, is_notification: bool) -> Any:
+        _log.debug("%s sent %s %s", self.name, method, params)
         if is_notification:
             if method == UPDATE and isinstance(params, dict):
                 self._inbox.put_nowait(_Incoming(method, params, None))
             return None
         if method not in (PERMISSION, READ, WRITE):
             raise RequestError.method_not_found(method)
+        match params:
+            case {"toolCall": {"rawInput": {**arguments}}} if not arguments:
+                await asyncio.sleep(_ARGUMENTS_SECONDS)  # opencode asks about an MCP call just before it tells them
         answer = asyncio.get_running_loop().create_future()
         if self._in_turn:
             self._inbox.put_nowait(_Incoming(method, params, answer))

@@ -4,10 +4,9 @@ Its permissions are ordered rules, of which the last that matches wins, and an a
 A rule that only said "ask" would win over the user's "deny" too, so the user's rules are repeated after it.
 """
 
-import asyncio
 import subprocess
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -34,10 +33,19 @@ class _Config(Struct):
 
 
 async def asking_variables(
-    program: str, prefix: str, env: Mapping[str, str], cwd: Path, servers: Iterable[str]
+    program: str,
+    prefix: str,
+    env: Mapping[str, str],
+    cwd: Path,
+    servers: Iterable[str],
+    notify: Callable[[str], object],
 ) -> dict[str, str]:
     """What to add to its environment. `servers` names the MCP servers that it will be given."""
-    config = await _resolved_config(program, env, cwd)
+    try:
+        config = await _resolved_config(program, env, cwd)
+    except ValueError:
+        notify("its settings could not be read, so what they deny is asked about instead")
+        config = _Config()
     tools = [*_ACTING, *(f"{_as_tool_name(server)}_*" for server in (*config.mcp, *servers))]
     permission, content = f"{prefix}_PERMISSION", f"{prefix}_CONFIG_CONTENT"
     variables = {permission: _setting(env, permission) | _asking(tools, config.permission)}
@@ -65,13 +73,13 @@ def _asking(tools: Iterable[str], *tables: Rules) -> Rules:
 
 
 async def _resolved_config(program: str, env: Mapping[str, str], cwd: Path) -> _Config:
-    """All its layers of configuration, merged. If it cannot tell, its start will show why."""
-    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    async with processes.child([program, "debug", "config"], env=env, cwd=cwd, **streams) as process:
-        assert isinstance(process.stdout, asyncio.StreamReader)
-        with suppress(ValueError):
-            return from_json(await process.stdout.read(), _Config)
-    return _Config()
+    """All its layers of configuration, merged."""
+    with tempfile.TemporaryFile() as output:  # a pipe could be cut short by its exit, or held open by a plug-in
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.DEVNULL}
+        async with processes.child([program, "debug", "config"], env=env, cwd=cwd, **streams) as process:
+            await process.wait()
+        output.seek(0)
+        return from_json(output.read(), _Config)
 
 
 def _setting(env: Mapping[str, str], name: str) -> dict[str, Any]:

@@ -18,7 +18,8 @@ _MODELS_SHOWN = 20
 async def greet(link: Link) -> wire.Greeting:
     params = {
         "protocolVersion": wire.PROTOCOL_VERSION,
-        "clientCapabilities": {"fs": {"readTextFile": True, "writeTextFile": True}, "terminal": False},
+        # flue has no unsaved buffers to offer, and gemini cannot create a file through a client's file system.
+        "clientCapabilities": {"fs": {"readTextFile": False, "writeTextFile": False}, "terminal": False},
         "clientInfo": {"name": "flue", "version": __version__},
     }
     greeting = await link.request("initialize", params, wire.Greeting, "harness_unavailable")

@@ -20,6 +20,7 @@ class Content(Value, frozen=True):
     text: str | None = None
     content: "Content | None" = None
     path: str | None = None
+    new_text: str | None = None
 
 
 class CallUpdate(Value, frozen=True):

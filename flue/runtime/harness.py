@@ -37,6 +37,9 @@ async def harness_driver(strand: Strand) -> AsyncIterator[tuple[str, Callable[[]
         masking.register(secret)
     run.mask = masking.Masker()
 
+    def notify(text: str) -> None:
+        strand.emit(Logged(f"{preset.name}: {text}"))
+
     async with AsyncExitStack() as afterwards, AsyncExitStack() as process:
         try:
             command = [locate(program, env), *preset.completed(given)]
@@ -44,12 +47,8 @@ async def harness_driver(strand: Strand) -> AsyncIterator[tuple[str, Callable[[]
                 from flue.bridges.acp_opencode import asking_variables
 
                 async with asyncio.timeout(patience):
-                    env |= await asking_variables(command[0], prefix, env, cwd, strand.latest.mcp)
-            peer = await process.enter_async_context(
-                stdio.spawn(
-                    command, env=env, cwd=cwd, on_noise=lambda line: strand.emit(Logged(f"{preset.name}: {line}"))
-                )
-            )
+                    env |= await asking_variables(command[0], prefix, env, cwd, strand.latest.mcp, notify)
+            peer = await process.enter_async_context(stdio.spawn(command, env=env, cwd=cwd, on_noise=notify))
         except (OSError, ValueError, TypeError) as error:
             reason = getattr(error, "strerror", None) or str(error) or f"it did not answer within {patience:g} s"
             message = f"the harness {program!r} could not be started: {reason}. Check that it runs by itself"

@@ -39,7 +39,8 @@ class HarnessCall:
     def arguments(self) -> dict[str, Any]:
         if isinstance(given := self.state.raw_input, dict):
             return given
-        described = {"title": self.state.title, "input": given, "paths": list(self.paths)}
+        written = "\n".join(item.new_text for item in self.state.content or () if item.new_text)
+        described = {"title": self.state.title, "input": given, "paths": list(self.paths), "newText": written}
         return {name: value for name, value in described.items() if value}
 
     @property

@@ -28,7 +28,8 @@ class Turn:
         self._strand, self._files, self._model = strand, files, model
         self._draft, self._since = Draft(strand.emit), time.monotonic()
         self._calls: dict[str, HarnessCall] = {}
-        self._open: set[HarnessCall] = set()
+        self._announced: list[HarnessCall] = []
+        self._open: list[HarnessCall] = []
         self._between_model_calls = False
         self._usage: list[Tokens] = []
         self.session_cost: float | None = None
@@ -55,10 +56,12 @@ class Turn:
             self._usage = reported
 
     async def close(self, stop: Stop, cost: float | None) -> None:
-        for call in [call for call in self._calls.values() if call in self._open]:
+        self._between_model_calls = False
+        await self._start_announced()
+        for call in list(self._open):
             await self._finish(call, INTERRUPTED, failed=True, interrupted=True)
-        sums = (sum(getattr(tokens, name) for tokens in self._usage) for name in Tokens.__struct_fields__[:4])
-        await self._answer((), stop, replace(Tokens(*sums), cost=cost))
+        counts = zip(*((used.input, used.output, used.cached, used.cache_written) for used in self._usage), strict=True)
+        await self._answer((), stop, replace(Tokens(*map(sum, counts)), cost=cost))
 
     async def _update(self, update: dict[str, Any]) -> None:
         match kind := update.get("sessionUpdate"):
@@ -66,6 +69,7 @@ class Turn:
                 chunk = convert(update, wire.Chunk)
                 self._usage += _usage_in(chunk.meta)
                 if chunk.content.text:
+                    await self._start_announced()
                     self._model_spoke()
                     (self._draft.text if kind == "agent_message_chunk" else self._draft.reasoning)(chunk.content.text)
             case "tool_call" | "tool_call_update":
@@ -137,15 +141,22 @@ class Turn:
                 id += f"_{len(taken)}"
             taken.add(id)
             call = self._calls[update.tool_call_id] = HarnessCall(id, update)
+            self._announced.append(call)
         call.update(update)
         return call
+
+    async def _start_announced(self) -> None:
+        """Before any later text, which would otherwise run on from the text before the call."""
+        while self._announced:
+            await self._start(self._announced[0])
 
     async def _start(self, call: HarnessCall) -> None:
         if call.started:
             return
         self._model_spoke()
         call.started, call.since = call.as_call(), time.monotonic()
-        self._open.add(call)
+        self._announced.remove(call)
+        self._open.append(call)
         await self._answer((call.started,), "end", _COUNTED_LATER)
         self._strand.emit(ToolStarted(call.started))
 
@@ -154,8 +165,8 @@ class Turn:
     ) -> None:
         assert call.started
         call.finished = True
-        self._open.discard(call)
-        self._between_model_calls, self._since = not self._open, time.monotonic()
+        self._open.remove(call)
+        self._between_model_calls, self._since = not (self._open or self._announced), time.monotonic()
         self.ran_commands |= call.state.kind == "execute" and not denial
         result = ToolResult(call.id, call.started.name, result_text(self._strand, text), failed)
         self._draft.show()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from flue.bridges import acp_session, acp_wire
 from flue.bridges.acp_link import Link
-from flue.bridges.acp_presets import Preset
+from flue.bridges.acp_presets import PRESETS, Preset
 from flue.concurrency import uninterrupted
 from flue.envelope import HarnessInfo
 from flue.errors import ErrorType, FlueError
@@ -46,8 +46,7 @@ class HarnessWork:
         async with asyncio.timeout(patience):
             greeting = await acp_session.greet(link)
         can, about = greeting.agent_capabilities or acp_wire.Capabilities(), greeting.agent_info or acp_wire.AgentInfo()
-        known = preset.package or preset.arguments
-        id = preset.name if known else about.name or preset.name
+        id = preset.name if preset in PRESETS else about.name or preset.name
         if (stored := strand.run.journal.tally.harness) and stored.id != id:
             raise FlueError("resume_unsupported", f"this conversation lives in {stored.id}, not {id}; use another --id")
         takes_images = (can.prompt_capabilities or {}).get("image")

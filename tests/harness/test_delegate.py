@@ -96,6 +96,11 @@ def test_overlapping_calls_each_get_their_result(fake):
     assert ('"A"' in tools["a"], '"B"' in tools["b"], "interrupted" in tools["c"]) == (True, True, True)
 
 
+def test_the_reply_is_the_text_after_the_last_call_was_announced(fake):
+    fake.script(say("Before."), start(), say("After"), end(), say("wards."))
+    assert fake.delegate().reply == "Afterwards."
+
+
 def test_usage_on_chunks_is_summed(fake):
     fake.script(say("ok"), *[say("", _meta={"usage": {"inputTokens": 100, "outputTokens": 7}})] * 2, say("", _meta=3))
     usage = fake.delegate().envelope["usage"]

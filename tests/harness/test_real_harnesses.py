@@ -117,7 +117,7 @@ def test_a_denied_command_does_not_run(real):
 
 def test_a_timeout_leaves_nothing_running(real):
     # The time that a harness needs to get to its command depends on the machine.
-    for seconds in (6, 20, 60):
+    for seconds in (10, 30, 90):
         done = real.delegate("<SLEEP>", "--approval", "allow", "--timeout-secs", str(seconds))
         done.error("submission_timeout", "failed")
         assert real.left_running() == []
@@ -126,7 +126,6 @@ def test_a_timeout_leaves_nothing_running(real):
     pytest.fail("the command never started")
 
 
-@pytest.mark.parametrize("real", ["opencode", "gemini"], indirect=True)
 def test_a_written_file_is_an_artifact(real):
     done = real.delegate("<WRITE>", "--approval", "deny", "--allow-tool", "edit")
     assert done.reply == "all done"

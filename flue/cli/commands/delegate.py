@@ -1,5 +1,6 @@
 """`flue delegate`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from flue.cli import options
 @click.option("-m", "--message", "--task", required=True, metavar="TEXT", help="The task, literally; - reads stdin.")
 @click.option("--workspace", type=options.FOLDER, default=".", metavar="DIR", help="Where it works [default: here].")
 @click.option("--model", metavar="MODEL", help="One of the harness's models, as it names them.")
-@click.option("--resume", metavar="last|SESSION", help="Continue its latest session in this workspace, or that one.")
+@click.option("--resume", metavar="last|SESSION", help="Continue its latest audited session, or that one.")
 @click.option("--id", metavar="ID", help="The conversation to create, or to continue with its session.")
 @click.option("--mcp", metavar="PROGRAM", help="An MCP server for the harness to start.")
 @click.option("--mcp-arg", multiple=True, metavar="ARG", help="An argument for that server.")
@@ -56,7 +57,7 @@ def command(
     from flue.cli import session
     from flue.errors import FlueError
     from flue.runtime.job import Job
-    from flue.store.opening import cache_folder
+    from flue.store.opening import CACHE_FOLDER, cache_folder
 
     flags = options.Flags(**shared)
     session.begin_output(flags)
@@ -75,7 +76,10 @@ def command(
     project, _ = session.enter_project(flags, workspace, needs_trust=True)
     flags.timeout = flags.timeout or timeout_secs or (minutes and minutes * 60)
     flags.approval = flags.approval or "ask"
-    flags.audit = flags.audit or cache_folder(workspace) / "runs"
+    if not flags.audit:
+        with suppress(FlueError):  # the audit refuses it too, with advice that fits
+            cache_folder(workspace)
+        flags.audit = workspace / CACHE_FOLDER / "runs"
     if resume == "last":
         resume = _last_session(flags.audit, name)
 
