@@ -39,11 +39,12 @@ class Lanes:
             if feeding.done():
                 feeding.result()
         finally:
-            self._stopping = True
+            self._stopping, cut_short = True, self._report.output_lost.is_set() or not feeding.done()
             for task in (tasks := [feeding, lost, *self._tasks]):
                 task.cancel()
             await uninterrupted(asyncio.wait(tasks))
-            self._report.abort_the_rest()
+            if cut_short:
+                self._report.abort_the_rest()
 
     async def _feed(self, lines: AsyncGenerator[Line]) -> None:
         async with aclosing(lines):

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import random
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
@@ -14,7 +15,7 @@ from flue.models.failures import ProviderError
 from flue.models.model import Model, Request
 
 PATIENCE = 600.0
-"""How long a batch waits on a model that lets nothing through. After that, each line's own retries decide."""
+"""How long a batch waits on a refused call, or on a model that lets nothing through."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 
 Models = Callable[[str | Model], Model]
@@ -53,7 +54,7 @@ class Throttle(_Gate):
     def __init__(self, name: str, note: Callable[[str], object]) -> None:
         super().__init__()
         self._name, self._note = name, note
-        self._window, self._pause = math.inf, _FIRST_PAUSE
+        self._window = math.inf
         self._resume_at = self._slowed_at = self._noted_at = -math.inf
         self._refusing_since: float | None = None
 
@@ -62,24 +63,25 @@ class Throttle(_Gate):
 
     def succeeded(self) -> None:
         self._window += 1 / self._window
-        self._pause, self._refusing_since = _FIRST_PAUSE, None
+        self._refusing_since = None
 
-    def absorb(self, retry_after: float | None, asked_at: float) -> bool:
-        """Slow down for a refused call. False if waiting is of no use."""
+    def absorb(self, retry_after: float | None, attempts: list[float]) -> float | None:
+        """Slow down for a call that was refused at each of these times. Gives its own wait, or None to give up."""
         now = time.monotonic()
         self._refusing_since = self._refusing_since or now
-        if now + (retry_after or 0) - self._refusing_since > PATIENCE:
-            return False
-        if asked_at > self._slowed_at:  # calls that were under way together are one piece of news
-            self._window, self._slowed_at = max(min(self._window, self._flying) / 2, 1), now
-            self._resume_at = max(self._resume_at, now + (retry_after or self._pause))
-            self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+        if now + (retry_after or 0) - min(self._refusing_since, attempts[0]) > PATIENCE:
+            return None
         self._resume_at = max(self._resume_at, now + (retry_after or 0))
-        if now - self._noted_at > _LONGEST_PAUSE:
-            self._noted_at = now
-            plan = f"pausing for {self._resume_at - now:.1f} s, then {int(self._window)} at a time"
-            self._note(f"{self._name} is rate limited: {plan}")
-        return True
+        # Once for the calls that were under way together, and never again for a call that may be too large to pass.
+        if attempts[0] > self._slowed_at and len(attempts) == 1:
+            self._window, self._slowed_at = max(min(self._window, self._flying) / 2, 1), now
+            self._resume_at = max(self._resume_at, now + (retry_after or _FIRST_PAUSE))
+            if now - self._noted_at > _LONGEST_PAUSE:
+                self._noted_at = now
+                plan = f"pausing for {self._resume_at - now:.1f} s, then {int(self._window)} at a time"
+                self._note(f"{self._name} is rate limited: {plan}")
+        backoff = min(_FIRST_PAUSE * 2 ** min(len(attempts) - 1, 10), _LONGEST_PAUSE)
+        return retry_after or backoff * random.uniform(0.5, 1)
 
 
 class Budget(_Gate):
@@ -118,20 +120,23 @@ class _Paced(Model):
         self._model, self._throttle, self._budget = model, throttle, budget
 
     async def answer(self, request: Request, draft: Draft) -> None:
+        attempts: list[float] = []
         while True:
-            async with self._throttle.passage(), self._budget.passage() if self._budget else nullcontext():
-                asked_at, answered = time.monotonic(), False
+            async with self._budget.passage() if self._budget else nullcontext(), self._throttle.passage():
+                attempts.append(time.monotonic())
+                answered = False
                 try:
                     await self._model.answer(request, draft)
                     answered = True
                     return self._throttle.succeeded()
                 except ProviderError as error:
-                    absorbed = error.kind == "rate_limit" and self._throttle.absorb(error.retry_after, asked_at)
-                    if not absorbed or draft.blocks or draft.tokens != Tokens():  # only the run can void a draft
+                    wait = self._throttle.absorb(error.retry_after, attempts) if error.kind == "rate_limit" else None
+                    if wait is None or draft.blocks or draft.tokens != Tokens():  # only the run can void a draft
                         raise
                 finally:
                     if self._budget:
                         self._budget.charge(draft.tokens, answered=answered)
+            await asyncio.sleep(wait)
 
 
 def paced(models: Models, max_cost: float | None, note: Callable[[str], object]) -> Models:

@@ -25,11 +25,12 @@ class Progress:
         self._errors: Counter[str] = Counter()
         self._pace = deque([self._started], _PACE_SAMPLES)
         self._cost: float | None = 0.0
+        self.stopped = False
         self.done = self._earlier = self._input_tokens = self._output_tokens = 0
 
     @property
     def succeeded(self) -> bool:
-        return self._outcomes["completed"] == self.done and not self._errors
+        return self._outcomes["completed"] == self.done and not (self._errors or self.stopped)
 
     @property
     def total(self) -> int | None:
@@ -97,6 +98,7 @@ class Progress:
         facts = (
             f"{self._outcomes['completed']:,} of {self.done:,} completed{earlier}",
             *self._troubles(),
+            *(["stopped early"] if self.stopped else []),
             f"{self._input_tokens:,} in, {self._output_tokens:,} out tokens",
             format_cost(self._cost),
             format_seconds(time.monotonic() - self._started),

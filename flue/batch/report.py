@@ -30,6 +30,7 @@ class Report:
 
     def abort_the_rest(self) -> None:
         """For the lines that wait, or that would not stop. Safe on any thread."""
+        self._progress.stopped = True
         self._print(list(self._unsettled), Finish(Result.unadmitted(KeyboardInterrupt())))
 
     def _print(self, numbers: list[int], finish: Finish) -> bool:

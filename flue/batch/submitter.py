@@ -1,6 +1,8 @@
 """Handing lines to Temporal, and collecting their envelopes."""
 
 import asyncio
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
@@ -11,26 +13,41 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import ActivityFailureError, ActivityHandle, Client
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityAlreadyStartedError, CancelledError, TerminatedError
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 from ulid import ULID
 
+from flue.batch.pacing import PATIENCE
 from flue.batch.runner import Finish
-from flue.batch.temporal import ACTIVITY, ATTEMPTS, PAYLOAD_BYTES, Terms, Ticket, pack, reported
+from flue.batch.temporal import ACTIVITY, ATTEMPTS, PAYLOAD_BYTES, Terms, Ticket, pack, refusal
 from flue.envelope import Problem, Result
-from flue.errors import FlueError
+from flue.errors import ErrorType, FlueError
 from flue.runtime.job import Job
 from flue.store.store import Store
-from flue.text import digest, from_json
+from flue.text import digest, from_json, one_line
 
 _SILENCE = timedelta(seconds=10)  # after which a worker counts as dead
 _LIFETIME = timedelta(days=365)  # Temporal wants a limit, but the run keeps its own
 _CANCEL_SECONDS = 1.2
+_RECOVERED_SECONDS = 120.0
+_PASSING = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.UNKNOWN,
+    RPCStatusCode.NOT_FOUND,  # the server came back without its data
+)
 
 
 class Submitter:
-    def __init__(self, client: Client, queue: str, terms: Terms, store: Store | None) -> None:
+    def __init__(
+        self, client: Client, queue: str, terms: Terms, store: Store | None, note: Callable[[str], object]
+    ) -> None:
         """With a `store`, each line must turn up in it."""
         self._client, self._queue, self._terms, self._store = client, queue, terms, store
+        self._note = note
+        self._down_since: float | None = None
+        self._last_trouble = 0.0
 
     async def has_workers(self) -> bool:
         request = DescribeTaskQueueRequest(
@@ -38,8 +55,10 @@ class Submitter:
             task_queue=TaskQueue(name=self._queue),
             task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
         )
-        with reported():
+        try:
             return bool((await self._client.workflow_service.describe_task_queue(request, retry=True)).pollers)
+        except RPCError as error:
+            raise refusal(error) from None
 
     async def run(self, job: Job) -> Finish:
         # Keyed, so that a second attempt takes the line up where the first one died.
@@ -49,12 +68,34 @@ class Submitter:
             message = "the line and its attachments are over Temporal's limit of 2 MB; let a tool fetch the large part"
             raise FlueError("invalid_request", message)
         name = f"flue-{digest([self._queue, ticket.payload.data])}"
-        try:
-            with reported():
+        while True:
+            try:
                 finish = await self._see_through(name, ticket, job)
-        except asyncio.CancelledError:
-            return await self._cancel(name, job)
-        return await self._checked(finish)
+            except RPCError as error:
+                if error.status not in _PASSING:
+                    raise refusal(error) from None
+                trouble = error.message
+            except asyncio.CancelledError:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    return await self._cancel(name, job)
+                trouble = "the connection was dropped"  # which the SDK reports as a cancel
+            else:
+                self._down_since = None
+                return await self._checked(finish)
+            if not await self._waited(trouble):
+                return self._lost(job, f"Temporal failed for {PATIENCE:g} s: {trouble}", "store_unavailable")
+
+    async def _waited(self, trouble: str) -> bool:
+        """Pause before submitting again, which the key makes harmless. False once the server has been away too long."""
+        now = time.monotonic()
+        if self._down_since is None or now - self._last_trouble > _RECOVERED_SECONDS:
+            self._down_since = now
+            self._note(f"waiting for Temporal: {trouble}")
+        self._last_trouble = now
+        if now - self._down_since > PATIENCE:
+            return False
+        await asyncio.sleep(1)
+        return True
 
     async def _see_through(self, name: str, ticket: RawValue, job: Job) -> Finish:
         while True:
@@ -82,9 +123,13 @@ class Submitter:
         except ActivityFailureError as failure:
             if isinstance(failure.cause, CancelledError | TerminatedError):
                 return Finish(Result.unadmitted(asyncio.CancelledError()))
-            message = f"no worker finished the line in {ATTEMPTS} attempts ({failure.cause}); see the workers' logs"
-            problem = Problem(message, "submission_interrupted")
-            return Finish(Result(id=job.id, agent=self._terms.agent, outcome="failed", error=problem))
+            message = f"no worker finished the line in {ATTEMPTS} attempts ({failure.cause})"
+            return self._lost(job, message, "submission_interrupted")
+
+    def _lost(self, job: Job, message: str, type: ErrorType) -> Finish:
+        """A line whose own envelope never came. It may have been stored, so its outcome is not `error`."""
+        problem = Problem.of(FlueError(type, f"{one_line(message, 400)}. With keys, a repeat takes it up"))
+        return Finish(Result(id=job.id, agent=self._terms.agent, outcome="failed", error=problem))
 
     async def _cancel(self, name: str, job: Job) -> Finish:
         handle = self._client.get_activity_handle(name, result_type=RawValue)

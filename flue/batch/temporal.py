@@ -4,8 +4,9 @@ Each line is one standalone activity. No workflow holds them together, so there 
 """
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
+import logging
+import re
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.client import Client
 from temporalio.common import RawValue
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from flue.authoring.render import Limits
@@ -27,6 +29,7 @@ PAYLOAD_BYTES = 2 * 2**20 - 2**12
 """Temporal refuses a payload over 2 MB, its own framing included."""
 
 _CONNECT_SECONDS = 10
+_WARNING_SECONDS = 30
 
 
 class Terms(Struct, frozen=True, forbid_unknown_fields=True):
@@ -52,25 +55,43 @@ def default_queue(agent: str) -> str:
     return f"flue-{agent}"
 
 
-async def connect(address: str) -> Client:
+class _Warnings(logging.Handler):
+    """Left to itself, the SDK's core prints a long coloured line for every retry of every call."""
+
+    def __init__(self, note: Callable[[str], object]) -> None:
+        super().__init__()
+        self._note, self._next_at = note, 0.0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.created >= self._next_at:
+            self._next_at = record.created + _WARNING_SECONDS
+            self._note(f"Temporal: {gist(record.getMessage())}")
+
+
+async def connect(address: str, note: Callable[[str], object]) -> Client:
     """The namespace, TLS and an API key come from Temporal's own TEMPORAL_* variables and profile."""
+    logger = logging.getLogger("flue.temporal")
+    logger.addHandler(_Warnings(note))
+    forwarded = LoggingConfig(LoggingConfig.default.filter, LogForwardingConfig(logger))
     try:
         settings = ClientConfig.load_client_connect_config()
         settings["target_host"] = address
+        runtime = Runtime(telemetry=TelemetryConfig(logging=forwarded))
         async with asyncio.timeout(_CONNECT_SECONDS):
-            return await Client.connect(**settings)
+            return await Client.connect(**settings, runtime=runtime)
     except (RuntimeError, ValueError, OSError) as error:
-        reason = one_line(str(error), 300) or f"no answer in {_CONNECT_SECONDS} s"
+        reason = gist(str(error)) or f"no answer in {_CONNECT_SECONDS} s"
         message = f"cannot reach Temporal at {address}: {reason}. Check that it runs, and give --temporal as HOST:PORT"
         raise FlueError("store_unavailable", message) from None
 
 
-@contextmanager
-def reported() -> Iterator[None]:
-    try:
-        yield
-    except RPCError as error:
-        advice = "Check the server and the TEMPORAL_* variables"
-        if error.status == RPCStatusCode.UNIMPLEMENTED:
-            advice = "flue needs standalone activities: server 1.31 or later, with activity.enableStandalone set"
-        raise FlueError("store_unavailable", f"Temporal failed: {one_line(error.message, 300)}. {advice}") from None
+def gist(text: str) -> str:
+    """The innermost message in an error of the SDK's core, which comes as a dump of nested Rust values."""
+    return one_line([text, *re.findall(r'message: "([^"]+)"', text)][-1], 300).rstrip(".")
+
+
+def refusal(error: RPCError) -> FlueError:
+    advice = "Check the server and the TEMPORAL_* variables"
+    if error.status == RPCStatusCode.UNIMPLEMENTED:
+        advice = "flue needs standalone activities: server 1.31 or later, with activity.enableStandalone set"
+    return FlueError("store_unavailable", f"Temporal refused: {gist(error.message)}. {advice}")

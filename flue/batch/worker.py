@@ -14,10 +14,10 @@ from temporalio.worker import Worker
 
 from flue.authoring.json_schema import SchemaShape
 from flue.batch.runner import Finish, Runner
-from flue.batch.temporal import ACTIVITY, ATTEMPTS, PAYLOAD_BYTES, Ticket, pack
+from flue.batch.temporal import ACTIVITY, ATTEMPTS, PAYLOAD_BYTES, Ticket, gist, pack
 from flue.envelope import Problem, Result
 from flue.errors import FlueError
-from flue.text import from_json, one_line
+from flue.text import from_json
 
 _HEARTBEAT = timedelta(seconds=0.5)  # a cancel arrives as the answer to one
 
@@ -47,7 +47,7 @@ async def serve(client: Client, queue: str, runner: Runner, concurrency: int, sh
     try:
         await worker.run()
     except RuntimeError as error:
-        message = f"Temporal failed: {one_line(str(error.__cause__ or error), 300)}. Check the server and TEMPORAL_*"
+        message = f"Temporal failed: {gist(str(error.__cause__ or error))}. Check the server and TEMPORAL_*"
         raise FlueError("store_unavailable", message) from None
 
 

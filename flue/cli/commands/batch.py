@@ -67,7 +67,7 @@ def command(
     reader = Reader(source, key, session.read_attachments(flags))
     project, _ = session.enter_project(flags)
     if temporal is None:
-        concurrency = concurrency or 8
+        concurrency = concurrency or (1 if flags.approval == "ask" else 8)
         opener = _here(path, name, flags, project, concurrency)
     else:
         concurrency = concurrency or 100
@@ -134,7 +134,7 @@ def _on_temporal(
     @asynccontextmanager
     async def opener(note: Callable[[str], object]) -> AsyncIterator["RunLine"]:
         async with open_store(project, db) if db else nullcontext() as store:
-            submitter = Submitter(await connect(address), queue, terms, store)
+            submitter = Submitter(await connect(address, note), queue, terms, store, note)
             if not await submitter.has_workers():
                 note(f"no worker listens on {queue} yet; the lines wait for `flue worker {path}`")
             yield submitter.run

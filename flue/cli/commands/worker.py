@@ -67,7 +67,7 @@ def command(
     async def run() -> None:
         async with open_store(project, db) as store:
             _check_shared(store.location)
-            runner, client = Runner(agent, setup, store, flags.audit, note), await connect(temporal)
+            runner, client = Runner(agent, setup, store, flags.audit, note), await connect(temporal, console.note)
             note(f"{agent.name} takes lines from {queue}, {concurrency} at a time · {store.location}")
             await serve(client, queue, runner, concurrency, show)
 
