@@ -105,6 +105,10 @@ async def equip(strand: Strand, first: Render) -> AsyncIterator[Equipment]:
             equipment.workspace = await stack.enter_async_context(opening)
             for warning in equipment.workspace.context.warnings:
                 notify(warning)
+        elif first.sandbox and not isinstance(equipment.sandbox, type(first.sandbox)):
+            # Going on could mean a shell on the host for an agent that asked for isolation.
+            message = f"{strand.agent.name!r} asks for another kind of sandbox than its parent's; give both the same"
+            raise FlueError("sandbox_unavailable", message)
         equipment.tools(first)  # a fault of the agent's own is found before any server is started
         if first.mcp:
             from flue.bridges.mcp import connect_all

@@ -21,6 +21,9 @@ class Glob:
         simple = all(re.fullmatch(r"[^:\[\]{}\\]+", name) and "**" not in name for name in names)
         self.names = sorted(names) if simple else []
         """Globs of which a matching file's name fits one, for a search program to narrow by; or none."""
+        folders = (re.sub(r"\[.*\]|\\.?|^\.?/+", "*", text.rpartition("/")[0]) for text in plain)
+        self.clues = {max(re.split(r"[*?/]", text), key=len).strip(".").encode() for text in folders}
+        """Texts of which a matching path holds one, for passing over many paths at once."""
 
 
 def _expand(pattern: str) -> list[str]:

@@ -64,22 +64,19 @@ class Guard:
 
     def _walk(self) -> Iterator[Path]:
         """Yields what must be read-only, and adds what must be hidden."""
-        folders = [str(self.repository)]
+        folders, own_git = [str(self.repository)], str(self.repository / ".git")
         while folders:
-            try:
-                entries = list(os.scandir(folder := folders.pop()))
-            except PermissionError:  # its owner could open it up
+            if not os.access(folder := folders.pop(), os.R_OK | os.X_OK):  # the command could open it up
                 self.hidden.append(Path(folder))
                 continue
-            except FileNotFoundError:
-                continue
-            for entry in entries:
-                if (name := entry.name) in OBEYED:
-                    yield Path(entry)
-                elif name == CACHE or (name[0] == "." and is_env_name(name) and not entry.is_dir()):
-                    self.hidden.append(Path(entry))
-                elif entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
+            with suppress(FileNotFoundError), os.scandir(folder) as entries:
+                for entry in entries:
+                    if (name := entry.name) in OBEYED:
+                        yield Path(entry)
+                    if name == CACHE or (name[0] == "." and is_env_name(name) and not entry.is_dir()):
+                        self.hidden.append(Path(entry))
+                    elif entry.is_dir(follow_symlinks=False) and entry.path != own_git:
+                        folders.append(entry.path)
 
 
 def git_settings(git: Path) -> list[Path]:

@@ -3,8 +3,11 @@
 import asyncio
 import functools
 import os
+import re
 import subprocess
+import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Self, TypeVar
 
@@ -46,9 +49,12 @@ class Isolated(Local):
             guard = await in_thread(lambda: Guard(self.fence))
             env |= project_environment(self.root, env) | self.env
             walls = [*_WALLS.split(), *["--share-net"] * self.network, *mounts(guard, env), "--chdir", self.cwd]
+            report = os.memfd_create("bwrap")
             try:
-                done = await capture([program, *walls, "--", *self.shell(command)], self.root, env, timeout)
+                line = [program, "--info-fd", str(report), *walls, "--", *self.shell(command)]
+                done = await capture(line, env, timeout, cwd=self.root, pass_fds=[report])
             finally:
+                _outlast(report)
                 undone = guard.undo()
         return Executed("\n".join([done.output, *undone]), done.exit_code)
 
@@ -87,6 +93,17 @@ def isolated(
         " access. /tmp and the home folder start empty for each command."
     )
     return sandbox
+
+
+def _outlast(report: int) -> None:
+    """Wait for the sandbox's first process, which ends after all the others and a moment after bubblewrap itself."""
+    with open(report, "rb") as file:
+        file.seek(0)
+        first = re.search(rb'"child-pid": *(\d+)', file.read())
+    deadline = time.monotonic() + 1
+    with suppress(OSError):
+        while first and b") Z " not in Path(f"/proc/{int(first[1])}/stat").read_bytes() and time.monotonic() < deadline:
+            time.sleep(0.0005)
 
 
 def isolation_problem(workspace: Path) -> str | None:

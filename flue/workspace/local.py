@@ -47,7 +47,7 @@ class Local(Sandbox):
             raise NotADirectoryError(f"{self.root} is not a folder. Make it, or give another cwd")
 
     async def exec(self, command: str, timeout: float = 120) -> Executed:
-        return await capture(self.shell(command), self.root, child_environment(self.env), timeout)
+        return await capture(self.shell(command), child_environment(self.env), timeout, cwd=self.root)
 
     def shell(self, command: str) -> list[str]:
         return [host_program("bash", self.root) or "/bin/sh", "-c", "--", command]

@@ -16,6 +16,7 @@ _PRIVATE = ("/home", "/root", "/run", "/tmp", "/var/tmp")
 _TOOLCHAINS = """.asdf .bun/bin .cargo/bin .cargo/registry .config/git/config .config/git/ignore .conda/envs .deno/bin
 .gitconfig .local/bin .local/lib .local/pipx .local/share/fnm .local/share/mise .local/share/pipx .local/share/pnpm
 .local/share/uv/python .local/share/uv/tools .m2/repository .nvm .pyenv .rbenv .rustup .sdkman .volta go/bin go/pkg"""
+_INSTALLATIONS = ("pyvenv.cfg", "conda-meta", "lib/node_modules", "Cellar")
 _CERTIFICATES = ("CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE")
 
 
@@ -35,7 +36,8 @@ def mounts(guard: Guard, env: Mapping[str, str]) -> list[str]:
         return any(inside(path, folder) for folder in private)
 
     wanted = {form for path in _needed(guard, home, env) if os.path.exists(path) for form in (path, real(path))}
-    wanted = {path for path in wanted if is_private(path) and not any(inside(p, real(path)) for p in private)}
+    too_wide = (*private, home / ".local/share", home / ".config")
+    wanted = {path for path in wanted if is_private(path) and not any(inside(wide, real(path)) for wide in too_wide)}
     shown = [path for path in sorted(wanted) if wanted.isdisjoint(path.parents) and not inside(path, root)]
 
     def visible(paths: list[Path]) -> list[Path]:
@@ -63,7 +65,7 @@ def _needed(guard: Guard, home: Path, env: Mapping[str, str]) -> Iterator[Path]:
     for folder in map(Path, filter(os.path.isabs, env.get("PATH", "").split(":"))):
         if not inside(folder, guard.root):  # there it could be a link to anything
             yield folder
-            if any(os.path.exists(folder.parent / sign) for sign in ("pyvenv.cfg", "conda-meta", "lib/node_modules")):
+            if any(os.path.exists(folder.parent / sign) for sign in _INSTALLATIONS):
                 yield folder.parent
     # The workspace names the next two, so each must prove to be what it is said to be.
     if base := _named(Path(env.get("VIRTUAL_ENV", "/"), "pyvenv.cfg"), r"home *= *"):

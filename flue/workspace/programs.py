@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from flue.processes import child
 from flue.workspace.fence import inside, real
@@ -24,7 +25,7 @@ def host_program(name: str, workspace: Path) -> str | None:
 
 
 async def stream(
-    command: Sequence[str], cwd: Path, env: Mapping[str, str], timeout: float, take: Callable[[bytes], bool]
+    command: Sequence[str], env: Mapping[str, str], timeout: float, take: Callable[[bytes], bool], **options: Any
 ) -> int:
     """Run `command` and give its exit code. `take` gets its output, and returns True once it has had enough."""
     loop = asyncio.get_running_loop()
@@ -45,7 +46,7 @@ async def stream(
     try:
         # The pipe is ours, so waiting ends with the command and not with whatever it left in the background.
         streams = {"stdin": asyncio.subprocess.DEVNULL, "stdout": writer, "stderr": writer}
-        async with child(command, env=env, cwd=cwd, **streams) as process:
+        async with child(command, env=env, **streams, **options) as process:
             exited = asyncio.ensure_future(process.wait())
             ends: list[asyncio.Future[None] | asyncio.Future[int]] = [exited, enough]
             try:
@@ -65,7 +66,7 @@ async def stream(
     return TIMED_OUT if code is None else 128 - code if code < 0 else code
 
 
-async def capture(command: Sequence[str], cwd: Path, env: Mapping[str, str], timeout: float) -> Executed:
+async def capture(command: Sequence[str], env: Mapping[str, str], timeout: float, **options: Any) -> Executed:
     """Run `command`, and keep only the end of its output."""
     tail = bytearray()
 
@@ -74,5 +75,5 @@ async def capture(command: Sequence[str], cwd: Path, env: Mapping[str, str], tim
         del tail[:-_TAIL_BYTES]
         return False
 
-    code = await stream(command, cwd, env, timeout, take)
+    code = await stream(command, env, timeout, take, **options)
     return Executed(tail.decode(errors="replace"), code)

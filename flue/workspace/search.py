@@ -71,6 +71,8 @@ class Search:
             nonlocal pending, start
             start = start or data
             whole, _, pending = (pending + data).rpartition(end)
+            if self._only and not any(clue in whole for clue in self._only.clues):
+                return False
             for record in whole.decode(errors="replace").split(end.decode()):
                 if (item := parse(record)) is not None:
                     found.append(item)
@@ -78,7 +80,7 @@ class Search:
                         return True
             return False
 
-        code = await stream(command, self._fence.root, child_environment({}), SEARCH_SECONDS, take)
+        code = await stream(command, child_environment({}), SEARCH_SECONDS, take, cwd=self._fence.root)
         if code == TIMED_OUT:
             raise ToolError(f"The search took over {SEARCH_SECONDS:g} s. Narrow it with `path`.")
         # Status 2 without a message only means that some file could not be read.

@@ -50,7 +50,6 @@ def searches(folder):
         file.write_text("def function(value):\n    return value\n" * 20 + "needle\n" * (number % 5000 == 0))
     cases = {
         "grep, 20 matches": ("grep", "needle", ["-n", "needle"]),
-        "grep, over the limit": ("grep", "return", ["-n", "--max-count=1", "return"]),
         "glob by name": ("glob", "**/f1234*.py", ["--files", "-g", "**/f1234*.py"]),
         "glob by folder": ("glob", "**/m77/*.py", ["--files", "-g", "**/m77/*.py"]),
     }

@@ -174,3 +174,18 @@ def test_a_subagent_cannot_widen_its_parents_sandbox(project, model):
     assert inside == "inside"
     assert "outside the workspace" in outside
     assert "no tool 'bash'" in shell
+
+
+def test_a_subagent_that_asks_for_isolation_is_not_given_the_host(project, model):
+    project.agent("""
+        def helper():
+            use_sandbox(isolated())
+
+        @agent
+        def boss():
+            use_sandbox(local())
+            use_subagent(helper)
+    """)
+    model.script(call(("task", {"agent": "helper", "prompt": "Go."})), say("done"))
+    assert project.run().reply == "done"
+    assert "another kind of sandbox" in model.said("tool")[0]

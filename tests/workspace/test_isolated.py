@@ -61,6 +61,20 @@ class TestInside:
         assert not any(word in result for result in results for word in ("needle", "SQLite"))
         assert tool == "works\n"
 
+    @pytest.mark.parametrize("move", ["chmod 400 api", "mkdir -p x/.git; mv api x/.git; ln -s x/.git/api api"])
+    def test_a_secret_cannot_be_put_where_it_is_not_looked_for(self, project, shell, move):
+        project.write("api/.env", "NOTE=needle")
+        results = shell(move, "chmod 700 api; cat api/.env")
+        (project.root / "api").chmod(0o700)
+        assert results[0] == "(no output)"
+        assert failed(results[1:])
+
+    def test_a_folder_on_the_path_does_not_uncover_its_neighbours(self, project, shell):
+        for name in ("bin/tool", "lib/node_modules/x", "share/keyrings/login"):
+            project.write(f"../home/.local/{name}", "")
+        env = {"PATH": f"{project.env['HOME']}/.local/bin:{project.env['PATH']}"}
+        assert shell("ls ~/.local", env=env) == ["bin\nlib\n"]
+
     def test_what_the_host_obeys_is_read_only_but_git_works(self, project, shell):
         git(project, "init", "-q")
         git(project, "config", "core.hooksPath", "scripts/hooks")
@@ -93,6 +107,11 @@ class TestInside:
         assert project.root.stat().st_mode & 0o700 == 0o700
         assert os.readlink(project.root / ".mcp.json") == "shared.json"
         assert pyproject.read_text() == '[project]\nname = "fine"\n'
+
+    def test_a_background_writer_is_gone_before_settings_are_checked(self, project, shell):
+        results = shell(*["for i in 1 2 3; do while :; do : > .mcp.json; done & done; : > .mcp.json"] * 15)
+        assert all("is protected" in result for result in results)
+        assert not (project.root / ".mcp.json").exists()
 
     def test_there_is_no_network_unless_asked(self, shell):
         with socket.create_server(("127.0.0.1", 0)) as listener:

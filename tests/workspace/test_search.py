@@ -99,5 +99,14 @@ def test_any_glob_is_either_used_or_refused(pattern):
         assert "glob" in str(error)
 
 
+@given(st.text("ab/*?[]{},\\.", min_size=1, max_size=8), st.lists(st.text("ab", min_size=1, max_size=2), min_size=1))
+def test_the_shortcuts_of_a_glob_never_lose_a_match(pattern, parts):
+    path = "/".join(parts)
+    for glob_ in map(Glob, (pattern, f"{{{pattern},**/{parts[0]}/*}}", f"./{path}", f"[ab]*/**/{parts[-1]}")):
+        if glob_.matches(path):
+            assert any(clue in path.encode() for clue in glob_.clues)
+            assert not glob_.names or any(fnmatchcase(parts[-1], name) for name in glob_.names)
+
+
 def test_many_stars_do_not_take_for_ever():
     assert not Glob("*a" * 40 + "*b").matches("a" * 250)
