@@ -84,7 +84,6 @@ def _checked_model(strand: Strand, harness: Harness) -> str | None:
         "use_skill()": render.skills,
         "use_result() or --schema": render.result,
         "use_mcp_connection(tools=...)": any(server.tools is not None for server in render.mcp.values()),
-        "--record or --replay": setup.models,
         "a Model object": not isinstance(setup.model, str | None),
     }
     if used := [name for name, value in impossible.items() if value]:

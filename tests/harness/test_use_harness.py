@@ -67,3 +67,15 @@ def test_a_conversation_stays_with_its_kind_of_driver(fake):
     for id, first, second in (("a", "plain.py", "agent.py"), ("b", "agent.py", "plain.py")):
         assert fake.project.run("--id", id, path=first).reply
         fake.project.run("--id", id, path=second).error("resume_unsupported", "error")
+
+
+def test_a_harness_cannot_be_recorded(fake):
+    fake.agent()
+    fake.project.run("--record", "turns.jsonl").error("usage_error", "error")
+    assert fake.log == []
+
+
+def test_each_line_of_a_batch_gets_its_own_harness(fake):
+    fake.agent()
+    done = fake.project.flue("batch", "agent.py", input='{"message": "a"}\n{"message": "b"}\n')
+    assert (done.status, len({line["harness"]["sessionId"] for line in done.lines})) == (0, 2)
