@@ -33,11 +33,13 @@ class Tally:
         self.started = at
         self.input = self.output = self.cached = self.turns = self.tool_calls = 0
         self.cost: float | None = 0.0
+        self._mid_turn = False  # a harness tells its cost only when its turn ends
 
     def apply(self, record: Record) -> None:
         match record:
             case Answered() | Summarized():
                 self._add(record.tokens)
+                self._mid_turn = bool(self.harness and isinstance(record, Answered) and record.message.calls)
                 self.turns += not (isinstance(record, Answered) and record.stop == "error")
             case ToolFinished() | Changed():
                 if record.changes:
@@ -54,12 +56,12 @@ class Tally:
             case Compacted(parent=None):
                 self.state = dict(record.state)
             case HarnessConnected():
-                self.harness = record.harness
+                self.harness, self._mid_turn = record.harness, True
             case FilesChanged():
                 self.artifacts |= dict.fromkeys(record.paths)
 
     def usage(self, now: float) -> Usage:
-        cost = self.cost and round(self.cost, 10)
+        cost = None if self._mid_turn else self.cost and round(self.cost, 10)
         seconds = round(max(now - self.started, 0.0), 3)
         return Usage(self.input, self.output, self.cached, cost, self.turns, self.tool_calls, seconds)
 
