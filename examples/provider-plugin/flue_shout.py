@@ -1,7 +1,6 @@
 """The provider `shout`, whose models repeat the message in capitals: `flue run agent.py --model shout/loud -m hi`."""
 
-from flue import Draft, FlueError, Model, Request
-from flue.messages import Tokens
+from flue import Draft, FlueError, Model, Request, Tokens
 
 ENDINGS = {"plain": "", "loud": "!!!"}
 

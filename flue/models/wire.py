@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from flue import __version__
 from flue.errors import FlueError
-from flue.messages import AssistantMessage, Message, ToolResult, UserMessage
+from flue.messages import AssistantMessage, Message, Tokens, ToolResult, UserMessage
 from flue.models import http
 from flue.models.draft import Draft
 from flue.models.endpoint import Endpoint
@@ -26,6 +26,7 @@ Inputs = Sequence[UserMessage | ToolResult]
 
 _HEADERS = {"content-type": "application/json", "user-agent": f"flue/{__version__}"}
 _ERROR_BYTES = 2**16
+_MOST_TOKENS = 2**32
 _IDLE_SECONDS = 120.0
 _PATIENCE = 5  # times the idle limit: a long prompt or hidden reasoning comes before the first token
 
@@ -137,7 +138,7 @@ def feed(reader: Reader, events: Iterable[bytes]) -> bool:
             reader.send(data)
     except StopIteration:
         return True
-    except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+    except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RecursionError) as error:
         raise ProviderError(f"the stream held a malformed event: {error}", "transient") from None
     return False
 
@@ -150,6 +151,15 @@ async def check_status(response: http.Response, endpoint: Endpoint) -> None:
         except (ValueError, RecursionError):
             problem = body.decode(errors="replace")
         raise classify(response.status, response.headers, problem, endpoint.key)
+
+
+def counted(*counts: float | None, cost: float | None = None) -> Tokens:
+    """Usage as a server reports it, in the order of `Tokens`. Nonsense is no count: it would corrupt the cost limit."""
+    numbers = [count or 0 for count in counts]
+    if not all(0 <= number < _MOST_TOKENS for number in (*numbers, cost or 0)):
+        return Tokens()
+    input, output, cached, written = map(int, numbers)
+    return Tokens(input, output, cached, written, cost)
 
 
 def broke_off() -> ProviderError:

@@ -12,25 +12,22 @@ pytestmark = pytest.mark.skipif(not URL, reason="FLUE_TEST_LLAMACPP_URL is not s
 def test_a_tool_is_called_and_a_second_run_continues(project, protocol):
     project.write("flue.config.toml", f'[providers.llamacpp]\nprotocol = "{protocol}"\nbase_url = "{URL}"')
     project.agent("""
+        def get_weather(city: str) -> str:
+            pathlib.Path("city").write_text(city)
+            return f"It is sunny in {city}. Is it sunny in {city}? Answer yes or no."  # so small a model may ramble
+
         @agent
         def weather():
             use_model("llamacpp/smollm2", temperature=0, max_tokens=200)
-            asked, set_asked = use_persistent_state("asked", False)
-
-            def get_weather(city: str) -> str:
-                pathlib.Path("city").write_text(city)
-                set_asked(True)
-                return f"It is sunny in {city}."
-
-            if not asked:
-                use_tool(get_weather)
+            use_tool(get_weather)
     """)
-    first = project.run("--id", "c", message="What is the weather in Paris?", timeout=300)
-    assert first.reply and (project.root / "city").read_text() == "Paris"
-    assert (first.envelope["usage"]["turns"], first.envelope["usage"]["toolCalls"]) == (2, 1)
-    second = project.run("--id", "c", message="Which city did I ask about? Answer in one word.", timeout=300)
-    assert "Paris" in second.reply and second.envelope["created"] is False
-    assert second.envelope["usage"]["inputTokens"] > 0 and second.envelope["usage"]["cost"] is None
+    usages = []
+    for city in ("Paris", "Rome"):
+        run = project.run("--id", "c", message=f"What is the weather in {city}?", timeout=300)
+        assert run.reply.startswith("Yes") and (project.root / "city").read_text() == city
+        usages.append(usage := run.envelope["usage"])
+        assert (usage["turns"], usage["toolCalls"], usage["cost"]) == (2, 1, None)
+    assert usages[1]["inputTokens"] > usages[0]["inputTokens"] + 50  # the server read the first run's turns again
 
 
 @pytest.mark.parametrize("protocol", ["openai-chat", "openai-responses", "anthropic"])

@@ -1,6 +1,7 @@
 """The readers and the draft. For a longer fuzz, set FLUE_TEST_FUZZ to a number of examples."""
 
 import json
+import math
 import os
 from contextlib import suppress
 from itertools import pairwise
@@ -14,6 +15,7 @@ from flue.events import Answered
 from flue.messages import Text, Tokens, ToolCall, ToolResult
 from flue.models.draft import Draft
 from flue.models.failures import ProviderError
+from flue.models.prices import Rate, cost_of
 from flue.text import to_json
 from tests.models.helpers import MODELS, body, read, read_events, stored, user
 from tests.support import wire
@@ -84,6 +86,12 @@ def test_a_surrogate_pair_split_between_events_is_joined():
 def test_reasoning_that_is_counted_only_in_the_total_is_output():
     usage = {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 50}
     assert read_events("openai-chat", {"x_groq": {"usage": usage}}, "[DONE]").tokens == Tokens(10, 40)
+
+
+@pytest.mark.parametrize("count", [-1, 1e308, 2**70])
+def test_an_impossible_token_count_is_unknown_usage(count):
+    usage = {"prompt_tokens": count, "completion_tokens": 2}
+    assert read_events("openai-chat", {"usage": usage}, "[DONE]").tokens == Tokens()
 
 
 def test_encrypted_reasoning_that_comes_only_at_the_end_is_kept():
@@ -168,5 +176,5 @@ def test_a_damaged_stream_gives_a_provider_error_or_a_turn_that_can_be_stored_an
         draft = read(protocol, [b"".join(b"data: %b\n\n" % json.dumps(event).encode() for event in events)])
         turn = stored(MODELS[protocol], draft)
         msgspec.json.decode(to_json(Answered(turn, draft.stop, draft.tokens, 0.0)), type=Answered)
-        assert min(msgspec.structs.astuple(draft.tokens)[:4]) >= 0
+        assert 0 <= cost_of(draft.tokens, [Rate(1, 1)]) < math.inf
         body(protocol, user("a"), turn, *(ToolResult(call.id, call.name, "ok") for call in turn.calls), user("b"))

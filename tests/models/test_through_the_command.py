@@ -8,6 +8,7 @@ from flue.text import digest
 from tests.models.helpers import MODELS, PNG
 from tests.models.references import CHECKS
 from tests.support import wire
+from tests.support.command import REPOSITORY
 from tests.support.model import USAGE, Reply, call, chunk, refuse, say, turn
 
 each_protocol = pytest.mark.parametrize("protocol", wire.PROTOCOLS)
@@ -187,3 +188,12 @@ def test_a_failed_attempt_is_part_of_the_cost(project, model):
     model.script(Reply(wire.events("anthropic", ["Half"])[:3]), wire.reply("anthropic", ["done"]))
     usage = project.run("--model", MODELS["anthropic"]).envelope["usage"]
     assert (usage["inputTokens"], usage["outputTokens"], usage["cost"]) == (200, 11, 0.013)
+
+
+@pytest.mark.parametrize("listens", [True, False])
+def test_the_smoke_test_passes_only_if_the_model_used_the_tools_result(project, model, listens):
+    def report(request):
+        return call(("report", {"word": request["messages"][-1]["content"] if listens else "a guess"}))
+
+    model.script(call("look_up_word"), report, say("done"))
+    assert project.run(path=str(REPOSITORY / "examples/smoke_test.py")).status == (0 if listens else 1)

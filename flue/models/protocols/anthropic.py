@@ -11,7 +11,7 @@ from flue.models.failures import ProviderError, classify
 from flue.models.model import Request
 from flue.models.protocols import legal
 from flue.models.protocols.versions import NEWEST, claude_binds_reasoning, version
-from flue.models.wire import Inputs, Json, Reader, WireModel, broke_off, ended_badly
+from flue.models.wire import Inputs, Json, Reader, WireModel, broke_off, counted, ended_badly
 from flue.text import from_json, to_json
 
 _CACHED = {"type": "ephemeral"}
@@ -200,4 +200,4 @@ def _stop(reason: str) -> Stop:
 
 def _tokens(usage: dict[str, int]) -> Tokens:
     cached, written = usage.get("cache_read_input_tokens", 0), usage.get("cache_creation_input_tokens", 0)
-    return Tokens(usage.get("input_tokens", 0) + cached + written, usage.get("output_tokens", 0), cached, written)
+    return counted(usage.get("input_tokens", 0) + cached + written, usage.get("output_tokens", 0), cached, written)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from flue.messages import Stop, Tokens
 from flue.models.draft import Draft
 from flue.models.failures import classify
-from flue.models.wire import Json, Reader, broke_off, ended_badly
+from flue.models.wire import Json, Reader, broke_off, counted, ended_badly
 from flue.text import from_json, to_json
 
 _STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
@@ -116,14 +116,14 @@ def _text(fields: Json, name: str) -> str:
 
 def _tokens(usage: Json, reports_cost: bool) -> Tokens:
     details = usage.get("prompt_tokens_details") or {}
-    input, output = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
+    input, output = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
     cost = usage.get("cost") if reports_cost else None
     if cost is not None and usage.get("is_byok"):  # then `cost` is only the router's fee
         cost += (usage.get("cost_details") or {}).get("upstream_inference_cost") or 0
-    return Tokens(
+    return counted(
         input,
-        max(output, int(usage.get("total_tokens") or 0) - input),  # xAI and Gemini count reasoning only in the total
-        int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0),
-        int(details.get("cache_write_tokens") or 0),
-        None if cost is None else float(cost),
+        max(output, (usage.get("total_tokens") or 0) - input),  # xAI and Gemini count reasoning only in the total
+        details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"),
+        details.get("cache_write_tokens"),
+        cost=None if cost is None else float(cost),
     )

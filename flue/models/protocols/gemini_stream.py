@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from flue.messages import Stop, Tokens
+from flue.messages import Stop
 from flue.models.draft import Draft
 from flue.models.failures import ProviderError, classify
-from flue.models.wire import Json, Reader, broke_off, ended_badly
+from flue.models.wire import Json, Reader, broke_off, counted, ended_badly
 from flue.text import from_json, to_json
 
 _BLOCKED = ("SAFETY", "RECITATION", "PROHIBITED_CONTENT", "BLOCKLIST", "SPII", "LANGUAGE")
@@ -60,7 +60,7 @@ def read_chunks(draft: Draft) -> Reader:
         chunk = from_json(data, _Chunk)
         if (usage := chunk.usage_metadata) and usage.prompt_token_count:
             output = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
-            draft.tokens = Tokens(usage.prompt_token_count, output, usage.cached_content_token_count or 0)
+            draft.tokens = counted(usage.prompt_token_count, output, usage.cached_content_token_count, 0)
         if chunk.error:
             raise classify(0, {}, {"error": chunk.error})
         if chunk.prompt_feedback and chunk.prompt_feedback.get("blockReason"):

@@ -5,17 +5,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from flue.messages import Tokens
 from flue.models.draft import Block, Draft
 from flue.models.failures import classify
-from flue.models.wire import Json, Reader, broke_off, ended_badly, present
+from flue.models.wire import Json, Reader, broke_off, counted, ended_badly, present
 from flue.text import from_json
 
 _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
-class _Content(Struct, omit_defaults=True):
+class _Content(Struct):
     type: str | None = None
     text: str | None = None
     refusal: str | None = None
@@ -112,11 +111,8 @@ def _reasoning(item: _Item) -> Json:
 def _finish(kind: str, response: _Response, draft: Draft) -> None:
     if usage := response.usage:
         details = usage.get("input_tokens_details") or {}
-        counts = [usage.get("input_tokens"), usage.get("output_tokens")]
-        input, output, cached, written = (
-            int(count or 0) for count in (*counts, details.get("cached_tokens"), details.get("cache_write_tokens"))
-        )
-        draft.tokens = Tokens(input, output, cached, written)
+        cache = details.get("cached_tokens"), details.get("cache_write_tokens")
+        draft.tokens = counted(usage.get("input_tokens"), usage.get("output_tokens"), *cache)
     if kind == "response.failed" or response.status == "failed":
         raise classify(0, {}, {"error": response.error})
     items = response.output or ()
