@@ -68,6 +68,8 @@ def classify(status: int, headers: Mapping[str, str], body: Any, key: Key | None
         kind, advice = "fatal", _key_advice(key)
     elif code == 402 or re.search(_SPENT, whole):
         kind, advice = "fatal", "The account's quota or credit is spent; top it up, or use another model"
+    elif (sizes := re.search(r"limit (\d{1,12}), requested (\d{1,12})", whole)) and int(sizes[2]) > int(sizes[1]):
+        kind, advice = "fatal", "No wait can make it fit the rate limit; set a context_window below that limit"
     elif 300 <= code < 400:
         kind, advice = "fatal", "The server redirects; correct the provider's base URL"
     else:

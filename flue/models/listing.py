@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from flue.errors import FlueError
+from flue.errors import FlueError, blame
 from flue.masking import Masker
 from flue.messages import Text, UserMessage
 from flue.models import catalog, http
@@ -88,7 +88,13 @@ class Survey:
         return self.default.startswith(f"{provider.name}/")
 
     async def _ask_default(self) -> None:
-        await _within(_ANSWER_SECONDS, resolve_model(self.default, self._config).answer(_PING, Draft()))
+        model = resolve_model(self.default, self._config)
+        try:
+            await _within(_ANSWER_SECONDS, model.answer(_PING, Draft()))
+        except FlueError:
+            raise
+        except Exception as error:  # from a plug-in
+            raise blame("provider_error", f"the model {model.name} failed", error) from error
 
     async def _served(self, provider: Provider) -> Sequence[catalog.Entry]:
         if provider.name in catalog.PROVIDERS or provider not in self.configured:

@@ -26,7 +26,9 @@ def faults(value, type, path="$"):
     if isinstance(type, typing_extensions.TypeAliasType):
         return faults(value, type.__value__, path)
     if origin in (typing.Union, types.UnionType):
-        return min((faults(value, option, path) for option in arguments), key=len)
+        options = [faults(value, option, path) for option in arguments]
+        # Report the option that came nearest: one that the value at least has the outline of.
+        return min(options, key=lambda found: (bool(found) and found[0].startswith(f"{path} "), len(found)))
     if origin in (typing.Literal, typing_extensions.Literal):
         return [] if value in arguments else [f"{path} is not one of {arguments}"]
     if typing_extensions.is_typeddict(type) and isinstance(value, dict):

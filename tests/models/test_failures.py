@@ -23,6 +23,8 @@ from flue.models.failures import classify
         (400, "Invalid 'tools[0].description': string too long. The request was refused.", "fatal"),
         (429, "Too many tokens per day; reduce the length of the messages.", "rate_limit"),
         (413, "Request too large for this model on tokens per minute (TPM): Limit 6000", "rate_limit"),
+        (429, "Rate limit on tokens per min (TPM): Limit 30000, Used 29000, Requested 2000.", "rate_limit"),
+        (429, "Request too large on tokens per min (TPM): Limit 30000, Requested 45000.", "fatal"),
         (400, "messages.1.content.0: Invalid `signature` in `thinking` block.", "reasoning"),
         (400, "Function call is missing a thought_signature in functionCall parts.", "reasoning"),
         (400, "Corrupted thought signature.", "reasoning"),

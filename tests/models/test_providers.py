@@ -164,6 +164,22 @@ def test_a_broken_plug_in_is_named(project, target, words):
     assert words in message and target in message
 
 
+def test_a_plug_in_that_raises_fails_its_ping(project):
+    install(project, "broken", {"broken": "raising:Raising"})
+    project.write(
+        "site/raising.py",
+        """
+        import flue
+
+        class Raising(flue.Model):
+            def __init__(self, id): ...
+            async def answer(self, request, draft): raise OSError("unplugged")
+    """,
+    )
+    run = project.flue("models", "--ping", "--model", "broken/m")
+    assert run.status == 1 and "raising.py:5: OSError: unplugged" in run.stdout
+
+
 def test_only_the_protocol_in_use_is_imported(project, model):
     code = """if True:
         import os, sys
