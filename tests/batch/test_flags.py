@@ -4,6 +4,7 @@ import pty
 import re
 from contextlib import suppress
 
+from tests.harness.scripting import Fake
 from tests.support.batch import PRICED, batch, by_line, echo, jsonl, numbered, outcomes
 from tests.support.command import finish
 from tests.support.model import call, refuse, say
@@ -16,6 +17,11 @@ def test_a_schema_and_attachments_apply_to_every_line(project, model):
     run = batch(project, jsonl("a", "b"), "--schema", "schema.json", "--attach-file", "rules.txt")
     assert [envelope["result"] for envelope in run.lines] == [{"n": 1}] * 2
     assert ["the house rules" in json.dumps(request) for request in model.requests] == [True, True]
+
+
+def test_an_agent_that_uses_a_harness_runs_in_a_batch(project, tmp_path):
+    Fake(project, tmp_path).agent()
+    assert outcomes(batch(project, jsonl("a", "b"))) == ["done", "done"]
 
 
 def test_the_timeout_is_for_each_line(project, model):

@@ -1,4 +1,5 @@
 import asyncio
+import resource
 import threading
 
 from flue.batch import lanes
@@ -26,6 +27,14 @@ def test_exactly_as_many_lines_run_at_once_as_asked(project, model):
     model.script(reply)
     run = batch(project, jsonl(*numbered(12)), "--concurrency", "3")
     assert (run.status, max(counts)) == (0, 3)
+
+
+def test_concurrency_is_not_capped_by_a_low_limit_on_open_files(project, model):
+    together = threading.Barrier(60)
+    model.script(lambda request: (together.wait(60), say("ok"))[1])
+    low = (64, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    limited = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, low)}
+    assert outcomes(batch(project, jsonl(*numbered(60)), "--concurrency", "60", **limited)) == ["ok"] * 60
 
 
 def test_lines_with_one_id_run_in_input_order(project, model):

@@ -1,6 +1,10 @@
+import asyncio
 import threading
 import time
 
+from flue import Draft, Model, Request
+from flue.batch.pacing import paced
+from flue.models.failures import ProviderError
 from tests.support.batch import PRICED, asked, batch, by_line, echo, jsonl, numbered, outcomes
 from tests.support.model import call, refuse, say
 
@@ -41,6 +45,34 @@ def test_retry_after_pauses_every_line_not_only_the_refused_one(project, model):
     model.script(reply)
     assert batch(project, jsonl(*numbered(4)), "--concurrency", "2").status == 0
     assert min(times[2:]) >= times[0] + 1
+
+
+def test_a_call_that_never_passes_halves_the_batch_only_once():
+    class Picky(Model):
+        flying = most = 0
+        refusals = asyncio.Queue()
+
+        async def answer(self, request, draft):
+            self.flying += 1
+            self.most = max(self.most, self.flying)
+            await asyncio.sleep(0)
+            self.flying -= 1
+            if request.instructions == "too large":
+                self.refusals.put_nowait(request)
+                raise ProviderError("never", "rate_limit", retry_after=0.001)
+
+    async def main():
+        model = paced(lambda wanted: wanted, None, lambda text: None)(picky := Picky())
+        refused = asyncio.create_task(model.answer(Request("too large", [], []), Draft()))
+        await asyncio.gather(*(model.answer(Request("", [], []), Draft()) for _ in range(7)))
+        for _ in range(10):
+            await picky.refusals.get()
+        refused.cancel()
+        picky.most = 0
+        await asyncio.gather(*(model.answer(Request("", [], []), Draft()) for _ in range(8)))
+        return picky.most
+
+    assert 4 <= asyncio.run(main()) < 8
 
 
 def test_a_wait_of_hours_goes_to_the_fallback(project, model):

@@ -36,6 +36,7 @@ def test_a_signal_ends_a_batch_that_waits_for_input(project):
     next_envelope(process)
     run = stopped(process)
     assert (run.status, run.stdout) == (130, "")
+    assert "1 of 1 completed · stopped early" in run.stderr
 
 
 def test_a_tool_that_will_not_stop_still_leaves_one_envelope_for_its_line(project, model):
