@@ -55,7 +55,8 @@ def test_a_call_that_never_passes_halves_the_batch_only_once():
         async def answer(self, request, draft):
             self.flying += 1
             self.most = max(self.most, self.flying)
-            await asyncio.sleep(0)
+            for _ in range(50):  # long enough for the queue to let in all that may come
+                await asyncio.sleep(0)
             self.flying -= 1
             if request.instructions == "too large":
                 self.refusals.put_nowait(request)
