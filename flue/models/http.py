@@ -4,15 +4,16 @@ It was chosen by measurement; docs/speed.md has the comparison.
 """
 
 import asyncio
-import http.client
 import logging
 import os
 import select
 import socket
+import ssl
 import time
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import ExitStack, asynccontextmanager, suppress
+from http.client import HTTPConnection
 
 from flue.concurrency import call_on, in_thread
 from flue.models.failures import ProviderError
@@ -22,7 +23,7 @@ _log = logging.getLogger("flue.http")
 
 _READ_SIZE = 2**16
 _IDLE_SECONDS = 30  # routers drop idle connections without a word
-_idle: defaultdict[Route, deque[tuple[http.client.HTTPConnection, float]]] = defaultdict(deque)
+_idle: defaultdict[Route, deque[tuple[HTTPConnection, float]]] = defaultdict(deque)
 os.register_at_fork(after_in_child=_idle.clear)
 
 
@@ -74,35 +75,42 @@ class Response:
             with suppress(OSError):
                 socket.socket.shutdown(held, socket.SHUT_RDWR)  # wakes the worker, below any TLS layer
 
-    def _exchange(self, method: str, target: str, headers: Mapping[str, str], body: bytes | None) -> None:
-        connection = None
+    def _work(self, send: Callable[[HTTPConnection], None]) -> None:
         try:
-            connection = _idle_connection(self._route) or self._route.connect()
+            if kept := _idle_connection(self._route):
+                try:
+                    return self._exchange(kept, send)
+                except (ConnectionError, ssl.SSLEOFError):
+                    # Some servers, such as llama.cpp, hang up unannounced just as we take a connection up again.
+                    if hasattr(self, "status") or self._abandoned:
+                        raise
+            self._exchange(self._route.connect(), send)
+        except Exception as error:
+            self._error = error
+        finally:
+            self._ended = True
+            self._signal()
+
+    def _exchange(self, connection: HTTPConnection, send: Callable[[HTTPConnection], None]) -> None:
+        with ExitStack() as afterwards:
+            afterwards.callback(connection.close)
             self._socket = connection.sock
             if self._abandoned:
                 return
             with suppress(BrokenPipeError):  # a server may answer, as with 413, before it has read the request
-                connection.request(method, target, body, headers)
-            answer = connection.getresponse()
-            self.headers = {name.lower(): value for name, value in answer.getheaders()}
-            self.status = answer.status
-            if not 200 <= answer.status < 300:
-                self._signal()
-            while data := answer.read1(_READ_SIZE):
-                self._inbox.append(data)
-                self._signal()
-            answer.close()
+                send(connection)
+            with connection.getresponse() as answer:
+                self.headers = {name.lower(): value for name, value in answer.getheaders()}
+                self.status = answer.status
+                if answer.status != 200:  # else the first bytes of the body wake the reader, and save a hop
+                    self._signal()
+                while data := answer.read1(_READ_SIZE):
+                    self._inbox.append(data)
+                    self._signal()
             self._socket = None
             if connection.sock and not self._abandoned:
+                afterwards.pop_all()
                 _idle[self._route].append((connection, time.monotonic()))
-                connection = None
-        except Exception as error:
-            self._error = error
-        finally:
-            if connection:
-                connection.close()
-            self._ended = True
-            self._signal()
 
 
 @asynccontextmanager
@@ -117,7 +125,8 @@ async def request(
     response, started = Response(route), time.monotonic()
     if _log.isEnabledFor(logging.DEBUG):
         _log.debug("%s %s %s", method, url, (body or b"").decode(errors="replace"))
-    worker = in_thread(lambda: response._exchange(method, target, {**route.headers(), **headers}, body))
+    headers = {**route.headers(), **headers}
+    worker = in_thread(lambda: response._work(lambda connection: connection.request(method, target, body, headers)))
     try:
         await response._arrival(of_headers=True)
         _log.debug("HTTP %d after %.0f ms", response.status, (time.monotonic() - started) * 1000)
@@ -128,7 +137,7 @@ async def request(
         response._abandon()
 
 
-def _idle_connection(route: Route) -> http.client.HTTPConnection | None:
+def _idle_connection(route: Route) -> HTTPConnection | None:
     with suppress(IndexError):
         while True:
             connection, since = _idle[route].pop()
