@@ -53,7 +53,7 @@ def command(
     """
     from flue.authoring.agent import Agent
     from flue.authoring.hooks import use_harness, use_mcp_connection
-    from flue.bridges.acp_presets import preset_for
+    from flue.bridges.acp.presets import preset_for
     from flue.cli import session
     from flue.errors import FlueError
     from flue.runtime.job import Job

@@ -83,8 +83,8 @@ class _Server:
         if connection.command:
             self._peer = await self._spawn(stack)
         await asyncio.sleep(0)  # every server starts up while the SDK is imported
-        from flue.bridges.mcp_tools import tools_of
-        from flue.bridges.mcp_transports import over_http, over_stdio
+        from flue.bridges.mcp.tools import tools_of
+        from flue.bridges.mcp.transports import over_http, over_stdio
 
         client = await stack.enter_async_context(over_stdio(self._peer) if self._peer else over_http(connection))
         return await tools_of(client, connection, self._explain)

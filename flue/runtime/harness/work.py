@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from flue.bridges import acp_session, acp_wire
-from flue.bridges.acp_link import Link
-from flue.bridges.acp_presets import PRESETS, Preset
+from flue.bridges.acp import session, wire
+from flue.bridges.acp.link import Link
+from flue.bridges.acp.presets import PRESETS, Preset
 from flue.concurrency import uninterrupted
 from flue.envelope import HarnessInfo
 from flue.errors import ErrorType, FlueError
 from flue.events import HarnessConnected
 from flue.messages import Image, Stop, Text, UserMessage
 from flue.runtime.calls import close_interrupted_calls
-from flue.runtime.harness_files import HarnessFiles
-from flue.runtime.harness_turn import Turn
+from flue.runtime.harness.files import HarnessFiles
+from flue.runtime.harness.turn import Turn
 from flue.runtime.loop import with_callbacks
 from flue.runtime.run import Strand
 
@@ -44,8 +44,8 @@ class HarnessWork:
         """Raises TimeoutError if a step takes longer than `patience`."""
         strand, link, preset = self._strand, self._link, self._preset
         async with asyncio.timeout(patience):
-            greeting = await acp_session.greet(link)
-        can, about = greeting.agent_capabilities or acp_wire.Capabilities(), greeting.agent_info or acp_wire.AgentInfo()
+            greeting = await session.greet(link)
+        can, about = greeting.agent_capabilities or wire.Capabilities(), greeting.agent_info or wire.AgentInfo()
         id = preset.name if preset in PRESETS else about.name or preset.name
         if (stored := strand.run.journal.tally.harness) and stored.id != id:
             raise FlueError("resume_unsupported", f"this conversation lives in {stored.id}, not {id}; use another --id")
@@ -53,13 +53,13 @@ class HarnessWork:
         if not takes_images and any(item.image for item in strand.inputs.delivery.attachments):
             raise FlueError("invalid_request", f"{preset.name} does not take images; name the file in the message")
 
-        servers = acp_session.servers_for(link, can, strand.latest.mcp.values(), strand.emit)
+        servers = session.servers_for(link, can, strand.latest.mcp.values(), strand.emit)
         async with asyncio.timeout(patience * 2):  # it may have MCP servers to start, or a long session to load
-            state = await acp_session.open_session(link, can, self._cwd, servers, resume)
+            state = await session.open_session(link, can, self._cwd, servers, resume)
             if preset.mode:
-                await acp_session.select_mode(link, state, preset.mode)
+                await session.select_mode(link, state, preset.mode)
             if model:
-                await acp_session.select_model(link, state, model)
+                await session.select_model(link, state, model)
                 self._label += f"/{model}"
         self._spent = None if resume else 0.0
         await strand.record(HarnessConnected(HarnessInfo(id, about.version, link.session_id or "")))
@@ -76,7 +76,7 @@ class HarnessWork:
         turn = Turn(strand, self._files, self._label)
         stop: Stop = "error"
         try:
-            blocks = [acp_wire.block(part) for part in self._next_message()]
+            blocks = [wire.block(part) for part in self._next_message()]
             ending = await link.prompt(blocks, turn.handle, strand.run.check)
             turn.count(ending)
             await link.settle(_QUIET if turn.has_reply and not self._preset.trails else _QUIET_IF_LIKELY, turn.handle)

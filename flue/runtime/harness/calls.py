@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from flue.bridges.acp_wire import CallUpdate
+from flue.bridges.acp.wire import CallUpdate
 from flue.messages import ToolCall
 from flue.runtime.approval import Policy
 from flue.text import mend, to_json

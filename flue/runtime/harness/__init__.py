@@ -9,7 +9,7 @@ from pathlib import Path
 from flue import masking
 from flue.authoring.render import Harness
 from flue.bridges import stdio
-from flue.bridges.acp_presets import locate, preset_for
+from flue.bridges.acp.presets import locate, preset_for
 from flue.errors import FlueError
 from flue.events import Logged
 from flue.runtime.run import Strand
@@ -44,7 +44,7 @@ async def harness_driver(strand: Strand) -> AsyncIterator[tuple[str, Callable[[]
         try:
             command = [locate(program, env), *preset.completed(given)]
             if prefix := preset.opencode_prefix:
-                from flue.bridges.acp_opencode import asking_variables
+                from flue.bridges.acp.opencode import asking_variables
 
                 async with asyncio.timeout(patience):
                     env |= await asking_variables(command[0], prefix, env, cwd, strand.latest.mcp, notify)
@@ -55,8 +55,8 @@ async def harness_driver(strand: Strand) -> AsyncIterator[tuple[str, Callable[[]
             raise FlueError("harness_unavailable", message) from None
 
         # Imported only now, while the harness boots.
-        from flue.bridges.acp_link import Link
-        from flue.runtime.harness_work import HarnessWork
+        from flue.bridges.acp.link import Link
+        from flue.runtime.harness.work import HarnessWork
 
         link = Link(peer, preset.name)
         afterwards.push_async_callback(link.close)

@@ -6,8 +6,8 @@ from typing import Any
 
 from flue import __version__
 from flue.authoring.render import McpConnection
-from flue.bridges import acp_wire as wire
-from flue.bridges.acp_link import Link
+from flue.bridges.acp import wire
+from flue.bridges.acp.link import Link
 from flue.errors import FlueError
 from flue.events import Listener, Logged
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from flue.bridges.acp_sdk import Connection, RequestError
-from flue.bridges.acp_wire import Ending, permission_answer
+from flue.bridges.acp.sdk import Connection, RequestError
+from flue.bridges.acp.wire import Ending, permission_answer
 from flue.bridges.stdio import Peer
 from flue.errors import ErrorType, FlueError
 from flue.text import to_json

@@ -7,16 +7,16 @@ from typing import Any
 from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
-from flue.bridges import acp_wire as wire
-from flue.bridges.acp_link import PERMISSION, READ, UPDATE
-from flue.bridges.acp_sdk import RequestError
+from flue.bridges.acp import wire
+from flue.bridges.acp.link import PERMISSION, READ, UPDATE
+from flue.bridges.acp.sdk import RequestError
 from flue.envelope import Denial
 from flue.events import Answered, Logged, Planned, PlanStep, ToolFinished, ToolStarted
 from flue.messages import AssistantMessage, Stop, Text, Tokens, ToolCall, ToolResult
 from flue.models.draft import Draft
 from flue.runtime.calls import INTERRUPTED, result_text
-from flue.runtime.harness_calls import CHANGING, HarnessCall
-from flue.runtime.harness_files import FAILED, HarnessFiles
+from flue.runtime.harness.calls import CHANGING, HarnessCall
+from flue.runtime.harness.files import FAILED, HarnessFiles
 from flue.runtime.run import Strand
 from flue.text import mend
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from flue.authoring.tools import ToolError
-from flue.bridges.acp_sdk import RequestError
-from flue.bridges.acp_wire import FileRequest
+from flue.bridges.acp.sdk import RequestError
+from flue.bridges.acp.wire import FileRequest
 from flue.concurrency import in_thread
 from flue.events import FilesChanged
 from flue.inputs import TEXT_BYTES
