@@ -1,4 +1,4 @@
-"""Rewrite flue/models/catalog_data from the installed genai-prices.
+"""Rewrite flue/models/catalog/data from the installed genai-prices.
 
 pip install --upgrade genai-prices && python scripts/update_catalog.py
 """
@@ -16,7 +16,7 @@ from genai_prices import types
 from genai_prices.data import providers
 
 from flue.models.catalog import FOLDER, PROVIDERS, Entry
-from flue.models.prices import Rate
+from flue.models.catalog.prices import Rate
 
 SOURCE_IDS = {"xai": "x-ai"}
 PRICE_FIELDS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")

@@ -6,8 +6,8 @@ from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.errors import FlueError
 from flue.models.model import Model
-from flue.models.recorder import Recorder
-from flue.models.replay import Replay
+from flue.models.recording.recorder import Recorder
+from flue.models.recording.replay import Replay
 from flue.project.config import Project
 from flue.runtime.run import real_model
 

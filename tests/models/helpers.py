@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from flue.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult, ToolSpec, UserMessage
 from flue.models.draft import Draft
+from flue.models.http.sse import EventParser
 from flue.models.model import Request
-from flue.models.sse import EventParser
-from flue.models.vendors import BUILT_IN, connect
-from flue.models.wire import broke_off, feed, present
+from flue.models.protocols.wire import broke_off, feed, present
+from flue.models.providers.vendors import BUILT_IN, connect
 from flue.project.config import Config
 from flue.text import to_json
 from tests.support import wire

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from flue.messages import Tokens
-from flue.models import catalog, prices
+from flue.models import catalog
+from flue.models.catalog import prices
+from flue.models.catalog.prices import Rate, cost_of, rates_for
 from flue.models.draft import Draft
-from flue.models.prices import Rate, cost_of, rates_for
 from flue.models.providers import resolve_model
 from flue.project.config import Config, ModelConfig
 from tests.models.helpers import request
@@ -66,7 +67,7 @@ def test_the_cost_is_unknown_unless_both_price_and_usage_are(
 def test_a_dated_id_and_a_resold_model_are_found():
     assert catalog.find("anthropic", "Claude-Haiku-4-5-20251001").id == "claude-haiku-4-5"
     assert catalog.find("azure", "gpt-5.5") == catalog.find("openai", "gpt-5.5") is not None
-    assert catalog.find("openai", "name") is catalog.find("../catalog_data/openai", "gpt-5.5") is None
+    assert catalog.find("openai", "name") is catalog.find("../data/openai", "gpt-5.5") is None
 
 
 @pytest.mark.parametrize("provider", catalog.PROVIDERS)

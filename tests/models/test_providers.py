@@ -8,7 +8,7 @@ import pytest
 from flue.errors import FlueError
 from flue.models.draft import Draft
 from flue.models.providers import resolve_model
-from flue.models.vendors import BUILT_IN, endpoint_of
+from flue.models.providers.vendors import BUILT_IN, endpoint_of
 from flue.project.config import load_project
 from tests.models.helpers import request
 from tests.support import wire

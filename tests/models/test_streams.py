@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from flue.events import Answered
 from flue.messages import Text, Tokens, ToolCall, ToolResult
+from flue.models.catalog.prices import Rate, cost_of
 from flue.models.draft import Draft
 from flue.models.failures import ProviderError
-from flue.models.prices import Rate, cost_of
 from flue.text import to_json
 from tests.models.helpers import MODELS, body, read, read_events, stored, user
 from tests.support import wire

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flue.models.failures import ProviderError
-from flue.models.sse import EventParser
+from flue.models.http.sse import EventParser
 from tests.support.model import Reply, ScriptedServer, call, say
 
 

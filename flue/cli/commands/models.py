@@ -7,7 +7,7 @@ import click
 from flue.cli import lifetime, options
 
 if TYPE_CHECKING:
-    from flue.models.listing import Survey
+    from flue.models.providers.listing import Survey
 
 
 @click.command("models")
@@ -30,7 +30,7 @@ def command(search: str | None, everything: bool, ping: bool, **shared: Any) -> 
     from flue.cli import session
     from flue.cli.console import console
     from flue.errors import FlueError
-    from flue.models.listing import Survey
+    from flue.models.providers.listing import Survey
 
     flags = options.Flags(**shared)
     if (flags.model is not None and not ping) or (ping and (search or everything)):
@@ -44,7 +44,7 @@ def command(search: str | None, everything: bool, ping: bool, **shared: Any) -> 
 def _list(survey: "Survey", search: str | None, everything: bool, flags: options.Flags) -> int:
     from flue.cli.console import console
     from flue.display.table import table
-    from flue.models.plugins import plugin_names
+    from flue.models.providers.plugins import plugin_names
     from flue.text import printable, to_json
 
     rows = lifetime.run_async(survey.rows())

@@ -11,7 +11,7 @@ from flue.models.failures import ProviderError, classify
 from flue.models.model import Request
 from flue.models.protocols import legal
 from flue.models.protocols.versions import NEWEST, claude_binds_reasoning, version
-from flue.models.wire import Inputs, Json, Reader, WireModel, broke_off, counted, ended_badly
+from flue.models.protocols.wire import Inputs, Json, Reader, WireModel, broke_off, counted, ended_badly
 from flue.text import from_json, to_json
 
 _CACHED = {"type": "ephemeral"}

@@ -10,7 +10,7 @@ from flue.models.protocols import legal
 from flue.models.protocols.chat_stream import read_chunks
 from flue.models.protocols.dialects import dialect_of
 from flue.models.protocols.versions import claude_binds_reasoning, version
-from flue.models.wire import Inputs, Json, Reader, WireModel
+from flue.models.protocols.wire import Inputs, Json, Reader, WireModel
 from flue.text import from_json
 
 _FILLER = {"role": "assistant", "content": "(continuing)"}

@@ -7,7 +7,7 @@ from msgspec import Struct
 from flue.messages import Stop, Tokens
 from flue.models.draft import Draft
 from flue.models.failures import classify
-from flue.models.wire import Json, Reader, broke_off, counted, ended_badly
+from flue.models.protocols.wire import Json, Reader, broke_off, counted, ended_badly
 from flue.text import from_json, to_json
 
 _STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}

@@ -11,7 +11,7 @@ from flue.models.model import Request
 from flue.models.protocols import legal
 from flue.models.protocols.gemini_stream import read_chunks
 from flue.models.protocols.versions import NEWEST, version
-from flue.models.wire import Inputs, Json, Reader, WireModel, present
+from flue.models.protocols.wire import Inputs, Json, Reader, WireModel, present
 
 _BUDGETS = {"off": 0, "low": 2048, "medium": 8192, "high": 16384, "max": 24576}
 _SMALLEST_PRO_BUDGET = 128

@@ -10,7 +10,7 @@ from flue.models.model import Request
 from flue.models.protocols import legal
 from flue.models.protocols.responses_stream import read_events
 from flue.models.protocols.versions import NEWEST, version
-from flue.models.wire import Inputs, Json, Reader, WireModel, present
+from flue.models.protocols.wire import Inputs, Json, Reader, WireModel, present
 
 _FEWEST_TOKENS = 16
 

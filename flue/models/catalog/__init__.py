@@ -1,6 +1,6 @@
 """Known models, with their windows and prices: a file per provider, a line per model.
 
-scripts/update_catalog.py extracts the files from genai-prices; catalog_data/NOTICE has the credit.
+scripts/update_catalog.py extracts the files from genai-prices; data/NOTICE has the credit.
 """
 
 import functools
@@ -10,10 +10,10 @@ from typing import Any
 
 import msgspec
 
-from flue.models.prices import Rate
+from flue.models.catalog.prices import Rate
 from flue.text import to_json
 
-FOLDER = os.path.join(os.path.dirname(__file__), "catalog_data")
+FOLDER = os.path.join(os.path.dirname(__file__), "data")
 PROVIDERS = ("anthropic", "openai", "google", "deepseek", "mistral", "xai", "groq", "together", "azure", "openrouter")
 
 _RESOLD = {"azure": ("openai", "deepseek", "xai")}

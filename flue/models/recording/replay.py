@@ -7,10 +7,10 @@ from pathlib import Path
 
 from flue.errors import FlueError
 from flue.inputs import decode_text, read_bytes
-from flue.models import tape
 from flue.models.draft import Draft
 from flue.models.failures import ProviderError
 from flue.models.model import Model, Request
+from flue.models.recording import tape
 from flue.models.stand_in import StandIn
 from flue.project.config import find_root
 from flue.text import from_json, to_json

@@ -4,8 +4,8 @@ from difflib import get_close_matches
 
 from flue.errors import FlueError
 from flue.models import catalog
-from flue.models.plugins import plugin_names
-from flue.models.vendors import BUILT_IN, find_provider, is_configured
+from flue.models.providers.plugins import plugin_names
+from flue.models.providers.vendors import BUILT_IN, find_provider, is_configured
 from flue.project.config import Config
 from flue.text import one_line
 

@@ -12,13 +12,13 @@ from flue.errors import FlueError, blame
 from flue.masking import Masker
 from flue.messages import Text, UserMessage
 from flue.models import catalog, http
+from flue.models.catalog.prices import rate_now, rates_for
 from flue.models.draft import Draft
 from flue.models.failures import ProviderError
 from flue.models.model import Request
-from flue.models.prices import rate_now, rates_for
+from flue.models.protocols.wire import check_status
 from flue.models.providers import resolve_model
-from flue.models.vendors import BUILT_IN, Provider, endpoint_of, find_provider, is_configured
-from flue.models.wire import check_status
+from flue.models.providers.vendors import BUILT_IN, Provider, endpoint_of, find_provider, is_configured
 from flue.project.config import Config, ModelConfig
 from flue.text import from_json, mend
 

@@ -16,8 +16,8 @@ from flue.models import http
 from flue.models.draft import Draft
 from flue.models.endpoint import Endpoint
 from flue.models.failures import ProviderError, classify
+from flue.models.http.sse import EventParser
 from flue.models.model import Model, Request
-from flue.models.sse import EventParser
 from flue.text import from_json, one_line, to_json
 
 Json = dict[str, Any]

@@ -17,7 +17,7 @@ from http.client import HTTPConnection
 
 from flue.concurrency import call_on, in_thread
 from flue.models.failures import ProviderError
-from flue.models.routes import Route, network_error, route_to
+from flue.models.http.routes import Route, network_error, route_to
 
 _log = logging.getLogger("flue.http")
 

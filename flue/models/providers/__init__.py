@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from flue.models import catalog
+from flue.models.catalog.prices import Rate, cost_of, rates_for
 from flue.models.draft import Draft
 from flue.models.model import Model, Request
-from flue.models.prices import Rate, cost_of, rates_for
-from flue.models.vendors import connect, find_provider
+from flue.models.providers.vendors import connect, find_provider
 from flue.project.config import Config, ModelConfig
 
 
@@ -17,7 +17,7 @@ def resolve_model(name: str, config: Config) -> Model:
     name = name.strip()
     provider, _, id = name.partition("/")
     if (model := _from_provider(provider, id, config) if id else None) is None:
-        from flue.models.names import name_for
+        from flue.models.providers.names import name_for
 
         return resolve_model(name_for(name, config), config)
     settings = config.models.get(name, ModelConfig())
@@ -34,7 +34,7 @@ def _from_provider(name: str, id: str, config: Config) -> Model | None:
         from flue.models.echo import Echo
 
         return Echo() if id == "echo" else None
-    from flue.models.plugins import plugin_model
+    from flue.models.providers.plugins import plugin_model
 
     return plugin_model(name, id)
 

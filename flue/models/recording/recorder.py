@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 
 from flue.errors import FlueError
-from flue.models import tape
 from flue.models.draft import Draft
 from flue.models.failures import ProviderError
 from flue.models.model import Model, Request
+from flue.models.recording import tape
 
 
 class Recorder:
