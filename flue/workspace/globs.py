@@ -17,13 +17,17 @@ class Glob:
             self.matches = re.compile("|".join(map(_translate, plain)), re.DOTALL).fullmatch
         except re.error as error:
             raise ToolError(f"{pattern} is not a valid glob: {error.msg}.") from None
-        names = {text.rpartition("/")[2] for text in plain}
-        simple = all(re.fullmatch(r"[^:\[\]{}\\]+", name) and "**" not in name for name in names)
-        self.names = sorted(names) if simple else []
-        """Globs of which a matching file's name fits one, for a search program to narrow by; or none."""
-        folders = (re.sub(r"\[.*\]|\\.?|^\.?/+", "*", text.rpartition("/")[0]) for text in plain)
-        self.clues = {max(re.split(r"[*?/]", text), key=len).strip(".").encode() for text in folders}
-        """Texts of which a matching path holds one, for passing over many paths at once."""
+        self.rough = sorted({"/".join(map(_loosen, text.split("/"))) for text in map(_from_anywhere, plain)})
+        """Globs that any search program understands and can narrow by. They match all that this one does, and more."""
+        self.names = sorted({text.rpartition("/")[2].replace("**", "*") or "*" for text in self.rough})
+
+
+def _from_anywhere(pattern: str) -> str:
+    return "**/" + pattern.removeprefix("./").lstrip("/").removeprefix("**/")
+
+
+def _loosen(segment: str) -> str:
+    return segment if segment == "**" else re.sub(r"(?:\[.*\]|[^\w.-])+", "*", segment, flags=re.DOTALL)
 
 
 def _expand(pattern: str) -> list[str]:

@@ -85,7 +85,7 @@ class Sandbox(ABC):
     async def glob(self, pattern: Glob, path: str, limit: int) -> list[str]:
         """Up to `limit` matching files."""
         place = self._locate(path)
-        names = [word for name in pattern.names or ["*"] for word in ("-o", "-name", name)][1:]
+        names = [word for name in pattern.names for word in ("-o", "-name", name)][1:]
         search = ["find", place, "-name", ".git", "-prune", "-o", "-type", "f", "(", *names, ")", "-print"]
         return [file for file, _ in await self._list(search, place, pattern, "cat")][:limit]
 

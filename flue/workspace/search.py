@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -50,20 +51,26 @@ class Search:
             return False
         return file.startswith("./") and not self._fence.hides(file[2:])
 
+    @contextmanager
+    def _command(self, flags: list[str], plain: list[str]) -> Iterator[list[str]]:
+        if not self._ripgrep:
+            yield [sys.executable, "-I", "-S", str(Path(__file__).with_name("plain_search.py")), self._start, *plain]
+            return
+        # A file type and ignore rules rank below .gitignore, whereas --glob would bring back what that leaves out.
+        names, globs = (self._only.names, self._only.rough) if self._only else ([], [])
+        command = [self._ripgrep, *_EVERY_SEARCH, *flags]
+        command += [word for name in names for word in (f"--type-add=wanted:{name}", "--type=wanted")]
+        if globs == [f"**/{name}" for name in names]:
+            yield [*command, self._start]
+            return
+        import tempfile
+
+        rules = [*names, *(f"!{name}/" for name in names), *(f"!{glob}" for glob in globs)]
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="flue-") as file:
+            print(*rules, sep="\n", file=file, flush=True)
+            yield [*command, f"--ignore-file={file.name}", self._start]
+
     async def _run(self, flags: list[str], plain: list[str], end: bytes, parse: Callable[[str], T | None]) -> list[T]:
-        if self._ripgrep:
-            # As a file type, because --glob would bring back what .gitignore leaves out.
-            names = [f"--type-add=wanted:{name}" for name in self._only.names] if self._only else []
-            command = [self._ripgrep, *_EVERY_SEARCH, *flags, *names, *["--type=wanted"] * bool(names), self._start]
-        else:
-            command = [
-                sys.executable,
-                "-I",
-                "-S",
-                str(Path(__file__).with_name("plain_search.py")),
-                self._start,
-                *plain,
-            ]
         found: list[T] = []
         pending = start = b""
 
@@ -71,8 +78,6 @@ class Search:
             nonlocal pending, start
             start = start or data
             whole, _, pending = (pending + data).rpartition(end)
-            if self._only and not any(clue in whole for clue in self._only.clues):
-                return False
             for record in whole.decode(errors="replace").split(end.decode()):
                 if (item := parse(record)) is not None:
                     found.append(item)
@@ -80,7 +85,8 @@ class Search:
                         return True
             return False
 
-        code = await stream(command, child_environment({}), SEARCH_SECONDS, take, cwd=self._fence.root)
+        with self._command(flags, plain) as command:
+            code = await stream(command, child_environment({}), SEARCH_SECONDS, take, cwd=self._fence.root)
         if code == TIMED_OUT:
             raise ToolError(f"The search took over {SEARCH_SECONDS:g} s. Narrow it with `path`.")
         # Status 2 without a message only means that some file could not be read.

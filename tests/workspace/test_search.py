@@ -57,6 +57,13 @@ def test_glob_finds_files(project, search):
     ]
 
 
+def test_glob_takes_odd_names(project, search):
+    for name in ("app/[id]/a b.tsx", "app/é.tsx", "#notes!"):
+        project.write(name, "")
+    results = search(glob(r"app/\[id\]/a b.*"), glob("app/?.tsx"), glob("#*!"), glob("./app/[d-é].{ts,tsx}"))
+    assert results == ["app/[id]/a b.tsx", "app/é.tsx", "#notes!", "app/é.tsx"]
+
+
 def test_results_stop_at_their_limits_and_say_so(project, search):
     for number in range(1001):
         project.write(f"many/{number}.txt", "needle\n")
@@ -72,6 +79,7 @@ def test_what_git_ignores_is_left_out_unless_it_is_the_path(project, perform):
     project.write(".gitignore", "build/\n*.log\n")
     project.write("build/out.js", "needle")
     project.write("a.log", "needle")
+    assert perform(glob("*.js", path="build")) == ["build/out.js"]
     results = perform(glob("**/*"), grep("needle", include="*.log"), grep("needle", path="build"))
     assert results == [".gitignore\nagent.py", "No matches found.", "build/out.js:1:needle"]
 
@@ -104,8 +112,8 @@ def test_the_shortcuts_of_a_glob_never_lose_a_match(pattern, parts):
     path = "/".join(parts)
     for glob_ in map(Glob, (pattern, f"{{{pattern},**/{parts[0]}/*}}", f"./{path}", f"[ab]*/**/{parts[-1]}")):
         if glob_.matches(path):
-            assert any(clue in path.encode() for clue in glob_.clues)
-            assert not glob_.names or any(fnmatchcase(parts[-1], name) for name in glob_.names)
+            assert any(Glob(rough).matches(f"above/{path}") for rough in glob_.rough)
+            assert any(fnmatchcase(parts[-1], name) for name in glob_.names)
 
 
 def test_many_stars_do_not_take_for_ever():
