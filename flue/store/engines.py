@@ -62,7 +62,7 @@ def connect(engine: Engine) -> Database:
     if (engine.name, engine.driver) == ("sqlite", "pysqlite"):
         return SqliteDatabase.of(engine)
     if engine.name != "postgresql" or engine.driver not in ("psycopg", "psycopg2") or engine.dialect.is_async:
-        problem = f"is an Engine for {engine.name}+{engine.driver}"
+        problem = f"is an {'asynchronous ' * engine.dialect.is_async}Engine for {engine.name}+{engine.driver}"
         raise unavailable(_shown(url), problem, "Use a synchronous one for sqlite, postgresql+psycopg or +psycopg2")
     from flue.store.postgres import PostgresDatabase
 

@@ -97,7 +97,8 @@ def test_hundreds_of_runs_share_a_few_connections_and_outlive_them(url, postgres
                 most.append((sql(postgres, f"SELECT count(*) {SESSIONS}"), sql(postgres, LOCKS)))
             await together.wait()
 
-        ends = await asyncio.gather(*(run(store, f"c{number}", meet) for number in range(200)))
+        async with asyncio.timeout(60):  # one failure would leave the rest at the barrier
+            ends = await asyncio.gather(*(run(store, f"c{number}", meet) for number in range(200)))
         assert {end.outcome for end in ends} == {"completed"}
         assert most == [([(backend.MAX_LINKS,)], [(200,)])]
 
