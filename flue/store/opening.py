@@ -1,6 +1,7 @@
 """Which store a run uses, and opening it."""
 
 import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -78,6 +79,8 @@ async def open_store(
 def _place(setting: Any, base: Path) -> "Path | str | Engine":
     if isinstance(setting, str) and (setting := setting.strip()) == NO_STORE:
         return NO_STORE
+    if isinstance(setting, str) and (plain := re.fullmatch(r"sqlite:///([^?%:]+)", setting)):
+        setting = plain[1]  # importing SQLAlchemy to learn this would take longer than the run
     if isinstance(setting, os.PathLike) or (isinstance(setting, str) and "://" not in setting):
         return base / os.path.expanduser(setting)
     from flue.store.engines import place_of
