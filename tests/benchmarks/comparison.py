@@ -67,7 +67,7 @@ def compare(flue, scratch, url, runs):
         folder, command = field[name]
         env = {"BENCH_MODEL": model, "BENCH_URL": url, "LLM_USER_PATH": str(folder)}
         env |= {"FLUE_MODEL": f"openai-compatible/{model}", "OPENAI_COMPATIBLE_BASE_URL": url}
-        seconds, megabytes, output = timed(command(model, id, more), folder, env)
+        seconds, _, megabytes, output = timed(command(model, id, more), folder, env)
         assert output.split() == ([b"word"] * 20_000 if "stream" in model else [b"done"]), (name, output[:200])
         return seconds, megabytes
 

@@ -92,11 +92,11 @@ def cases(flue, scratch, url):
 
 
 def survey(flue, scratch, url, runs, only):
-    print("| Interface | Seconds | MB | Seconds at 10x | MB at 10x |\n|---|--:|--:|--:|--:|")
+    print("| Interface | Seconds | CPU | MB | Seconds at 10x | CPU | MB |\n|---|--:|--:|--:|--:|--:|--:|")
     for name, case in cases(flue, scratch, url).items():
         if only and only not in name:
             continue
         case(1)
-        seconds, megabytes = map(statistics.median, zip(*(case(1)[:2] for _ in range(runs)), strict=True))
-        larger = "{:.2f} | {:.0f}".format(*case(10)[:2]) if any(map(str.isdigit, name)) else "|"
-        print(f"| {name} | {seconds:.3f} | {megabytes:.0f} | {larger} |", flush=True)
+        usual = map(statistics.median, zip(*(case(1)[:3] for _ in range(runs)), strict=True))
+        larger = "{:.2f} | {:.2f} | {:.0f}".format(*case(10)[:3]) if any(map(str.isdigit, name)) else "| |"
+        print("| {} | {:.2f} | {:.2f} | {:.0f} | {} |".format(name, *usual, larger), flush=True)

@@ -11,11 +11,19 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 AGENTS = Path(__file__).with_name("peers")
 REPOSITORY = Path(__file__).resolve().parents[2]
 HOME = Path(os.environ.get("PEERS") or Path.home() / ".cache/flue-peers")
 _ids = itertools.count()
+
+
+class Timing(NamedTuple):
+    seconds: float
+    processor: float
+    megabytes: float
+    output: bytes
 
 
 def new_id():
@@ -56,7 +64,7 @@ def model_server():
 
 
 def timed(command, folder, env, *, stderr="file", stdin=subprocess.DEVNULL):
-    """Seconds, peak MB and stdout of a process, which must succeed. `stderr` is a file, a pipe or a terminal."""
+    """Run a process, which must succeed. `stderr` is a file, a pipe or a terminal."""
     env = {"PATH": os.environ["PATH"], "HOME": str(folder), "LANG": "C.UTF-8", "TERM": "xterm"} | env
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as log:
         ours, theirs = {"pipe": os.pipe, "terminal": pty.openpty, "file": lambda: (None, os.dup(log.fileno()))}[
@@ -72,7 +80,7 @@ def timed(command, folder, env, *, stderr="file", stdin=subprocess.DEVNULL):
         out.seek(0)
         log.seek(0)
         assert process.returncode == 0, f"{command} failed: {log.read()[-1000:].decode(errors='replace')}"
-        return seconds, usage.ru_maxrss / 1024, out.read(2**22)
+        return Timing(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, out.read(2**22))
 
 
 def _drain(descriptor):
