@@ -15,28 +15,39 @@ T = TypeVar("T")
 LEFT_OUT = "[task]"
 
 _DISTINCTIVE = 24  # shorter text could be part of a word, or a line that any file has
+_LINES_SOUGHT = 100  # each costs a pass over every text
+_WORD_START = r"(?:(?<![A-Za-z\\])|(?<=\\[nt]))"  # not within a JSON escape, but maybe after one
+_WORD_END = r"(?![A-Za-z])"
 _NOT_PROSE = """agent artifacts binding call_id dropped harness id model name outcome parent paths status stop store
 submission_id tool type uid"""
 _IDENTIFIERS = frozenset(_NOT_PROSE.split())
 
 
 class Concealer:
-    """Replaces the task, as it stands or as JSON quotes it, and any long line of it."""
+    """Replaces the task and its long lines, as they stand or as JSON quotes them.
+
+    The first of those lines are found anywhere in a text, and the rest where they stand alone.
+    """
 
     def __init__(self, task: str) -> None:
-        task = task.strip()
-        self._forms = dict.fromkeys((json.dumps(task)[1:-1], json.dumps(task, ensure_ascii=False)[1:-1], task))
-        self._lines = {line for line in map(str.strip, task.split("\n")) if len(line) >= _DISTINCTIVE}
+        lines = [line for line in map(str.strip, task.split("\n")) if len(line) >= _DISTINCTIVE]
+        sought = sorted([task.strip(), *lines[:_LINES_SOUGHT]], key=len, reverse=True)
+        self._forms = dict.fromkeys(form for text in sought for form in _forms_of(text))
+        self._other_lines = set(lines[_LINES_SOUGHT:])
 
     def __call__(self, text: str) -> str:
         for form in self._forms:
             if len(form) >= _DISTINCTIVE:
                 text = text.replace(form, LEFT_OUT)
             elif form in text and any(map(str.isalpha, form)):  # a bare number is not an echo
-                text = re.sub(rf"(?:(?<![A-Za-z\\])|(?<=\\[nt])){re.escape(form)}(?![A-Za-z])", LEFT_OUT, text)
-        if self._lines:
-            text = "\n".join(LEFT_OUT if line.strip() in self._lines else line for line in text.split("\n"))
+                text = re.sub(_WORD_START + re.escape(form) + _WORD_END, LEFT_OUT, text)
+        if self._other_lines:
+            text = "\n".join(LEFT_OUT if line.strip() in self._other_lines else line for line in text.split("\n"))
         return text
+
+
+def _forms_of(text: str) -> tuple[str, ...]:
+    return json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], text
 
 
 def rewrite(value: T, change: Callable[[str], str]) -> T:

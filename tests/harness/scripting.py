@@ -47,6 +47,8 @@ def greeting(**capabilities):
 
 
 TOUCH = ask(python("open('made.txt', 'w').close()"), end())
+LEAVE = (END, python("sys.exit()"))
+"""Spares the wait for trailing text, after a turn that has none."""
 HANG = python("log({'hanging': True}); time.sleep(600)")
 
 

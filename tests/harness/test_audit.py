@@ -15,6 +15,7 @@ TOOL = """
                 pathlib.Path("audit").rename("gone")
             return text
 """
+LONG = "\n".join(f"This is line {number} of a long task." for number in range(500))
 
 
 def lines(path):
@@ -43,6 +44,16 @@ def test_failed_runs_are_audited_and_runs_side_by_side_share_the_index(project, 
     ids = {finish(process).envelope["submissionId"] for process in runs}
     index = lines(project.root / "audit/index.jsonl")
     assert {(line["submissionId"], line["errorType"]) for line in index} == {(id, "provider_error") for id in ids}
+
+
+def test_code_and_each_line_of_a_batch_are_audited(project):
+    coded = project.flue("code", "-m", "Find the zebra", "--json", "--audit", "audit").envelope
+    batch = project.flue("batch", "agent.py", "--audit", "audit", input='{"message": "zebra"}\n{"message": "zebras"}\n')
+    index = {line["submissionId"]: line["taskLength"] for line in lines(project.root / "audit/index.jsonl")}
+    runs = [coded, *sorted(batch.lines, key=lambda envelope: envelope["line"])]
+    assert index == {run["submissionId"]: length for run, length in zip(runs, (14, 5, 6), strict=True)}
+    files = list(project.root.glob("audit/sub_*/*"))
+    assert len(files) == 6 and not any("zebra" in file.read_text() for file in files)
 
 
 def test_a_repeated_key_leaves_the_first_audit_alone(project):
@@ -75,7 +86,18 @@ def test_an_audit_that_breaks_costs_the_exit_status_but_not_the_envelope(project
         ("n", '{"a": "x\\n"}', '{"a": "x\\n"}'),
         ("1", '{"a": 1}', '{"a": 1}'),
         ('say "é"\nnow', '{"a": "say \\"é\\"\\nnow"}', '{"a": "[task]"}'),
-        ("The first line is a long one.\nShort.", "Re:\n  The first line is a long one.", "Re:\n[task]"),
+        ("The first line is a long one.\nShort.", "Re:\n  The first line is a long one.", "Re:\n  [task]"),
+        (
+            "Short.\nThe last line is a long one.",
+            "You said: The last line is a long one. Yes?",
+            "You said: [task] Yes?",
+        ),
+        (
+            'Short.\nThe "last" line is a long one.',
+            '{"a": "x\\nThe \\"last\\" line is a long one."}',
+            '{"a": "x\\n[task]"}',
+        ),
+        pytest.param(LONG, f"Re:\n{LONG.splitlines()[-1]}", "Re:\n[task]", id="the last of many lines"),
     ],
 )
 def test_the_task_is_found_as_it_is_repeated(task, text, kept):

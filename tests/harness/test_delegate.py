@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from tests.harness.scripting import END, TOUCH, end, greeting, python, say, start, update
+from tests.displays.schemas import ENVELOPE, EVENT
+from tests.harness.scripting import END, LEAVE, TOUCH, ask, end, greeting, python, say, start, update
 
 USAGE = {"totalTokens": 37, "inputTokens": 10, "outputTokens": 7, "cachedReadTokens": 20}
 MODELS = {
@@ -59,33 +60,31 @@ def test_a_turn_is_told_in_the_events_of_any_run(fake):
         update("usage_update", used=9000, size=10000, cost={"amount": 0.25, "currency": "USD"}),
         say("All "),
         say("done."),
-        {
-            "result": {
-                "stopReason": "end_turn",
-                "usage": USAGE,
-            }
-        },
+        {"result": {"stopReason": "end_turn", "usage": USAGE}},
     )
     done = fake.project.flue(*fake.arguments("-d", "event-stream"))
     *events, envelope = done.lines
-    assert [event["type"] for event in events if not event["type"].endswith(("_delta", "log"))] == (
-        [
-            "submitted",
-            "opened",
-            "harness_connected",
-            "planned",
-            "answered",
-            "tool_started",
-            "files_changed",
-            "tool_finished",
-            "answered",
-        ]
+    types = [event["type"] for event in events if not event["type"].endswith(("_delta", "log"))]
+    assert " ".join(types) == (
+        "submitted opened harness_connected planned answered tool_started files_changed tool_finished answered"
     )
+    for event in events:
+        EVENT.validate(event)
+    ENVELOPE.validate(envelope)
     assert "".join(event["text"] for event in events if event["type"] == "text_delta") == "Looking.All done."
     assert (envelope["message"], envelope["artifacts"]) == ("All done.", ["a.py"])
     expected = {"inputTokens": 30, "outputTokens": 7, "cachedTokens": 20, "cost": 0.25, "turns": 2, "toolCalls": 1}
     assert envelope["usage"].items() >= expected.items()
     assert all(line in done.stderr for line in ("┊ hm", "[>] look", 'edit(path="a.py")'))
+
+
+def test_the_other_displays_show_a_harnesss_turn(fake):
+    fake.script(say("Looking."), start(kind="read"), end(), say("Done."))
+    text, task, stream = (fake.project.flue(*fake.arguments("-d", name)) for name in ("text", "task", "record-stream"))
+    assert text.stdout == "Done.\n"
+    assert task.stdout.startswith("---\nconversationId: ") and task.stdout.endswith("status: ok\n---\nDone.\n")
+    nodes = [node for line in stream.lines for node in line["messages"]]
+    assert [node.get("content") or node["toolName"] for node in nodes] == ["Looking.", "read", "Done."]
 
 
 def test_overlapping_calls_each_get_their_result(fake):
@@ -107,16 +106,19 @@ def test_usage_on_chunks_is_summed(fake):
     assert (usage["inputTokens"], usage["outputTokens"]) == (200, 14)
 
 
-def test_files_that_a_command_changed_are_artifacts(fake):
-    fake.project.write("old.txt", "")
-    fake.script(TOUCH)
+@pytest.mark.parametrize("kind", ["execute", "other"])
+def test_files_that_a_command_or_an_unknown_tool_changed_are_artifacts(fake, kind):
+    for name in ("old.txt", "gone.txt"):
+        fake.project.write(name, "")
+    changes = python("os.rename('gone.txt', 'made.txt'); open('.env', 'w').close()")
+    fake.script(ask(changes, end(), kind=kind), *LEAVE)
     done = fake.delegate("--approval", "allow", "--audit", "audit", "--db", "store.db")
-    assert (done.reply, done.json["artifacts"]) == ("", ["made.txt"])
+    assert (done.reply, done.json["artifacts"]) == ("", [".env", "gone.txt", "made.txt"])
 
 
 @pytest.mark.parametrize("before", [[], [say("Nearly ")]])
 def test_text_that_trails_the_end_of_the_turn_is_part_of_the_reply(fake, before):
-    fake.script(*before, END, python("time.sleep(0.1)"), say("there."))
+    fake.script(*before, END, python("time.sleep(0.1)"), say("there."), python("sys.exit()"))
     assert fake.delegate().reply == "Nearly there."[0 if before else 7 :]
 
 
@@ -124,7 +126,7 @@ def test_text_that_trails_the_end_of_the_turn_is_part_of_the_reply(fake, before)
     ("steps", "type"),
     [
         (
-            [say("hm", "agent_thought_chunk"), say(" \n"), start(), end(status="failed"), END, python("sys.exit(0)")],
+            [say("hm", "agent_thought_chunk"), say(" \n"), start(), end(status="failed"), *LEAVE],
             "empty_run",
         ),
         ([say("Half a"), {"result": {"stopReason": "max_tokens"}}], "output_truncated"),

@@ -88,6 +88,11 @@ def test_nothing_outlives_a_run_that_ends_well(fake):
     assert_all_gone(fake)
 
 
+def test_minutes_are_the_runs_time_limit(fake):
+    lines = fake.project.flue(*fake.arguments("--minutes", "1.5", "-d", "event-stream")).lines
+    assert [line["timeout"] for line in lines if line.get("type") == "opened"] == [90]
+
+
 def test_a_timeout_ends_the_whole_process_tree(fake):
     fake.script(STUBBORN, start(rawInput={"command": "sleep"}), HANG)
     done = fake.delegate("--minutes", "10", "--timeout-secs", "1.5")

@@ -3,7 +3,7 @@ import pty
 
 import pytest
 
-from tests.harness.scripting import TOUCH, ask, end, request, say, start
+from tests.harness.scripting import LEAVE, TOUCH, ask, end, request, say, start
 from tests.support.command import finish
 
 
@@ -31,7 +31,7 @@ def test_a_refusal_is_chosen_by_kind_and_the_turn_goes_on(fake, approval, option
 
 
 def test_a_denied_call_and_no_more_words_is_an_empty_run(fake):
-    fake.script(say("I will make it."), TOUCH, end())
+    fake.script(say("I will make it."), TOUCH, end(), *LEAVE)
     fake.delegate("--approval", "deny").error("empty_run")
     assert not (fake.project.root / "made.txt").exists()
 
@@ -71,7 +71,7 @@ def test_tool_rules_go_by_name_or_kind(fake, flags, chosen):
 
 
 def test_a_harness_that_acts_unasked_is_pointed_out(fake):
-    fake.script(start(), end())
+    fake.script(start(), end(), *LEAVE)
     assert "ran execute without asking" in fake.delegate("--approval", "deny").stderr
 
 
@@ -86,8 +86,10 @@ def write(path, content="new\r\n"):
 def test_file_requests_are_served_inside_the_workspace(fake):
     root = fake.project.root
     fake.project.write("a.txt", b"1\r\n2\r\n3\n")
-    fake.script(read(root / "a.txt"), read(root / "a.txt", line=2, limit=1), read(root / "b"), write(root / "d/b.txt"))
+    reads = read(root / "a.txt"), read(root / "a.txt", line=2, limit=1), read(root / "b")
+    fake.script(*reads, write(root / "d/b.txt"), *LEAVE)
     done = fake.delegate("--approval", "allow")
+    assert fake.received("initialize")[0]["clientCapabilities"]["fs"] == {"readTextFile": True, "writeTextFile": True}
     whole, part, missing, written = fake.answers
     assert (whole, part, missing["code"], written) == ({"content": "1\r\n2\r\n3\n"}, {"content": "2\r\n"}, -32002, {})
     assert ((root / "d/b.txt").read_bytes(), done.envelope["artifacts"]) == (b"new\r\n", ["d/b.txt"])
@@ -111,3 +113,10 @@ def test_a_write_request_needs_approval_unless_its_call_has_it(fake):
     )
     done = fake.delegate("--approval", "deny", "--allow-tool", "patch")
     assert ([(root / name).exists() for name in "abc"], len(done.envelope["denied"])) == ([False, True, False], 2)
+
+
+def test_leave_to_read_a_file_is_no_leave_to_write_it(fake):
+    file = fake.project.write("a.txt", "old")
+    fake.script(ask(write(file), end(), kind="read", locations=[{"path": str(file)}]), say("ok"))
+    done = fake.delegate("--approval", "deny", "--allow-tool", "read")
+    assert (file.read_text(), [denial["tool"] for denial in done.envelope["denied"]]) == ("old", ["write"])

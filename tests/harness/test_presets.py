@@ -38,6 +38,11 @@ def test_a_preset_asks_also_when_its_program_is_spelled_out(fake, flags, argv):
     )
 
 
+def test_gemini_is_offered_no_file_system_also_through_a_wrapper(fake):
+    assert fake.delegate("--arg", "@google/gemini-cli").reply
+    assert not any(fake.received("initialize")[0]["clientCapabilities"]["fs"].values())
+
+
 def test_opencode_is_told_to_ask_and_keeps_the_users_denials_and_settings(fake):
     config = {
         "permission": {"bash": {"*": "allow", "rm *": "deny"}},

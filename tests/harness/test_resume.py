@@ -1,4 +1,4 @@
-from tests.harness.scripting import END, end, greeting, python, say, start
+from tests.harness.scripting import LEAVE, end, greeting, python, say, start
 
 
 def test_last_is_the_latest_session_of_that_harness(fake):
@@ -37,7 +37,7 @@ def test_a_harness_that_cannot_resume_never_gets_a_new_session(fake):
 
 def test_an_empty_turn_does_not_borrow_the_reply_before_it(fake):
     session = fake.delegate("--id", "a").envelope["harness"]["sessionId"]
-    fake.script(END, python("sys.exit(0)"))
+    fake.script(*LEAVE)
     fake.delegate("--id", "a").error("empty_run")
     assert fake.received("session/load")[0]["sessionId"] == session
     fake.delegate("--id", "a", "--resume", "another").error("usage_error", "error")

@@ -1,7 +1,7 @@
 import pytest
 
 import flue
-from tests.harness.scripting import TOUCH, greeting, say
+from tests.harness.scripting import TOUCH, end, greeting, say, start
 
 
 def prompts(fake):
@@ -34,6 +34,13 @@ def test_an_http_server_goes_only_to_a_harness_that_can_reach_it(fake, model):
     assert fake.project.run().reply
     expected = {"type": "http", "name": "docs", "url": model.url, "headers": [{"name": "A", "value": "b"}]}
     assert fake.received("session/new")[0]["mcpServers"] == [expected]
+
+
+def test_the_login_of_a_server_is_masked_when_the_harness_shows_it(fake, model):
+    fake.agent(f"use_mcp_connection('docs', url={model.url!r}, headers={{'Authorization': 'Bearer login-1234'}})")
+    steps = start(kind="read"), end(text="sent login-1234"), say("ok")
+    fake.script(*steps, initialize=greeting(mcpCapabilities={"http": True}))
+    assert "sent [masked]" in fake.project.run().stderr
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from flue.bridges.acp.sdk import Connection, RequestError
-from flue.bridges.acp.wire import Ending, permission_answer
+from flue.bridges.acp.wire import LOGIN_REQUIRED, PERMISSION, READ, UPDATE, WRITE, Ending, permission_answer
 from flue.bridges.stdio import Peer
 from flue.errors import ErrorType, FlueError
 from flue.text import to_json
@@ -18,14 +18,6 @@ from flue.text import to_json
 T = TypeVar("T")
 Handler = Callable[[str, Any], Awaitable[Any]]
 
-UPDATE, PERMISSION, READ, WRITE = (
-    "session/update",
-    "session/request_permission",
-    "fs/read_text_file",
-    "fs/write_text_file",
-)
-
-_LOGIN_REQUIRED = -32000
 _ARGUMENTS_SECONDS = 0.2
 _CANCEL_SECONDS = 0.3
 _LONGEST_SETTLING = 5.0
@@ -57,9 +49,9 @@ class Link:
         except RequestError as error:
             data = error.data if isinstance(error.data, str | None) else to_json(error.data).decode()
             said = f"{self.name} answered {method} with an error: {error} {data or ''}".strip()
-            if error.code == _LOGIN_REQUIRED and "auth" in said.lower():
+            if error.code == LOGIN_REQUIRED and "auth" in said.lower():
                 raise FlueError("harness_unavailable", f"{said}. Start it yourself once, and log in") from None
-            raise FlueError(failure, f"{said}{advice and '. '}{advice}", {"code": error.code}) from None
+            raise FlueError(failure, f"{said}. {advice}" if advice else said, {"code": error.code}) from None
         except ConnectionError:
             ended: ErrorType = "harness_unavailable" if method == "initialize" else "harness_failed"
             raise FlueError(ended, self.peer.explain(f"{self.name} ended before it answered {method}")) from None
@@ -70,11 +62,11 @@ class Link:
 
     async def prompt(self, blocks: list[dict[str, str]], handle: Handler, check: Callable[[], None]) -> Ending:
         """Run one turn. If it is cancelled, or `check` raises after a message, the harness is told to stop."""
-        await self.settle(0, None)
+        await self.settle()
         self._in_turn = True
         params = {"sessionId": self.session_id, "prompt": blocks}
         ending = asyncio.ensure_future(self.request("session/prompt", params, Ending, "harness_failed"))
-        ending.add_done_callback(lambda _: self._inbox.put_nowait(None))
+        ending.add_done_callback(self._end_turn)
         try:
             while incoming := await self._inbox.get():
                 await self._deliver(incoming, handle)
@@ -84,11 +76,12 @@ class Link:
             self._in_turn = False
             if not ending.done():
                 await self._cancel(ending)
-            elif not ending.cancelled():
-                ending.exception()  # so that asyncio does not report one that came too late to matter
 
-    async def settle(self, quiet: float, handle: Handler | None) -> None:
-        """Updates can come after the answer that they belong to. Take them until there are none for `quiet` s."""
+    async def settle(self, handle: Handler | None = None, *, quiet: float = 0) -> None:
+        """Updates can come after the answer that they belong to. Take them until there are none for `quiet` s.
+
+        Without a handler they are dropped.
+        """
         await asyncio.sleep(0.001)  # lets the connection pass on what it has read
         began = heard = time.monotonic()
         while True:
@@ -138,14 +131,19 @@ class Link:
             result = RequestError.invalid_params({"details": str(error)})
         finally:
             if not answer.done():
-                (answer.set_exception if isinstance(result, RequestError) else answer.set_result)(result)
+                reply = answer.set_exception if isinstance(result, RequestError) else answer.set_result
+                reply(result)
+
+    def _end_turn(self, ending: "asyncio.Future[Ending]") -> None:
+        if not ending.cancelled():
+            ending.exception()  # so that asyncio does not report one that came too late to matter
+        self._inbox.put_nowait(None)
 
     async def _cancel(self, ending: "asyncio.Future[Ending]") -> None:
         try:
-            await self.settle(0, None)
+            await self.settle()
             with suppress(ConnectionError):
                 await self._connection.send_notification("session/cancel", {"sessionId": self.session_id})
             await asyncio.wait([ending], timeout=_CANCEL_SECONDS)
         finally:
-            if not ending.cancel() and not ending.cancelled():
-                ending.exception()
+            ending.cancel()

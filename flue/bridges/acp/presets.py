@@ -60,6 +60,11 @@ def preset_for(program: str) -> Preset:
     return Preset(name, name)
 
 
+def takes_files(command: Sequence[str]) -> bool:
+    """gemini cannot create a file through a client's file system, also when a wrapper such as npx starts it."""
+    return not any("gemini" in word for word in command)
+
+
 def locate(program: str, env: Mapping[str, str]) -> str:
     """The absolute path, because the harness starts in another folder."""
     preset = preset_for(program)

@@ -15,11 +15,10 @@ _REPLAY_QUIET = 0.3
 _MODELS_SHOWN = 20
 
 
-async def greet(link: Link) -> wire.Greeting:
+async def greet(link: Link, *, offer_files: bool) -> wire.Greeting:
     params = {
         "protocolVersion": wire.PROTOCOL_VERSION,
-        # flue has no unsaved buffers to offer, and gemini cannot create a file through a client's file system.
-        "clientCapabilities": {"fs": {"readTextFile": False, "writeTextFile": False}, "terminal": False},
+        "clientCapabilities": {"fs": {"readTextFile": offer_files, "writeTextFile": offer_files}, "terminal": False},
         "clientInfo": {"name": "flue", "version": __version__},
     }
     greeting = await link.request("initialize", params, wire.Greeting, "harness_unavailable")
@@ -63,7 +62,7 @@ async def open_session(
         raise FlueError("resume_unsupported", f"{link.name} opened another session than {resume!r}. {advice}")
     link.session_id = resume
     if replays:
-        await link.settle(_REPLAY_QUIET, None)
+        await link.settle(quiet=_REPLAY_QUIET)
     return state
 
 
@@ -80,20 +79,18 @@ async def select_model(link: Link, state: wire.SessionState, model: str) -> None
     if option is None:
         method, params = "session/set_model", {"modelId": model}
     else:
-        method, params = (
-            "session/set_config_option",
-            {"configId": option.id or "", "value": _value(link, option, model)},
-        )
+        method = "session/set_config_option"
+        params = {"configId": option.id or "", "value": _value(link, option, model)}
     advice = f"It cannot use the model {model!r}; name another, or none"
     await link.request(method, {"sessionId": link.session_id, **params}, wire.SessionState, "model_not_found", advice)
 
 
 def _value(link: Link, option: wire.Choice, model: str) -> str:
     offered = option.values()
-    # qwen adds the kind of login in brackets.
-    named = [value for value, name in offered.items() if model in (name, value.partition("(")[0])]
     if model in offered or not offered:
         return model
+    # qwen adds the kind of login in brackets.
+    named = [value for value, name in offered.items() if model in (name, value.partition("(")[0])]
     if len(named) == 1:
         return named[0]
     likely = named or [value for value in offered if model.lower() in value.lower()] or list(offered)

@@ -12,6 +12,14 @@ from flue.messages import Image, Text, Tokens, Value
 
 PROTOCOL_VERSION = 1
 
+UPDATE = "session/update"
+PERMISSION = "session/request_permission"
+READ = "fs/read_text_file"
+WRITE = "fs/write_text_file"
+
+LOGIN_REQUIRED = -32000
+FAILED = -32603
+
 
 class Content(Value, frozen=True):
     """A content block, or what a tool call holds: a block, a diff or a terminal."""
@@ -51,11 +59,15 @@ class PermissionRequest(Value, frozen=True):
         return next((option for kind in kinds for option in self.options if option.kind == kind), None)
 
 
-class FileRequest(Value, frozen=True):
+class ReadRequest(Value, frozen=True):
     path: str
-    content: str | None = None
     line: int | None = None
     limit: int | None = None
+
+
+class WriteRequest(Value, frozen=True):
+    path: str
+    content: str
 
 
 class Usage(Value, frozen=True):

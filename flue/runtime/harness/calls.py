@@ -10,7 +10,8 @@ from flue.messages import ToolCall
 from flue.runtime.approval import Policy
 from flue.text import mend, to_json
 
-CHANGING = ("edit", "delete", "move")
+EDITING = ("edit", "delete", "move")
+_READING = ("read", "search", "think", "fetch", "switch_mode")
 
 # What flue's own tools of that kind are called, so that one --deny-tool serves both.
 _OUR_NAMES: dict[str | None, tuple[str, ...]] = {"execute": ("bash",), "edit": ("write",), "search": ("grep", "glob")}
@@ -36,6 +37,15 @@ class HarnessCall:
         return mend(self.state.name or (kind if kind and kind != "other" else self._first_word))
 
     @property
+    def may_write(self) -> bool:
+        return self.state.kind not in _READING
+
+    @property
+    def may_write_unnamed_files(self) -> bool:
+        """ACP says which files an edit changes, but not which a command or an MCP tool does."""
+        return self.may_write and not (self.state.kind in EDITING and self.paths)
+
+    @property
     def arguments(self) -> dict[str, Any]:
         if isinstance(given := self.state.raw_input, dict):
             return given
@@ -47,7 +57,9 @@ class HarnessCall:
     def output(self) -> str:
         content, raw = self.state.content or [], self.state.raw_output
         texts = [(item.content or item).text or (item.path and f"changed {item.path}") for item in content]
-        return "\n".join(filter(None, texts)) or (raw or "" if isinstance(raw, str | None) else to_json(raw).decode())
+        if text := "\n".join(filter(None, texts)):
+            return text
+        return (raw or "") if isinstance(raw, str | None) else to_json(raw).decode()
 
     def as_call(self) -> ToolCall:
         return ToolCall(self.id, self.name, to_json(self.arguments).decode())

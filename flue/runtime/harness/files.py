@@ -1,20 +1,15 @@
-"""The files that a harness asks flue to read or write, and those that it has changed."""
+"""The file system that flue offers a harness: the workspace, behind the fence of flue's own file tools."""
 
-import asyncio
 import functools
 import itertools
-import os
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from flue.authoring.tools import ToolError
 from flue.bridges.acp.sdk import RequestError
-from flue.bridges.acp.wire import FileRequest
-from flue.concurrency import in_thread
-from flue.events import FilesChanged
+from flue.bridges.acp.wire import FAILED, ReadRequest, WriteRequest
 from flue.inputs import TEXT_BYTES
 from flue.runtime import equipment
 from flue.runtime.run import Strand
@@ -23,17 +18,12 @@ from flue.text import mend
 if TYPE_CHECKING:
     from flue.workspace.local import Local
 
-FAILED = -32603
 
-_SCAN_WHEN_STOPPING = 0.1
-_NOT_WORK = {".git", ".venv", "node_modules", "__pycache__"}
-
-
-class HarnessFiles:
+class Files:
     def __init__(self, strand: Strand, root: Path) -> None:
-        self._strand, self._root, self._since = strand, root, time.time()
+        self._strand, self._root = strand, root
 
-    async def read(self, request: FileRequest) -> dict[str, Any]:
+    async def read(self, request: ReadRequest) -> str:
         """Exactly what is there, neither masked nor mended, because the harness will write it back."""
         first = max(request.line or 1, 1) - 1
         last = None if request.limit is None else first + max(request.limit, 0)
@@ -47,50 +37,16 @@ class HarnessFiles:
             return taken.decode()
 
         with _as_request_error(request.path):
-            return {"content": await self._workspace.scan(request.path, lines)}
+            return await self._workspace.scan(request.path, lines)
 
-    def check_write(self, request: FileRequest) -> None:
+    def check_write(self, request: WriteRequest) -> None:
         """So that nobody is asked to approve what cannot be done."""
         with _as_request_error(request.path):
-            if request.content is None:
-                raise ValueError("the request has no content")
             self._workspace.fence.locate(request.path, writing=True)
 
-    async def write(self, request: FileRequest) -> dict[str, Any]:
+    async def write(self, request: WriteRequest) -> None:
         with _as_request_error(request.path):
-            await self._workspace.write_file(request.path, mend(request.content or "").encode())
-        await self.report([request.path])
-        return {}
-
-    async def report(self, paths: Iterable[str]) -> None:
-        """Relative to the workspace, where they are in it."""
-        inside, known = os.path.join(self._root, ""), self._strand.run.journal.tally.artifacts
-        names = (mend(os.path.normpath(os.path.join(inside, path)).removeprefix(inside)) for path in paths)
-        if new := [name for name in dict.fromkeys(names) if name not in known]:
-            await self._strand.record(FilesChanged(new))
-
-    async def report_scan(self) -> None:
-        """ACP does not say what a command changed, so look."""
-        found: list[str] = []
-        task = asyncio.current_task()
-        scan = in_thread(lambda: found.extend(self._changed()))
-        await asyncio.wait([scan], timeout=_SCAN_WHEN_STOPPING if task and task.cancelling() else None)
-        await self.report(sorted(found))
-
-    def _changed(self) -> Iterator[str]:
-        fence, folders = self._workspace.fence, [str(self._root)]
-        ours = {str(path) for path in fence.hidden}
-        while folders:
-            with suppress(OSError), os.scandir(folders.pop()) as entries:
-                for entry in entries:
-                    if entry.name in _NOT_WORK or entry.path in ours:
-                        continue
-                    with suppress(OSError):
-                        if not entry.is_dir(follow_symlinks=False):
-                            if entry.stat(follow_symlinks=False).st_ctime >= self._since:
-                                yield entry.path
-                        elif not (entry.name.startswith(".") and entry.name.endswith("_cache")):
-                            folders.append(entry.path)
+            await self._workspace.write_file(request.path, mend(request.content).encode())
 
     @functools.cached_property
     def _workspace(self) -> "Local":

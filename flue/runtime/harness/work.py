@@ -2,19 +2,21 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 from flue.bridges.acp import session, wire
 from flue.bridges.acp.link import Link
-from flue.bridges.acp.presets import PRESETS, Preset
+from flue.bridges.acp.presets import PRESETS, takes_files
 from flue.concurrency import uninterrupted
 from flue.envelope import HarnessInfo
 from flue.errors import ErrorType, FlueError
 from flue.events import HarnessConnected
 from flue.messages import Image, Stop, Text, UserMessage
 from flue.runtime.calls import close_interrupted_calls
-from flue.runtime.harness.files import HarnessFiles
+from flue.runtime.harness.artifacts import Artifacts
+from flue.runtime.harness.files import Files
+from flue.runtime.harness.launch import PATIENCE_VARIABLE, Launch
 from flue.runtime.harness.turn import Turn
+from flue.runtime.harness.usage import Meter
 from flue.runtime.loop import with_callbacks
 from flue.runtime.run import Strand
 
@@ -29,22 +31,30 @@ _BAD_ENDINGS: dict[str | None, tuple[Stop, ErrorType, str]] = {
 }
 
 
-class HarnessWork:
-    def __init__(
-        self, strand: Strand, link: Link, preset: Preset, cwd: Path, hang_up: Callable[[], Awaitable[None]]
-    ) -> None:
-        self._strand, self._link, self._preset, self._cwd, self._hang_up = strand, link, preset, cwd, hang_up
-        self._files = HarnessFiles(strand, cwd)
-        self._label = preset.name
-        self._spent: float | None = None
-        """What the session has cost so far, if that is known."""
+class Work:
+    def __init__(self, strand: Strand, link: Link, launch: Launch, hang_up: Callable[[], Awaitable[None]]) -> None:
+        self._strand, self._link, self._launch, self._hang_up = strand, link, launch, hang_up
+        self._files, self._artifacts, self._meter = Files(strand, launch.cwd), Artifacts(strand, launch.cwd), Meter()
         self._prompted = False
 
-    async def connect(self, resume: str | None, model: str | None, patience: float) -> None:
-        """Raises TimeoutError if a step takes longer than `patience`."""
-        strand, link, preset = self._strand, self._link, self._preset
-        async with asyncio.timeout(patience):
-            greeting = await session.greet(link)
+    async def drive(self) -> None:
+        launch = self._launch
+        try:
+            await self._connect()
+        except TimeoutError:
+            problem = (
+                f"{launch.preset.name} did not get ready within {launch.patience:g} s."
+                f" Check that `{' '.join(launch.command)}` speaks ACP on stdin and stdout,"
+                f" or give it longer with {PATIENCE_VARIABLE}"
+            )
+            raise FlueError("harness_unavailable", self._link.peer.explain(problem)) from None
+        await close_interrupted_calls(self._strand, {})
+        await with_callbacks(self._strand, self._turn)
+
+    async def _connect(self) -> None:
+        strand, link, launch, preset = self._strand, self._link, self._launch, self._launch.preset
+        async with asyncio.timeout(launch.patience):
+            greeting = await session.greet(link, offer_files=takes_files(launch.command))
         can, about = greeting.agent_capabilities or wire.Capabilities(), greeting.agent_info or wire.AgentInfo()
         id = preset.name if preset in PRESETS else about.name or preset.name
         if (stored := strand.run.journal.tally.harness) and stored.id != id:
@@ -54,45 +64,39 @@ class HarnessWork:
             raise FlueError("invalid_request", f"{preset.name} does not take images; name the file in the message")
 
         servers = session.servers_for(link, can, strand.latest.mcp.values(), strand.emit)
-        async with asyncio.timeout(patience * 2):  # it may have MCP servers to start, or a long session to load
-            state = await session.open_session(link, can, self._cwd, servers, resume)
+        async with asyncio.timeout(launch.patience * 2):  # it may have MCP servers to start, or a long session to load
+            state = await session.open_session(link, can, launch.cwd, servers, launch.resume)
             if preset.mode:
                 await session.select_mode(link, state, preset.mode)
-            if model:
-                await session.select_model(link, state, model)
-                self._label += f"/{model}"
-        self._spent = None if resume else 0.0
+            if launch.model:
+                await session.select_model(link, state, launch.model)
+        self._meter.cost_before = None if launch.resume else 0.0
         await strand.record(HarnessConnected(HarnessInfo(id, about.version, link.session_id or "")))
-
-    async def converse(self) -> None:
-        await close_interrupted_calls(self._strand, {})
-        await with_callbacks(self._strand, self._turn)
 
     async def _turn(self) -> None:
         strand, link = self._strand, self._link
         if strand.history.done:  # a key whose process died after the last word
             return
         strand.run.begin_turn()
-        turn = Turn(strand, self._files, self._label)
+        turn = Turn(strand, self._launch.label, self._files, self._artifacts, self._meter)
         stop: Stop = "error"
         try:
             blocks = [wire.block(part) for part in self._next_message()]
             ending = await link.prompt(blocks, turn.handle, strand.run.check)
-            turn.count(ending)
-            await link.settle(_QUIET if turn.has_reply and not self._preset.trails else _QUIET_IF_LIKELY, turn.handle)
+            self._meter.count_ending(ending)
+            more_is_likely = self._launch.preset.trails or not turn.has_reply
+            await link.settle(turn.handle, quiet=_QUIET_IF_LIKELY if more_is_likely else _QUIET)
             if not strand.latest.on_finish:  # nothing more will be asked, so hear out what it says on leaving
                 await self._hang_up()
-                await link.settle(0, turn.handle)
+                await link.settle(turn.handle)
             stop = "end"
             if ending.stop_reason != "end_turn":
                 stop, type, advice = _BAD_ENDINGS.get(ending.stop_reason, _BAD_ENDINGS[None])
                 raise FlueError(type, f"{link.name} ended its turn as {ending.stop_reason!r}; {advice}")
         finally:
-            before, self._spent = self._spent, turn.session_cost
-            cost = None if before is None or not self._spent else self._spent - before
-            await uninterrupted(turn.close(stop, cost))
-            if turn.ran_commands:
-                await self._files.report_scan()
+            await uninterrupted(turn.close(stop))
+            if turn.wrote_unnamed_files:
+                await self._artifacts.look_after()
 
     def _next_message(self) -> list[Text | Image]:
         strand = self._strand
