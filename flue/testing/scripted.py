@@ -7,6 +7,7 @@ from typing import Any
 from flue.errors import FlueError, blame
 from flue.messages import Tokens, ToolCall
 from flue.models.draft import Draft
+from flue.models.failures import ProviderError
 from flue.models.model import Request
 from flue.models.stand_in import StandIn
 from flue.text import one_line, to_json
@@ -17,6 +18,8 @@ Reply = Turn | Callable[[Request], Turn]
 
 def call(tool: str, /, **arguments: Any) -> ToolCall:
     """A tool call, for a script."""
+    if not isinstance(tool, str):
+        raise TypeError(f"call() takes the name of a tool, not {tool!r}")
     return ToolCall("", tool, to_json(arguments).decode())
 
 
@@ -51,6 +54,8 @@ class ScriptedModel(StandIn):
         reply = self.remaining.popleft()
         try:
             parts = _parts(reply(request) if callable(reply) else reply)
+        except ProviderError:
+            raise
         except Exception as error:
             raise blame("agent_error", f"reply {len(self.requests)} of the script failed", error) from error
         for slot, part in enumerate(parts):

@@ -197,6 +197,18 @@ def test_a_recording_moves_with_its_project(project, model, tmp_path):
     assert (moved / "made").exists()
 
 
+def test_the_projects_root_stands_for_no_other_path_or_word(project):
+    assert project.run("--record", "turns.jsonl", message=f"copy {project.root}/a to b").reply == "done"
+    for message in ("copy /etc/a to b", f"copy {project.root}/a to {project.root}"):
+        replay(project, message=message).error("replay_mismatch")
+
+
+def test_a_file_that_only_speaks_of_recordings_is_not_replaced(project):
+    notes = project.write("notes.json", '{"format": "flue-recording"}')
+    assert "holds something else" in project.run("--record", "notes.json").error("usage_error")
+    assert notes.read_text() == '{"format": "flue-recording"}'
+
+
 def test_each_thing_is_written_once(project, model):
     project.agent(SUMS)
     model.script(*(call(("add", {"a": number, "b": 1}), id="same") for number in range(40)), say("done"))

@@ -142,3 +142,17 @@ def test_a_called_tool_raises_its_own_error_and_keeps_its_writes():
     with pytest.raises(Exception, match=r"Invalid arguments.*name"):
         view.call("add_label", name=[])
     assert (view.state, view.data) == ({"labels": ["wrong"]}, {"seen": ["wrong"]})
+
+
+def test_a_script_can_fail_as_a_provider_does():
+    def refuse(request):
+        raise flue.ProviderError("the quota is spent")
+
+    with pytest.raises(FlueError, match="the quota is spent") as raised:
+        flue.run(helper, "hi", model=ScriptedModel(refuse))
+    assert raised.value.type == "provider_error"
+
+
+def test_a_call_takes_a_name_and_not_a_function():
+    with pytest.raises(TypeError, match="the name of a tool"):
+        call(page)

@@ -10,6 +10,8 @@ from flue.models.failures import ProviderError
 from flue.models.model import Model, Request
 from flue.models.recording import tape
 
+_HEADER_SIZE = 1000
+
 
 class Recorder:
     """An earlier recording at `path` stays as it is until a model has answered."""
@@ -65,9 +67,9 @@ class Recorder:
         if not os.access(nearest, os.R_OK | os.W_OK) or not (nearest == self._path or nearest.is_dir()):
             raise self._unusable("cannot be written")
         if os.path.isfile(self._path):
-            with self._path.open("rb") as file:
-                start = file.read(80).strip()
-            if start and b'"flue-recording"' not in start:
+            with self._path.open(encoding="utf-8-sig", errors="replace") as file:
+                start = file.read(_HEADER_SIZE)
+            if start.strip() and not tape.is_recording(start):
                 raise self._unusable("holds something else, and is left as it is")
 
     def _unusable(self, why: str) -> FlueError:

@@ -13,7 +13,7 @@ from flue.models.model import Model, Request
 from flue.models.recording import tape
 from flue.models.stand_in import StandIn
 from flue.project.config import find_root
-from flue.text import from_json, to_json
+from flue.text import from_json
 
 RECORDING_BYTES = 2**29
 
@@ -39,8 +39,8 @@ class _History:
 class Replay(StandIn):
     """The turns that `--record` wrote to `path`. A request that is not there fails the run as `replay_mismatch`."""
 
-    def __init__(self, path: str | os.PathLike[str], root: Path | None = None) -> None:
-        self.path, self.root = Path(path), root or find_root()
+    def __init__(self, path: str | os.PathLike[str], root: str | os.PathLike[str] | None = None) -> None:
+        self.path, self.root = Path(path), Path(root).resolve() if root else find_root()
         self._start = _History()
         self._models: dict[str, tape.ModelFacts] = {}
         self._load()
@@ -55,23 +55,27 @@ class Replay(StandIn):
     def reply_to(self, question: tape.Question) -> tape.Answer | tape.Rejection:
         histories = [self._start]
         for number, line in enumerate(question.messages, 1):
-            following = [history.next[line] for history in histories if line in history.next]
-            if not following:
-                options = [option for history in histories for option in history.next.items()]
-                if not (following := [after for recorded, after in options if tape.alike(recorded, line)]):
-                    raise self._mismatch([recorded for recorded, _ in options], line, number)
-            histories = following
+            histories = self._after(histories, line, number)
 
         setting = _setting(question.instructions, question.tools)
         candidates = [item for history in histories for item in history.replies.items()]
         for index, line in enumerate(setting):
-            if not (fitting := [item for item in candidates if tape.alike(item[0][index], line)]):
+            if not (fitting := [item for item in candidates if tape.alike(item[0][index], line, self.root)]):
                 raise self._mismatch([recorded[index] for recorded, _ in candidates], line, len(question.messages))
             candidates = fitting
         # A request that was recorded several times gets each of its replies in turn.
         replies = candidates[0][1]
         replies.rotate(-1)
         return replies[-1]
+
+    def _after(self, histories: list[_History], line: str, number: int) -> list[_History]:
+        """The recorded histories that go on from one of these with the message `line`."""
+        if exact := [history.next[line] for history in histories if line in history.next]:
+            return exact
+        options = [option for history in histories for option in history.next.items()]
+        if similar := [after for recorded, after in options if tape.alike(recorded, line, self.root)]:
+            return similar
+        raise self._mismatch([recorded for recorded, _ in options], line, number)
 
     def _load(self) -> None:
         threads, thread = {0: self._start}, 0
@@ -125,14 +129,13 @@ class _Replayed(Model):
             if text:
                 write(text.replace(tape.ROOT, root))
         for slot, call in enumerate(reply.calls):
-            arguments = call.arguments.replace(tape.ROOT, to_json(root).decode()[1:-1])
-            draft.call(slot, call.id, call.name, arguments)
+            draft.call(slot, call.id, call.name, call.arguments.replace(tape.ROOT, tape.in_json(root)))
         draft.stop, draft.tokens = reply.stop, reply.tokens
 
 
 def _lines(path: Path) -> Iterator[tape.Line]:
     text = decode_text(read_bytes(path, "usage_error", RECORDING_BYTES), str(path), "usage_error")
-    if '"flue-recording"' not in text.lstrip().partition("\n")[0]:
+    if not tape.is_recording(text):
         raise FlueError("usage_error", f"{path} is not a recording. Make one with --record")
     for number, line in enumerate(text.split("\n"), 1):
         try:
@@ -157,9 +160,11 @@ def _subject(line: tape.Line, number: int) -> str:
             return f"the definition of the tool {line.name} (after message {number})"
         case tape.Result():
             return f"the result of the tool {line.tool} (message {number})"
-    return f"the {'user' if isinstance(line, tape.User) else 'assistant'}'s message (message {number})"
+        case tape.User():
+            return f"the user's message (message {number})"
+    return f"the assistant's message (message {number})"
 
 
 def _excerpt(line: str, at: int) -> str:
     start, end = max(at - _SHOWN, 0), at + _SHOWN
-    return f"{'…' * (start > 0)}{line[start:end]}{'…' * (end < len(line))}"
+    return ("…" if start else "") + line[start:end] + ("…" if end < len(line) else "")

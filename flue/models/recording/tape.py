@@ -9,20 +9,22 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from flue.masking import MASK, Masker
-from flue.messages import AssistantMessage, Image, Message, Reasoning, Stop, Tokens, ToolCall, UserMessage, Value
+from flue.messages import AssistantMessage, Image, Message, Reasoning, Stop, Tokens, UserMessage, Value
 from flue.models.draft import Draft
 from flue.models.model import Request
-from flue.text import digest, to_json
+from flue.text import digest, from_json, to_json
 
 ROOT = "<project-root>"
 
+_FORMAT = "flue-recording"
 _PATH_START = r"(?:(?<![\w.-])|(?<=\\[nt]))"  # after a line break inside JSON too
 _PATH_END = r"(?![\w-]|\.\w)"
 
 
-class Header(Value, frozen=True, tag="flue-recording"):
+class Header(Value, frozen=True, tag=_FORMAT):
     version: Literal[1]
 
 
@@ -102,6 +104,19 @@ def encode(line: Line) -> str:
     return to_json(msgspec.to_builtins(line, order="deterministic")).decode()
 
 
+def is_recording(text: str) -> bool:
+    """Whether a file that starts with `text` is one, of whatever version."""
+    try:
+        return from_json(text.lstrip().partition("\n")[0], dict[str, Any]).get("type") == _FORMAT
+    except ValueError:
+        return False
+
+
+def in_json(text: str) -> str:
+    """As it looks inside a JSON string."""
+    return to_json(text).decode()[1:-1]
+
+
 class Question(NamedTuple):
     """A request, as encoded lines."""
 
@@ -115,8 +130,7 @@ class Scribe:
 
     def __init__(self, root: Path) -> None:
         self._mask = Masker()
-        # As they look inside a call's arguments, or a tool's JSON.
-        self._mask.secrets += [to_json(secret).decode()[1:-1] for secret in self._mask.secrets]
+        self._mask.secrets += [in_json(secret) for secret in self._mask.secrets]  # as in a call's arguments
         self._root = str(root) if root != root.parent else None
         self._known: dict[int, tuple[Message, str]] = {}
 
@@ -133,9 +147,7 @@ class Scribe:
         )
 
     def answer(self, draft: Draft) -> Answer:
-        return msgspec.structs.replace(
-            self._turn(AssistantMessage(draft.parts())), stop=draft.stop, tokens=draft.tokens
-        )
+        return replace(self._turn(AssistantMessage(draft.parts())), stop=draft.stop, tokens=draft.tokens)
 
     def clean(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -156,20 +168,21 @@ class Scribe:
         return Result(message.name, self.clean(message.text), message.is_error, images)
 
     def _turn(self, message: AssistantMessage) -> Answer:
-        def call(part: ToolCall) -> Call:
-            return Call(part.name, self.clean(part.arguments), part.id)
-
         reasoning = "".join(part.text for part in message.parts if isinstance(part, Reasoning))
-        return Answer(self.clean(reasoning), self.clean(message.text), list(map(call, message.calls)))
+        calls = [Call(call.name, self.clean(call.arguments), call.id) for call in message.calls]
+        return Answer(self.clean(reasoning), self.clean(message.text), calls)
 
 
-def alike(one: str, other: str) -> bool:
-    """Whether two lines are the same, but for words that were masked in only one of them."""
+def alike(one: str, other: str, root: Path) -> bool:
+    """Whether two lines are the same in the project at `root`, but for words that were masked in only one of them."""
+    if one == other:
+        return True
+    one, other = (line.replace(ROOT, in_json(str(root))) for line in (one, other))
     return one == other or _covers(one, other) or _covers(other, one)
 
 
 def _covers(masked: str, plain: str) -> bool:
-    first, *pieces = masked.replace(ROOT, MASK).split(MASK)
+    first, *pieces = masked.split(MASK)
     if not pieces or not plain.startswith(first):
         return False
     word = r'[^\s"\\]*?'
