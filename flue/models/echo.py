@@ -1,6 +1,6 @@
 """`flue/echo`: the offline dry run."""
 
-from flue.messages import Tokens
+from flue.messages import Tokens, UserMessage
 from flue.models.draft import Draft
 from flue.models.model import Model, Request
 
@@ -13,10 +13,11 @@ class Echo(Model):
 
     async def answer(self, request: Request, draft: Draft) -> None:
         last = request.messages[-1]
-        name, *arguments = last.text[1:].split(maxsplit=1) or [""]
-        is_call = last.text.startswith("/") and last.__struct_config__.tag == "user"
-        if is_call and (any(tool.name == name for tool in request.tools) or "".join(arguments).startswith("{")):
-            draft.call(0, "echo", name, "".join(arguments))
+        name, *rest = last.text[1:].split(maxsplit=1) or [""]
+        arguments = "".join(rest)
+        is_command = isinstance(last, UserMessage) and last.text.startswith("/")
+        if is_command and (any(tool.name == name for tool in request.tools) or arguments.startswith("{")):
+            draft.call(0, "echo", name, arguments)
         else:
             draft.text(last.text)
         draft.tokens = Tokens(cost=0.0)

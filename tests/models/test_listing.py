@@ -79,6 +79,13 @@ def test_ping_asks_the_default_model_and_checks_the_other_keys(project, model):
     assert (alone.status, alone.stdout.split()[-1], len(model.requests)) == (0, "ok", 3)
 
 
+def test_ping_takes_a_display_name(project, model):
+    project.env |= wire.environment("anthropic", model.url)
+    model.script(wire.reply("anthropic", ["OK"]))
+    [ping] = project.flue("models", "--ping", "--json", "--model", "Claude Sonnet 4.6").json
+    assert (ping["provider"], ping["model"], ping["ok"]) == ("anthropic", "anthropic/claude-sonnet-4-6", True)
+
+
 def test_ping_with_nothing_to_try_fails(project):
     run = project.flue("models", "--ping")
     assert run.status == 1 and "no provider is set up" in run.stderr

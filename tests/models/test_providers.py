@@ -76,6 +76,49 @@ def test_each_provider_is_reached_with_its_own_variables(ask, model, name, url_v
     assert ask(name, **{url_variable: model.url.replace("v1", " "), key_variable: "k"}) == (path, headers)
 
 
+@pytest.fixture
+def default_url(in_project, monkeypatch):
+    """A provider's base URL when only its key is set. Nothing is sent there."""
+
+    def default_url(name):
+        monkeypatch.setenv(BUILT_IN[name].key_variables[0], "k")
+        return endpoint_of(BUILT_IN[name]).base_url
+
+    return default_url
+
+
+def test_the_default_urls_are_those_of_the_vendors_sdks(default_url):
+    import anthropic
+    import openai
+    from google import genai
+
+    assert f"{default_url('openai')}/" == str(openai.OpenAI(api_key="k").base_url)
+    assert default_url("anthropic") == str(anthropic.Anthropic(api_key="k").base_url.join("v1"))
+    google = genai.Client(api_key="k", http_options={"api_version": "v1beta"})._api_client._http_options
+    assert default_url("google") == google.base_url + google.api_version
+
+
+def test_the_other_default_urls_are_those_of_the_vendors_documentation(default_url):
+    documented = {
+        "openrouter": "https://openrouter.ai/api/v1",
+        "groq": "https://api.groq.com/openai/v1",
+        "deepseek": "https://api.deepseek.com",
+        "mistral": "https://api.mistral.ai/v1",
+        "xai": "https://api.x.ai/v1",
+        "together": "https://api.together.ai/v1",
+        "ollama": "http://localhost:11434/v1",
+        "vllm": "http://localhost:8000/v1",
+        "llamacpp": "http://localhost:8080/v1",
+    }
+    assert {name: default_url(name) for name in documented} == documented
+
+
+def test_a_login_in_the_base_url_is_sent_unless_a_key_takes_its_place(ask, model):
+    url = model.url.replace("//", "//me:p%40ss@")
+    assert ask("ollama/m", OLLAMA_BASE_URL=url) == (PATHS["openai-chat"], {"authorization": "Basic bWU6cEBzcw=="})
+    assert ask("ollama/m", OLLAMA_API_KEY="k") == (PATHS["openai-chat"], BEARER)
+
+
 @pytest.mark.parametrize(
     ("host", "url"), [("box", "http://box:11434/v1"), ("box:1", "http://box:1/v1"), ("https://box/", "https://box/v1")]
 )
@@ -121,6 +164,7 @@ OWN = '[providers.own]\nbase_url = "http://127.0.0.1:9"\n'
         ("own/m", OWN + 'headers = { a = "1\\n2" }', "config_invalid", "the header 'a'"),
         ("own/m", "[providers.own]", "config_invalid", "base_url of [providers.own] is missing"),
         ("own/m", '[providers.own]\nbase_url = "localhost:80"', "config_invalid", "is not a URL"),
+        ("own/m", '[providers.own]\nbase_url = "http://127.0.0.1:9/v1#x"', "config_invalid", "is not a URL"),
         ("own/m", OWN + '[models."own/m"]\ninput_price = 1', "config_invalid", "both input_price and output_price"),
         ("antropic/m", "", "model_not_found", "Did you mean anthropic/m?"),
         ("claude-sonnet-4-6", "", "model_not_found", "Did you mean anthropic/claude-sonnet-4-6?"),
@@ -189,4 +233,4 @@ def test_only_the_protocol_in_use_is_imported(project, model):
     env = project.env | wire.environment("anthropic", model.url)
     loaded = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True).stdout.split()
     protocols = {name.rpartition(".")[2] for name in loaded if name.startswith("flue.models.protocols.")}
-    assert protocols == {"anthropic", "legal", "versions"} and "importlib_metadata" not in loaded
+    assert protocols == {"anthropic", "legal", "versions", "wire"} and "importlib_metadata" not in loaded

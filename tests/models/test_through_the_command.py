@@ -68,31 +68,9 @@ def test_calls_count_for_more_than_the_finish_reason_and_broken_arguments_are_no
     assert [item["function"]["arguments"] for item in model.requests[-1]["messages"][2]["tool_calls"]] == ["{}", "{}"]
 
 
-@each_protocol
-def test_a_stream_that_breaks_off_is_asked_for_again(project, model, protocol):
-    whole = wire.events(protocol, ["Half", " of it"], thought="Hm.", signature="Y3V0")
-    cut = next(index for index, event in enumerate(whole) if "Half" in json.dumps(event)) + 1
-    model.script(Reply(whole[:cut]), wire.reply(protocol, ["All of it"]))
-    assert project.run("--model", MODELS[protocol]).reply == "All of it"
-    assert model.requests[0] == model.requests[1]
-
-
 def test_done_without_a_finish_reason_is_complete(project, model):
     model.script(Reply([chunk(content="fine"), "[DONE]", 30]))
     assert project.run(timeout=20).reply == "fine"
-
-
-def test_a_finish_reason_of_error_is_retried_and_then_fails(project, model):
-    model.script(say("so far", finish="error"))
-    assert "finish reason 'error'" in project.run().error("provider_error")
-    assert 1 < len(model.requests) < 10
-
-
-def test_pings_do_not_keep_a_stalled_stream_alive_for_ever(project, model):
-    start = wire.events("anthropic", ["Half"])[:3]
-    model.script(Reply([*start, *[0.05, {"type": "ping"}] * 2000]), wire.reply("anthropic", ["done"]))
-    run = project.run("--model", MODELS["anthropic"], env={"FLUE_IDLE_TIMEOUT": 0.3})
-    assert run.reply == "done" and "stalled" in run.stderr
 
 
 @each_protocol
@@ -181,13 +159,6 @@ def test_a_refused_key_is_not_retried_and_not_shown(project, model):
     run = project.run("--model", MODELS["openai-responses"], "--debug")
     assert "OPENAI_API_KEY" in run.error("provider_error")
     assert wire.KEY not in run.stdout + run.stderr and len(model.requests) == 1
-
-
-def test_a_failed_attempt_is_part_of_the_cost(project, model):
-    project.write("flue.config.toml", f'[models."{MODELS["anthropic"]}"]\ninput_price = 10\noutput_price = 1000')
-    model.script(Reply(wire.events("anthropic", ["Half"])[:3]), wire.reply("anthropic", ["done"]))
-    usage = project.run("--model", MODELS["anthropic"]).envelope["usage"]
-    assert (usage["inputTokens"], usage["outputTokens"], usage["cost"]) == (200, 11, 0.013)
 
 
 @pytest.mark.parametrize("listens", [True, False])

@@ -16,12 +16,13 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from http.client import HTTPConnection
 
 from flue.concurrency import call_on, in_thread
-from flue.models.failures import ProviderError
-from flue.models.http.routes import Route, network_error, route_to
+from flue.models.http.routes import Route, route_to
 
 _log = logging.getLogger("flue.http")
 
 _READ_SIZE = 2**16
+_HUNG_UP = (ConnectionError, ssl.SSLEOFError)
+_LAST_BYTES_SECONDS = 0.05
 _IDLE_SECONDS = 30  # routers drop idle connections without a word
 _idle: defaultdict[Route, deque[tuple[HTTPConnection, float]]] = defaultdict(deque)
 os.register_at_fork(after_in_child=_idle.clear)
@@ -30,10 +31,11 @@ os.register_at_fork(after_in_child=_idle.clear)
 class Response:
     """One exchange. A worker thread fills it; the event loop reads it."""
 
-    status: int
-    headers: dict[str, str]
-
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, deadline: float) -> None:
+        self.status = 0
+        self.headers: dict[str, str] = {}
+        self.deadline = deadline
+        """When waiting ends in `TimeoutError`, by `time.monotonic`. What has arrived is read even later than that."""
         self._route, self._loop = route, asyncio.get_running_loop()
         self._inbox: deque[bytes] = deque()
         self._ready = asyncio.Event()
@@ -43,7 +45,7 @@ class Response:
 
     async def read(self) -> bytes:
         """All that has arrived since the last call; empty at the end."""
-        await self._arrival()
+        await self._until(lambda: self._inbox)
         return b"".join([self._inbox.popleft() for _ in range(len(self._inbox))])
 
     async def read_all(self, limit: int) -> bytes:
@@ -52,17 +54,22 @@ class Response:
             body += data
         return bytes(body)
 
-    async def _arrival(self, *, of_headers: bool = False) -> None:
+    async def _until(self, arrived: Callable[[], object]) -> None:
         while True:
             self._signalled = False
             self._ready.clear()
-            if self._inbox or (of_headers and hasattr(self, "status")):
+            ended = self._ended  # read first: the worker may add its last bytes and end at any moment
+            if arrived() or (ended and not self._error):
                 return
-            if self._ended and not self._inbox:
-                if self._error:
-                    raise network_error(self._route, self._error)
-                return
-            await self._ready.wait()
+            if ended and self._error:
+                raise self._route.explain(self._error)
+            if (left := self.deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            alarm = self._loop.call_later(left, self._ready.set)
+            try:
+                await self._ready.wait()
+            finally:
+                alarm.cancel()
 
     def _signal(self) -> None:
         if not self._signalled:
@@ -80,9 +87,9 @@ class Response:
             if kept := _idle_connection(self._route):
                 try:
                     return self._exchange(kept, send)
-                except (ConnectionError, ssl.SSLEOFError):
+                except _HUNG_UP:
                     # Some servers, such as llama.cpp, hang up unannounced just as we take a connection up again.
-                    if hasattr(self, "status") or self._abandoned:
+                    if self.status or self._abandoned:
                         raise
             self._exchange(self._route.connect(), send)
         except Exception as error:
@@ -97,7 +104,7 @@ class Response:
             self._socket = connection.sock
             if self._abandoned:
                 return
-            with suppress(BrokenPipeError):  # a server may answer, as with 413, before it has read the request
+            with suppress(*_HUNG_UP):  # a server may answer, as with 413, before it has read the request
                 send(connection)
             with connection.getresponse() as answer:
                 self.headers = {name.lower(): value for name, value in answer.getheaders()}
@@ -115,24 +122,21 @@ class Response:
 
 @asynccontextmanager
 async def request(
-    method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
+    method: str, url: str, headers: Mapping[str, str], body: bytes | None = None, *, seconds: float
 ) -> AsyncIterator[Response]:
-    """Raises `ProviderError` for network failures. There is no read timeout: the caller bounds the wait."""
-    route, target = route_to(url)
-    for name, value in headers.items():
-        if not (value.isascii() and value.isprintable()):  # http.client's own error would quote the value
-            raise ProviderError(f"the header {name} holds a character that HTTP cannot carry; correct its value")
-    response, started = Response(route), time.monotonic()
+    """Raises `ProviderError` for network failures, and `TimeoutError` after `seconds` unless the deadline is moved."""
+    started = time.monotonic()
+    route, target, logins = route_to(url)
+    response, headers = Response(route, started + seconds), {**logins, **headers}
     if _log.isEnabledFor(logging.DEBUG):
         _log.debug("%s %s %s", method, url, (body or b"").decode(errors="replace"))
-    headers = {**route.headers(), **headers}
     worker = in_thread(lambda: response._work(lambda connection: connection.request(method, target, body, headers)))
     try:
-        await response._arrival(of_headers=True)
+        await response._until(lambda: response.status)
         _log.debug("HTTP %d after %.0f ms", response.status, (time.monotonic() - started) * 1000)
         yield response
         if not response._ended:  # the body's last bytes, if they come at once, keep the connection usable
-            await asyncio.wait([worker], timeout=0.05)
+            await asyncio.wait([worker], timeout=_LAST_BYTES_SECONDS)
     finally:
         response._abandon()
 

@@ -10,7 +10,7 @@ from flue.models.endpoint import Endpoint
 from flue.models.failures import ProviderError, classify
 from flue.models.model import Request
 from flue.models.protocols import legal
-from flue.models.protocols.versions import NEWEST, claude_binds_reasoning, version
+from flue.models.protocols.versions import NEWEST, claude_binds_reasoning, claude_takes_temperature, version
 from flue.models.protocols.wire import Inputs, Json, Reader, WireModel, broke_off, counted, ended_badly
 from flue.text import from_json, to_json
 
@@ -34,7 +34,7 @@ class AnthropicModel(WireModel):
         max_tokens = request.max_tokens or self._max_tokens
         thinking = self._thinking(request, max_tokens)
         is_thinking = thinking.get("thinking", {}).get("type") in ("enabled", "adaptive")
-        takes_temperature = not is_thinking and not (self._claude and self._claude >= (4, 7))
+        takes_temperature = not is_thinking and (self._claude is None or claude_takes_temperature(self._claude))
         tools: list[Json] = [
             {"name": tool.name, "description": tool.description, "input_schema": legal.parameters(tool)}
             for tool in request.tools
@@ -90,7 +90,8 @@ class AnthropicModel(WireModel):
         level, claude = request.thinking, self._claude
         if level is None:
             return {}
-        if level == "off" and not (claude and (claude >= (5, 5) or "fable" in self.id or "mythos" in self.id)):
+        always_thinks = claude and (claude >= (5, 5) or "fable" in self.id or "mythos" in self.id)
+        if level == "off" and not always_thinks:
             return {"thinking": {"type": "disabled"}}
         if claude and claude >= (4, 6):
             effort = "low" if level == "off" else level
@@ -110,9 +111,8 @@ class AnthropicModel(WireModel):
                 opening = message
         if opening is None:
             return True
-        return self.owns(opening, request) and any(
-            isinstance(part, Reasoning) and part.vendor for part in opening.parts
-        )
+        is_signed = any(isinstance(part, Reasoning) and part.vendor for part in opening.parts)
+        return is_signed and self.owns(opening, request)
 
 
 def _content(part: Text | Image) -> Json:

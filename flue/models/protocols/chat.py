@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from flue.authoring.render import Thinking
 from flue.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult, UserMessage
 from flue.models.draft import Draft
 from flue.models.endpoint import Endpoint
@@ -9,7 +10,7 @@ from flue.models.model import Request
 from flue.models.protocols import legal
 from flue.models.protocols.chat_stream import read_chunks
 from flue.models.protocols.dialects import dialect_of
-from flue.models.protocols.versions import claude_binds_reasoning, version
+from flue.models.protocols.versions import claude_binds_reasoning, claude_takes_temperature, gpt_reasons, version
 from flue.models.protocols.wire import Inputs, Json, Reader, WireModel
 from flue.text import from_json
 
@@ -20,7 +21,7 @@ class ChatModel(WireModel):
     def __init__(self, name: str, endpoint: Endpoint) -> None:
         super().__init__(name, endpoint)
         self._dialect = dialect_of(name.partition("/")[0], self.id)
-        claude = version(self.id, "claude")
+        self._claude = claude = version(self.id, "claude")
         self.binds_reasoning = claude is not None and claude_binds_reasoning(claude)
         self._marks_cache = claude is not None and self._dialect.cache_marks
 
@@ -38,7 +39,7 @@ class ChatModel(WireModel):
             "model": self.id,
             "stream": True,
             "stream_options": {"include_usage": True} if dialect.asks_for_usage else None,
-            "temperature": request.temperature,
+            "temperature": request.temperature if self._takes_temperature(request.thinking) else None,
             dialect.max_tokens: request.max_tokens,
             "prompt_cache_key": (dialect.cache_key and request.cache_key) or None,
             **(dialect.thinking_fields(request.thinking) if request.thinking else {}),
@@ -72,6 +73,11 @@ class ChatModel(WireModel):
 
     def read(self, draft: Draft) -> Reader:
         return read_chunks(draft, self._dialect.reports_cost)
+
+    def _takes_temperature(self, thinking: Thinking | None) -> bool:
+        if self._claude:
+            return thinking in (None, "off") and claude_takes_temperature(self._claude)
+        return thinking == "off" or not gpt_reasons(self.id)
 
     def _call(self, call: ToolCall, own: bool) -> Json:
         function = {"name": legal.tool_name(call.name), "arguments": legal.arguments(call)}

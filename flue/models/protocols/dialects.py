@@ -33,7 +33,9 @@ def _switch(on: dict[str, Any], off: dict[str, Any]) -> dict[str, dict[str, Any]
     return {level: off if level == "off" else on for level in _EFFORTS}
 
 
-_TEMPLATE_SWITCH = _switch(*({"chat_template_kwargs": {"enable_thinking": on}} for on in (True, False)))
+_TEMPLATE_SWITCH = _switch(
+    {"chat_template_kwargs": {"enable_thinking": True}}, {"chat_template_kwargs": {"enable_thinking": False}}
+)
 _MISTRAL: dict[str, Any] = {"call_id": r"[A-Za-z0-9]{9}", "alternates": True}
 
 _BY_PROVIDER = {

@@ -9,7 +9,7 @@ from flue.models.endpoint import Endpoint
 from flue.models.model import Request
 from flue.models.protocols import legal
 from flue.models.protocols.responses_stream import read_events
-from flue.models.protocols.versions import NEWEST, version
+from flue.models.protocols.versions import NEWEST, O_SERIES, gpt_reasons, gpt_version
 from flue.models.protocols.wire import Inputs, Json, Reader, WireModel, present
 
 _FEWEST_TOKENS = 16
@@ -18,9 +18,8 @@ _FEWEST_TOKENS = 16
 class ResponsesModel(WireModel):
     def __init__(self, name: str, endpoint: Endpoint) -> None:
         super().__init__(name, endpoint)
-        gpt = None if "gpt-oss" in self.id else version(self.id, "gpt-")
-        self._gpt = gpt or ((5, -1) if re.match(r"o\d", self.id) else None)
-        self._never_reasons = gpt is not None and (gpt < (5, 0) or "-chat" in self.id)
+        self._gpt = gpt_version(self.id)
+        self._never_reasons = self._gpt is not None and not gpt_reasons(self.id)
 
     def write(self, request: Request) -> tuple[str, Json]:
         effort = self._effort(request.thinking) if request.thinking and not self._never_reasons else None
@@ -78,10 +77,12 @@ class ResponsesModel(WireModel):
         if "-pro" in self.id and self._gpt and gpt >= (5, 0) and level in ("off", "low", "medium"):
             return "high" if gpt == (5, 0) else "medium"
         if level == "max":
-            return "high" if not self._gpt or gpt < (5, 2) else "max" if gpt >= (5, 6) else "xhigh"
+            if not self._gpt or gpt < (5, 2):
+                return "high"
+            return "xhigh" if gpt < (5, 6) else "max"
         if level != "off":
             return level
-        if gpt < (5, 0) or re.search(r"astra|codex|gpt-oss|6\.[12]-sol", self.id):
+        if gpt == O_SERIES or re.search(r"astra|codex|gpt-oss|6\.[12]-sol", self.id):
             return "low"
         return "minimal" if gpt == (5, 0) else "none"
 

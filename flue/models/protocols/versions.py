@@ -5,6 +5,8 @@ import re
 Version = tuple[int, int]
 
 NEWEST: Version = (99, 0)
+O_SERIES: Version = (4, 99)
+"""The first of OpenAI's models to reason, which came between GPT-4 and GPT-5."""
 
 
 def version(id: str, family: str) -> Version | None:
@@ -16,5 +18,21 @@ def version(id: str, family: str) -> Version | None:
     return (int(numbers[1]), int(numbers[2] or 0)) if numbers else NEWEST
 
 
+def gpt_version(id: str) -> Version | None:
+    """None for gpt-oss, which others serve by their own rules."""
+    if re.match(r"(openai/)?o\d", id):
+        return O_SERIES
+    return None if "gpt-oss" in id else version(id, "gpt-")
+
+
+def gpt_reasons(id: str) -> bool:
+    return (gpt := gpt_version(id)) is not None and gpt >= O_SERIES and "-chat" not in id
+
+
 def claude_binds_reasoning(claude: Version) -> bool:
     return claude >= (5, 1)
+
+
+def claude_takes_temperature(claude: Version) -> bool:
+    """While it is not thinking, that is."""
+    return claude < (4, 7)

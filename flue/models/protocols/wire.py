@@ -1,9 +1,10 @@
 """What the wire protocols share: post a request, then read events until the turn is complete."""
 
-import asyncio
 import os
+import time
 from abc import abstractmethod
 from collections.abc import Generator, Iterable, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -11,7 +12,7 @@ from msgspec import Raw
 
 from flue import __version__
 from flue.errors import FlueError
-from flue.messages import AssistantMessage, Message, Tokens, ToolResult, UserMessage
+from flue.messages import AssistantMessage, Message, Reasoning, Tokens, ToolResult, UserMessage
 from flue.models import http
 from flue.models.draft import Draft
 from flue.models.endpoint import Endpoint
@@ -28,7 +29,7 @@ _HEADERS = {"content-type": "application/json", "user-agent": f"flue/{__version_
 _ERROR_BYTES = 2**16
 _MOST_TOKENS = 2**32
 _IDLE_SECONDS = 120.0
-_PATIENCE = 5  # times the idle limit: a long prompt or hidden reasoning comes before the first token
+_PATIENCE = 5  # times the idle limit: a model is silent while it reads a long prompt, or reasons unseen
 
 
 class WireModel(Model):
@@ -59,7 +60,9 @@ class WireModel(Model):
         """Is sent each event's data, and empty bytes at the stream's end. Returns when the turn is complete."""
 
     def owns(self, message: AssistantMessage, request: Request) -> bool:
-        return message.model == self.name and (not self.binds_reasoning or "" != message.binding == request.binding)
+        if self.binds_reasoning and (not message.binding or message.binding != request.binding):
+            return False
+        return message.model == self.name
 
     def converted(self, request: Request) -> list[Raw]:
         """The history as encoded JSON. While a request extends the last one, only what is new is converted."""
@@ -85,11 +88,11 @@ class WireModel(Model):
     async def answer(self, request: Request, draft: Draft) -> None:
         path, body = self.write(request)
         url, headers = self.endpoint.base_url + path, _HEADERS | self.endpoint.headers
-        post = http.request("POST", url, headers, to_json(present(body)))
+        data, watch = to_json(present(body)), _StallWatch(self._idle_seconds, draft)
         try:
-            async with asyncio.timeout(self._idle_seconds * _PATIENCE) as deadline, post as response:
+            async with http.request("POST", url, headers, data, seconds=self._idle_seconds * _PATIENCE) as response:
                 await check_status(response, self.endpoint)
-                await self._read_events(response, draft, _StallWatch(deadline, self._idle_seconds, draft))
+                await self._read_events(response, draft, watch)
         except TimeoutError:
             raise ProviderError("the stream stalled; FLUE_IDLE_TIMEOUT sets how long to wait", "transient") from None
 
@@ -102,7 +105,7 @@ class WireModel(Model):
                 if feed(reader, filter(None, events)):
                     return
                 seen = True
-                watch.saw_events()
+                response.deadline = watch.next_deadline()
             elif not seen:
                 start = (start + received)[:_ERROR_BYTES]
             if not received:
@@ -115,20 +118,20 @@ class WireModel(Model):
 
 
 class _StallWatch:
-    """Once tokens flow, events must keep coming. Events that add nothing, such as pings, buy only so much time."""
+    """Once the reply flows, events must keep coming. Events that add nothing, such as pings, buy only so much time."""
 
-    def __init__(self, deadline: asyncio.Timeout, idle: float, draft: Draft) -> None:
-        self._deadline, self._idle, self._blocks = deadline, idle, draft.blocks
-        self._clock = asyncio.get_running_loop().time
-        self._size, self._grew = 0, self._clock()
+    def __init__(self, idle: float, draft: Draft) -> None:
+        self._idle, self._blocks = idle, draft.blocks
+        self._size, self._grew = 0, time.monotonic()
 
-    def saw_events(self) -> None:
-        now, size = self._clock(), sum(len(block.pieces) for block in self._blocks)
+    def next_deadline(self) -> float:
+        """Called whenever events have come."""
+        now, size = time.monotonic(), sum(len(block.pieces) for block in self._blocks)
         if size != self._size:
             self._size, self._grew = size, now
         latest = self._grew + self._idle * _PATIENCE
-        flowing = any(any(block.pieces) for block in self._blocks)
-        self._deadline.reschedule(min(now + self._idle, latest) if flowing else latest)
+        flowing = self._blocks and self._blocks[-1].kind is not Reasoning and any(self._blocks[-1].pieces)
+        return min(now + self._idle, latest) if flowing else latest
 
 
 def feed(reader: Reader, events: Iterable[bytes]) -> bool:
@@ -175,9 +178,7 @@ def present(fields: Json) -> Json:
 
 
 def _idle_seconds() -> float:
-    try:
+    with suppress(ValueError):
         if (seconds := float(os.environ.get("FLUE_IDLE_TIMEOUT") or _IDLE_SECONDS)) > 0:
             return seconds
-    except ValueError:
-        pass
     raise FlueError("config_invalid", "FLUE_IDLE_TIMEOUT must be a number of seconds above 0; correct or unset it")

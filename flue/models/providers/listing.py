@@ -4,7 +4,8 @@ import asyncio
 import os
 import time
 from collections.abc import Awaitable, Sequence
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import Any
 
 from msgspec import Struct
 
@@ -18,11 +19,10 @@ from flue.models.failures import ProviderError
 from flue.models.model import Request
 from flue.models.protocols.wire import check_status
 from flue.models.providers import resolve_model
+from flue.models.providers.names import name_for
 from flue.models.providers.vendors import BUILT_IN, Provider, endpoint_of, find_provider, is_configured
 from flue.project.config import Config, ModelConfig
 from flue.text import from_json, mend
-
-T = TypeVar("T")
 
 _LIST_SECONDS = 5
 _ANSWER_SECONDS = 60
@@ -57,6 +57,9 @@ class Survey:
     def __init__(self, config: Config, model: str | None = None) -> None:
         self._config = config
         self.default = (model or os.environ.get("FLUE_MODEL") or config.model or "").strip()
+        if self.default and "/" not in self.default:
+            with suppress(FlueError):  # a ping reports it
+                self.default = name_for(self.default, config)
         self._providers = [found for name in {**BUILT_IN, **config.providers} if (found := find_provider(name, config))]
         self.configured = [provider for provider in self._providers if self._is_configured(provider)]
         self.problems: list[str] = []
@@ -68,7 +71,8 @@ class Survey:
         for provider, own in zip(self._providers, served, strict=True):
             entries = {entry.id: entry for entry in (*catalog.listed(provider.name), *own)}
             for name in (*self._config.models, self.default):
-                if (id := name.partition(f"{provider.name}/")[2]) and name.startswith(f"{provider.name}/"):
+                owner, _, id = name.partition("/")
+                if owner == provider.name and id:
                     entries.setdefault(id, catalog.Entry(id))
             rows += [self._row(provider, entry) for entry in entries.values()]
         return sorted(rows, key=lambda row: not row.configured)
@@ -90,7 +94,9 @@ class Survey:
     async def _ask_default(self) -> None:
         model = resolve_model(self.default, self._config)
         try:
-            await _within(_ANSWER_SECONDS, model.answer(_PING, Draft()))
+            await asyncio.wait_for(model.answer(_PING, Draft()), _ANSWER_SECONDS)
+        except TimeoutError:
+            raise _too_slow(_ANSWER_SECONDS) from None
         except FlueError:
             raise
         except Exception as error:  # from a plug-in
@@ -110,9 +116,17 @@ class Survey:
         known = entry if entry.rates else catalog.find(provider.name, entry.id) or entry
         settings = self._config.models.get(name, ModelConfig())
         rate = rate_now(rates) if (rates := rates_for(name, known.rates, settings)) else None
-        prices = (rate.input, rate.output) if rate else ()
-        facts = known.thinking, known.image, provider.name, provider in self.configured
-        return Row(name, entry.name or name, *facts, settings.context_window or known.window, *prices)
+        return Row(
+            model_id=name,
+            display_name=entry.name or name,
+            thinking=known.thinking,
+            image=known.image,
+            provider=provider.name,
+            configured=provider in self.configured,
+            context_window=settings.context_window or known.window,
+            input_price=rate.input if rate else None,
+            output_price=rate.output if rate else None,
+        )
 
 
 async def _timed(provider: str, model: str | None, attempt: Awaitable[object]) -> Ping:
@@ -124,11 +138,8 @@ async def _timed(provider: str, model: str | None, attempt: Awaitable[object]) -
     return Ping(provider, problem is None, round(time.monotonic() - started, 3), model, problem)
 
 
-async def _within(seconds: float, work: Awaitable[T]) -> T:
-    try:
-        return await asyncio.wait_for(work, seconds)
-    except TimeoutError:
-        raise ProviderError(f"no answer came within {seconds} s; check the server and its base URL") from None
+def _too_slow(seconds: int) -> ProviderError:
+    return ProviderError(f"no answer came within {seconds} s; check the server and its base URL")
 
 
 async def _check_key(provider: Provider) -> None:
@@ -137,16 +148,15 @@ async def _check_key(provider: Provider) -> None:
 
 async def _get(provider: Provider, path: str) -> Any:
     endpoint = endpoint_of(provider)
-
-    async def get() -> bytes:
-        async with http.request("GET", endpoint.base_url + path, endpoint.headers) as response:
-            await check_status(response, endpoint)
-            return await response.read_all(_LIST_BYTES)
-
+    url = endpoint.base_url + path
     try:
-        return from_json(await _within(_LIST_SECONDS, get()))
+        async with http.request("GET", url, endpoint.headers, seconds=_LIST_SECONDS) as response:
+            await check_status(response, endpoint)
+            return from_json(await response.read_all(_LIST_BYTES))
+    except TimeoutError:
+        raise _too_slow(_LIST_SECONDS) from None
     except (ValueError, RecursionError):
-        raise ProviderError(f"{endpoint.base_url}{path} gave no JSON; check the base URL") from None
+        raise ProviderError(f"{url} gave no JSON; check the base URL") from None
 
 
 def _entries(listing: Any) -> list[catalog.Entry]:

@@ -1,6 +1,7 @@
 """The built-in and configured providers, and how each is reached."""
 
 import os
+import re
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -111,9 +112,7 @@ def endpoint_of(provider: Provider) -> Endpoint:
     key = _key(provider)
     headers = {"anthropic-version": "2023-06-01"} if provider.protocol == "anthropic" else {}
     if key.value:
-        own_header = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}.get(provider.protocol)
-        header = "api-key" if provider.name == "azure" else key.variable != "ANTHROPIC_AUTH_TOKEN" and own_header
-        headers |= {header: key.value} if header else {"authorization": f"Bearer {key.value}"}
+        headers |= _key_header(provider, key)
     for name, value in provider.headers.items():
         if not (name.replace("-", "_").isidentifier() and (name + value).isascii() and value.strip().isprintable()):
             problem = f"the header {name!r} of [providers.{provider.name}] holds a character that HTTP cannot carry"
@@ -122,6 +121,16 @@ def endpoint_of(provider: Provider) -> Endpoint:
         if any(word in name.lower() for word in ("auth", "key", "token", "secret")):
             masking.register(value.strip().rpartition(" ")[2])
     return Endpoint(_base_url(provider), headers, key)
+
+
+def _key_header(provider: Provider, key: Key) -> dict[str, str]:
+    if provider.name == "azure":
+        return {"api-key": key.value}
+    if provider.protocol == "gemini":
+        return {"x-goog-api-key": key.value}
+    if provider.protocol == "anthropic" and key.variable != "ANTHROPIC_AUTH_TOKEN":
+        return {"x-api-key": key.value}
+    return {"authorization": f"Bearer {key.value}"}
 
 
 def _key(provider: Provider) -> Key:
@@ -137,16 +146,16 @@ def _key(provider: Provider) -> Key:
 
 def _base_url(provider: Provider) -> str:
     variable, url = _first_set(provider.url_variables)
-    source = variable if url or (variable and not provider.base_url) else f"base_url of [providers.{provider.name}]"
+    source = variable if url else f"base_url of [providers.{provider.name}]"
     if not (url := (url or provider.base_url).rstrip("/")):
         if variable:
-            raise FlueError("credentials_missing", f"{provider.name} needs {source}; set it in the shell or in .env")
+            raise FlueError("credentials_missing", f"{provider.name} needs {variable}; set it in the shell or in .env")
         raise FlueError("config_invalid", f"{source} is missing; set it in {CONFIG_FILE}")
     if source == "OLLAMA_HOST" and "://" not in url:
         url = f"http://{url}" if ":" in url.rpartition("]")[2] else f"http://{url}:11434"
     try:
         parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.query
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not re.search("[?#]", url)
     except ValueError:
         usable = False
     if not usable:
@@ -162,6 +171,7 @@ def _missing_version(provider: Provider, path: str) -> str:
         return "/v1" if path.endswith("/openai") else "/openai/v1"
     if provider.name in ("ollama", "vllm", "llamacpp") and not path:
         return "/v1"
+    # Google's SDK prefers v1, which lacks aliases such as gemini-pro-latest.
     return {"anthropic": "/v1", "gemini": "/v1beta"}.get(provider.protocol, "")
 
 

@@ -1,0 +1,88 @@
+"""Streams that break or stall, in this process and without the waits between attempts."""
+
+import json
+import random
+import threading
+import time
+
+import pytest
+
+import flue
+from tests.models.helpers import MODELS
+from tests.support import wire
+from tests.support.model import Reply, chunk, say, turn
+
+HALF = wire.events("anthropic", ["Half"])[:3]
+
+
+@pytest.fixture
+def run(in_project, model, monkeypatch):
+    monkeypatch.setattr(random, "uniform", lambda low, high: 0)
+
+    def run(protocol="openai-chat", idle_timeout=60, **options):
+        for name, value in (wire.environment(protocol, model.url) | {"FLUE_IDLE_TIMEOUT": idle_timeout}).items():
+            monkeypatch.setenv(name, str(value))
+        return flue.run(plain, "hi", **options)
+
+    return run
+
+
+@flue.agent
+def plain():
+    flue.use_model(thinking="high")
+
+
+@pytest.mark.parametrize("protocol", wire.PROTOCOLS)
+def test_a_stream_that_breaks_off_is_asked_for_again(run, model, protocol):
+    whole = wire.events(protocol, ["Half", " of it"], thought="Hm.", signature="Y3V0")
+    cut = next(index for index, event in enumerate(whole) if "Half" in json.dumps(event)) + 1
+    model.script(Reply(whole[:cut]), wire.reply(protocol, ["All of it"]))
+    assert run(protocol).message == "All of it"
+    assert model.requests[0] == model.requests[1]
+
+
+def test_a_finish_reason_of_error_is_retried_and_then_fails(run, model):
+    model.script(say("so far", finish="error"))
+    with pytest.raises(flue.FlueError, match="finish reason 'error'") as raised:
+        run()
+    assert raised.value.type == "provider_error" and 1 < len(model.requests) < 10
+
+
+def test_a_failed_attempt_is_part_of_the_cost(run, project, model):
+    project.write("flue.config.toml", f'[models."{MODELS["anthropic"]}"]\ninput_price = 10\noutput_price = 1000')
+    model.script(Reply(HALF), wire.reply("anthropic", ["done"]))
+    usage = run("anthropic").usage
+    assert (usage.input_tokens, usage.output_tokens, usage.cost) == (200, 11, pytest.approx(0.013))
+
+
+def test_pings_do_not_keep_a_stalled_stream_alive_for_ever(run, model):
+    model.script(Reply([*HALF, *[0.01, {"type": "ping"}] * 10000]), wire.reply("anthropic", ["done"]))
+    events = []
+    assert run("anthropic", idle_timeout=0.1, on_event=events.append).message == "done"
+    assert "stalled" in repr(events)
+
+
+def test_a_model_may_be_silent_for_longer_while_it_reasons(run, model):
+    model.script(turn(chunk(reasoning_content="Hm."), 0.5, chunk(content="done")))
+    assert run(idle_timeout=0.4).message == "done"
+    assert len(model.requests) == 1
+
+
+def test_a_slow_reader_of_the_output_is_not_taken_for_a_stalled_stream(run, model):
+    reading, sent = threading.Event(), threading.Event()
+
+    def stream():
+        yield from (chunk(content="slow"), 0)
+        reading.wait()
+        yield from (*say(" but sure").events, 0)
+        sent.set()
+
+    def read_slowly(event):
+        if getattr(event, "text", "") == "slow":
+            reading.set()
+            sent.wait()
+            time.sleep(0.4)
+
+    model.script(Reply(stream()))
+    assert run(idle_timeout=0.3, on_event=read_slowly).message == "slow but sure"
+    assert len(model.requests) == 1
