@@ -14,8 +14,9 @@ from msgspec.structs import replace
 
 from flue.authoring.agent import Agent
 from flue.authoring.render import McpConnection
+from flue.editor.content import describe
 from flue.editor.requests import job_from
-from flue.editor.updates import Updates, describe
+from flue.editor.updates import Updates
 from flue.editor.wire import Wire
 from flue.messages import ToolCall
 from flue.runtime.approval import Answer

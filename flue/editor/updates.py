@@ -8,11 +8,10 @@ from acp import schema
 from msgspec import UNSET
 
 from flue import events
+from flue.editor.content import block, call_content, describe, diffs
 from flue.envelope import Result
-from flue.messages import Image, Reasoning, Text, ToolCall
-from flue.text import one_line, to_json
-
-_KINDS = {"read": "read", "write": "edit", "edit": "edit", "bash": "execute", "grep": "search", "glob": "search"}
+from flue.messages import Reasoning, Text, ToolCall
+from flue.text import to_json
 
 
 class Updates:
@@ -31,7 +30,7 @@ class Updates:
                 self._think(event.text)
             case events.Submitted(message=message) if self._replaying and message:
                 for part in message.parts:
-                    self._send(schema.UserMessageChunk(content=_block(part)))
+                    self._send(schema.UserMessageChunk(content=block(part)))
             case events.Answered():
                 self._answered(event)
             case events.ToolStarted():
@@ -45,7 +44,7 @@ class Updates:
             case events.Retrying():
                 self.notice(f"{event.reason}. Asking {event.model} again in {event.delay:.0f} s.")
             case events.Logged(parent=str(call_id)) if call_id in self._open:
-                self._send(schema.ToolCallProgress(tool_call_id=call_id, content=[_content(Text(event.text))]))
+                self._send(schema.ToolCallProgress(tool_call_id=call_id, content=[call_content(Text(event.text))]))
             case events.Logged():
                 self.notice(event.text)
             case events.Waiting():
@@ -63,7 +62,7 @@ class Updates:
 
     def _stream(self, text: str) -> None:
         gap = "\n\n" if self._spoke and not self._streaming else ""  # or two turns would run together
-        self._send(schema.AgentMessageChunk(content=_block(Text(gap + text))))
+        self._send(schema.AgentMessageChunk(content=block(Text(gap + text))))
         self._streaming = self._spoke = True
 
     def _remark(self, text: str) -> None:
@@ -72,16 +71,21 @@ class Updates:
         self._streaming = False
 
     def _think(self, text: str) -> None:
-        self._send(schema.AgentThoughtChunk(content=_block(Text(text))))
+        self._send(schema.AgentThoughtChunk(content=block(Text(text))))
 
     def _answered(self, event: events.Answered) -> None:
-        for part in event.message.parts if self._replaying else ():
+        if self._replaying:
+            self._replay(event)
+        if event.parent is None:
+            self._streaming = False
+
+    def _replay(self, event: events.Answered) -> None:
+        for part in event.message.parts:
             if isinstance(part, ToolCall):
                 self._start(part)
             elif part.text and event.parent is None:
-                (self._think if isinstance(part, Reasoning) else self._stream)(part.text)
-        if event.parent is None:
-            self._streaming = False
+                show = self._think if isinstance(part, Reasoning) else self._stream
+                show(part.text)
 
     def _start(self, call: ToolCall) -> None:
         if call.id not in self._open:
@@ -92,8 +96,8 @@ class Updates:
         result = event.result
         if (call := self._open.pop(result.call_id, None)) is None:
             return  # left over from an earlier prompt, at whose end it was shown as failed
-        changes = [] if result.is_error else _changes(call, self._cwd)
-        content = [*changes, _content(Text(result.text)), *map(_content, result.images)]
+        changes = [] if result.is_error else diffs(call, self._cwd)
+        content = [*changes, call_content(Text(result.text)), *map(call_content, result.images)]
         status: Any = "failed" if result.is_error else "completed"
         self._send(schema.ToolCallProgress(tool_call_id=call.id, status=status, content=content))
 
@@ -114,42 +118,6 @@ class Updates:
 
     def close_calls(self) -> None:
         for call_id in self._open:
-            content = [_content(Text("Interrupted, effects unknown."))]
+            content = [call_content(Text("Interrupted, effects unknown."))]
             self._send(schema.ToolCallProgress(tool_call_id=call_id, status="failed", content=content))
         self._open.clear()
-
-
-def describe(call: ToolCall, cwd: Path) -> dict[str, Any]:
-    """The fields of a tool call, in an update or a permission request."""
-    arguments = call.input
-    subject = next((arguments[key] for key in ("command", "pattern", "path") if arguments.get(key)), None)
-    if call.name not in _KINDS or not isinstance(subject, str):
-        subject = to_json(arguments).decode() if arguments else ""
-    path = arguments.get("path") if call.name in _KINDS else None
-    return {
-        "tool_call_id": call.id,
-        "title": one_line(f"{call.name} {subject}", 200),
-        "kind": _KINDS.get(call.name, "other"),
-        "raw_input": arguments,
-        "locations": [schema.ToolCallLocation(path=str(cwd / path))] if isinstance(path, str) else None,
-        "content": _changes(call, cwd) or None,
-    }
-
-
-def _changes(call: ToolCall, cwd: Path) -> list[Any]:
-    match call.name, call.input:
-        case "edit", {"path": str(path), "old_text": str(old), "new_text": str(new)}:
-            return [schema.FileEditToolCallContent(path=str(cwd / path), old_text=old, new_text=new)]
-        case "write", {"path": str(path), "content": str(new)}:
-            return [schema.FileEditToolCallContent(path=str(cwd / path), new_text=new)]
-    return []
-
-
-def _content(part: Text | Image) -> Any:
-    return schema.ContentToolCallContent(content=_block(part))
-
-
-def _block(part: Text | Image) -> schema.TextContentBlock | schema.ImageContentBlock:
-    if isinstance(part, Text):
-        return schema.TextContentBlock(text=part.text)
-    return schema.ImageContentBlock(data=part.data, mime_type=part.media_type)

@@ -9,7 +9,7 @@ from acp import RequestError
 
 from flue.bridges.stdio import LINE_BYTES
 from flue.concurrency import in_thread
-from flue.text import from_json, to_json
+from flue.text import from_json, json_copy, to_json
 
 
 class Wire:
@@ -55,4 +55,6 @@ def _decoded(line: bytes) -> dict[str, Any]:
         message: dict[str, Any] = from_json(line, dict[str, Any])
     except ValueError as error:
         raise RequestError.parse_error({"details": str(error)}) from None
-    return from_json(to_json(message), dict[str, Any]) if b"\\ud" in line.lower() else message  # mends lone surrogates
+    if b"\\ud" in line.lower():  # maybe half a surrogate pair, which the copy mends
+        message = json_copy(message)
+    return message

@@ -10,10 +10,13 @@ import msgspec
 from flue.authoring.render import McpConnection
 from flue.errors import FlueError
 from flue.inputs import parse_json, read_text
+from flue.text import to_json
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?([^}:]+(?::[^-}][^}]*)?)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^}]+?)(?::-(?P<default>[^}]*))?\}")
 _STRING = r'("(?:[^"\\]|\\.)*+"?)'
-_REMOTE = ("http", "streamablehttp", "sse")
+_COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
+_TRAILING_COMMA = r",(?=\s*+[]}])"
+_TYPES = ("", "stdio", "local", "http", "streamablehttp", "sse")
 
 Scalar = str | bool | int | float
 
@@ -42,10 +45,11 @@ def read_mcp_file(path: Path) -> list[McpConnection]:
     servers = document.get("mcpServers", document.get("servers", document)) if isinstance(document, dict) else None
     if not isinstance(servers, dict):
         raise FlueError("config_invalid", f'{path} must hold {{"mcpServers": {{"NAME": {{...}}}}}}; correct it')
+    servers.pop("$schema", None)
     connections = []
     for name, table in servers.items():
         try:
-            entry = msgspec.convert({"disabled": True} if name == "$schema" else table, _Entry, strict=False)
+            entry = msgspec.convert(table, _Entry, strict=False)
             if entry.enabled and not entry.disabled:
                 connections.append(_connection(name, entry, path.parent))
         except ValueError as error:
@@ -55,24 +59,24 @@ def read_mcp_file(path: Path) -> list[McpConnection]:
 
 def _plain_json(text: str) -> str:
     """Without the comments and trailing commas that editors allow in their settings."""
-    for extra in (r"//[^\n]*|/\*.*?(?:\*/|\Z)", r",(?=\s*+[]}])"):
+    for extra in (_COMMENT, _TRAILING_COMMA):  # a string is matched too, so that nothing within it is
         text = re.sub(f"{_STRING}|{extra}", lambda found: found[1] or " " * len(found[0]), text, flags=re.DOTALL)
     return text
 
 
 def _connection(name: str, entry: _Entry, folder: Path) -> McpConnection:
     def lookup(found: re.Match[str]) -> str:
-        variable, default = found.groups()
+        variable, default = found["name"], found["default"]
         value = str(folder.absolute()) if variable == "workspaceFolder" else os.environ.get(variable)
         if value is None and default is None:
             raise ValueError(f"{found[0]} is not set. Set it, or give a default as in ${{NAME:-default}}")
         return value or default or ""
 
     def expand(value: Any) -> str:
-        return _VARIABLE.sub(lookup, value) if isinstance(value, str) else msgspec.json.encode(value).decode()
+        return _VARIABLE.sub(lookup, value) if isinstance(value, str) else to_json(value).decode()
 
-    url, kind = entry.url or entry.http_url or entry.server_url, re.sub(r"[\W_]", "", entry.type or "").lower()
-    if kind not in ("", "stdio", "local", *_REMOTE):
+    url = entry.url or entry.http_url or entry.server_url
+    if re.sub(r"[\W_]", "", entry.type or "").lower() not in _TYPES:
         raise ValueError(f"the type {entry.type!r} is not supported; use stdio, http or sse")
     if bool(url) == bool(entry.command):
         raise ValueError('give either "command" or "url"')

@@ -116,10 +116,11 @@ def test_files_that_a_command_or_an_unknown_tool_changed_are_artifacts(fake, kin
     assert (done.reply, done.json["artifacts"]) == ("", [".env", "gone.txt", "made.txt"])
 
 
-@pytest.mark.parametrize("before", [[], [say("Nearly ")]])
-def test_text_that_trails_the_end_of_the_turn_is_part_of_the_reply(fake, before):
-    fake.script(*before, END, python("time.sleep(0.1)"), say("there."), python("sys.exit()"))
-    assert fake.delegate().reply == "Nearly there."[0 if before else 7 :]
+def test_text_that_trails_the_end_of_the_turn_is_part_of_the_reply(fake):
+    fake.script(END, python("time.sleep(0.1)"), say("There."), python("sys.exit()"))
+    assert fake.delegate().reply == "There."
+    fake.script(say("Nearly "), END, python("sys.stdin.read()"), say("there."))
+    assert fake.delegate().reply == "Nearly there."
 
 
 @pytest.mark.parametrize(

@@ -94,9 +94,12 @@ def test_minutes_are_the_runs_time_limit(fake):
 
 
 def test_a_timeout_ends_the_whole_process_tree(fake):
-    fake.script(STUBBORN, start(rawInput={"command": "sleep"}), HANG)
-    done = fake.delegate("--minutes", "10", "--timeout-secs", "1.5")
-    done.error("submission_timeout", "failed")
+    for seconds in ("0.6", "3", "15"):  # the time that it needs to get to its command depends on the machine
+        fake.script(STUBBORN, start(rawInput={"command": "sleep"}), HANG)
+        done = fake.delegate("--minutes", "10", "--timeout-secs", seconds)
+        done.error("submission_timeout", "failed")
+        if fake.logged("hanging"):
+            break
     assert done.json["harness"]["sessionId"]
     assert_all_gone(fake)
 

@@ -114,5 +114,5 @@ def test_proxy_variables_are_obeyed_and_an_unusable_one_is_named(big, monkeypatc
         monkeypatch.setenv("ALL_PROXY", f"socks://127.0.0.1:{closed_port}")
         with pytest.raises(FlueError, match="ALL_PROXY"):
             big(f"{origin}/mcp")
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1,fd00::/8")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.0/8,fd00::/8")
         assert big(f"{origin}/mcp") == "startend"

@@ -9,8 +9,9 @@ from flue import masking, processes
 from flue.authoring.render import McpConnection
 from flue.authoring.tools import Tool
 from flue.bridges import stdio
+from flue.bridges.mcp.failures import describe
 from flue.bridges.mcp.secrets import register_secrets
-from flue.errors import FlueError, summary
+from flue.errors import FlueError
 
 PATIENCE_VARIABLE = "FLUE_MCP_TIMEOUT"
 
@@ -82,10 +83,7 @@ class Server:
             raise FlueError("mcp_unavailable", problem) from None
 
     def _explain(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        problem = str(error) if type(error).__module__.startswith("mcp.") else summary(error)
-        return self._peer.explain(problem) if self._peer else problem
+        return self._peer.explain(describe(error)) if self._peer else describe(error)
 
     def _fail(self, error: Exception) -> None:
         if self.ready.done():

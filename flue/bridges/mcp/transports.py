@@ -1,16 +1,12 @@
 """The MCP SDK's client, connected to a child process or to a URL."""
 
 import logging
-import os
-import ssl
-import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 import anyio
 import httpx2
-import truststore
 from mcp import Client, types
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
@@ -18,8 +14,10 @@ from mcp.shared.message import SessionMessage
 
 from flue import __version__
 from flue.authoring.render import McpConnection
+from flue.bridges.mcp.failures import refusal
 from flue.bridges.stdio import LINE_BYTES, Peer
-from flue.errors import FlueError, summary
+from flue.errors import FlueError
+from flue.models.http.routes import _tls_context, route_to
 from flue.text import to_json
 
 _OLD_TRANSPORT = (400, 404, 405)  # the answers to a POST after which the specification says to try HTTP+SSE
@@ -44,6 +42,8 @@ async def over_stdio(peer: Peer) -> AsyncIterator[Client]:
 async def over_http(connection: McpConnection) -> AsyncIterator[Client]:
     """Streamable HTTP, or the older HTTP+SSE if that is all that the server speaks."""
     url, statuses = _checked(connection), list[int]()
+    place = str(url.copy_with(query=None, userinfo=b""))
+    route, *_ = route_to(str(url))  # the same proxy and certificates as for a model
 
     async def note(response: httpx2.Response) -> None:
         if response.request.method == "POST":
@@ -54,8 +54,8 @@ async def over_http(connection: McpConnection) -> AsyncIterator[Client]:
             headers={name: value.strip() for name, value in connection.headers.items()},
             timeout=httpx2.Timeout(30, read=None),  # the run's own limit bounds a slow tool
             event_hooks={"response": [note]},
-            verify=_tls(),
-            proxy=_proxy(url),
+            verify=_tls_context(),
+            proxy=route.proxy.geturl() if route.proxy else None,
             trust_env=False,
         )
 
@@ -67,7 +67,7 @@ async def over_http(connection: McpConnection) -> AsyncIterator[Client]:
         try:
             client = await stack.enter_async_context(_client(streams, "auto"))
         except Exception as error:
-            failure = _refusal(url, statuses[-1] if statuses else None, error)
+            failure = refusal(place, statuses[-1] if statuses else None, error)
             if not statuses or statuses[-1] not in _OLD_TRANSPORT:
                 raise failure from None
             try:
@@ -128,41 +128,3 @@ def _checked(connection: McpConnection) -> httpx2.URL:
     if url.scheme not in ("http", "https") or not url.host:
         raise FlueError("mcp_unavailable", "its url must start with http:// or https://; correct it")
     return url
-
-
-def _tls() -> ssl.SSLContext:
-    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if file := os.environ.get("SSL_CERT_FILE"):
-        try:
-            context.load_verify_locations(file)
-        except OSError as error:
-            problem = f"SSL_CERT_FILE names {file}, which cannot be used: {error}. Correct or unset it"
-            raise FlueError("mcp_unavailable", problem) from None
-    return context
-
-
-def _proxy(url: httpx2.URL) -> str | None:
-    # httpx2 reads these variables too, but fails on entries that other programs accept, even where they do not apply.
-    proxies = urllib.request.getproxies_environment()
-    scheme = url.scheme if url.scheme in proxies else "all"
-    if scheme not in proxies or urllib.request.proxy_bypass(url.netloc.decode()):
-        return None
-    proxy = proxies[scheme] if "://" in proxies[scheme] else f"http://{proxies[scheme]}"
-    if not proxy.startswith(("http://", "https://")):
-        raise FlueError("mcp_unavailable", f"{scheme.upper()}_PROXY is not an HTTP proxy; change it or set NO_PROXY")
-    return proxy
-
-
-def _refusal(url: httpx2.URL, status: int | None, error: BaseException) -> FlueError:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    place, cause = url.copy_with(query=None, userinfo=b""), summary(error.__cause__) if error.__cause__ else str(error)
-    if status in (401, 403):
-        problem = f"{place} answered HTTP {status}. Put a valid token in its headers; flue does no OAuth login"
-    elif status:
-        problem = f"{place} answered HTTP {status} ({cause}). Check that this is the server's MCP endpoint"
-    elif "certificate" in cause.lower():
-        problem = f"the certificate of {place} is not trusted ({cause}). Set SSL_CERT_FILE to its authority's PEM file"
-    else:
-        problem = f"nothing answers at {place} ({cause}). Check that the server runs, and its url"
-    return FlueError("mcp_unavailable", problem)
