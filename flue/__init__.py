@@ -25,34 +25,34 @@ if TYPE_CHECKING:
     from flue.models.failures import ProviderError as ProviderError
     from flue.models.model import Model as Model
     from flue.models.model import Request as Request
+    from flue.workspace.context.skills import Skill as Skill
     from flue.workspace.hooks import use_sandbox as use_sandbox
     from flue.workspace.hooks import use_skill as use_skill
-    from flue.workspace.isolated import isolated as isolated
-    from flue.workspace.local import local as local
-    from flue.workspace.sandbox import Executed as Executed
-    from flue.workspace.sandbox import Sandbox as Sandbox
-    from flue.workspace.skills import Skill as Skill
+    from flue.workspace.sandboxes.interface import Executed as Executed
+    from flue.workspace.sandboxes.interface import Sandbox as Sandbox
+    from flue.workspace.sandboxes.isolated import isolated as isolated
+    from flue.workspace.sandboxes.local import local as local
 
 _HOMES = {
     "AssistantMessage": "messages",
     "Attachment": "messages",
     "Draft": "models.draft",
-    "Executed": "workspace.sandbox",
+    "Executed": "workspace.sandboxes.interface",
     "FlueError": "errors",
     "Image": "messages",
     "Model": "models.model",
     "ProviderError": "models.failures",
     "Request": "models.model",
     "Result": "envelope",
-    "Sandbox": "workspace.sandbox",
-    "Skill": "workspace.skills",
+    "Sandbox": "workspace.sandboxes.interface",
+    "Skill": "workspace.context.skills",
     "Text": "messages",
     "Tokens": "messages",
     "ToolResult": "messages",
     "UserMessage": "messages",
     "arun": "api",
-    "isolated": "workspace.isolated",
-    "local": "workspace.local",
+    "isolated": "workspace.sandboxes.isolated",
+    "local": "workspace.sandboxes.local",
     "run": "api",
     "use_sandbox": "workspace.hooks",
     "use_skill": "workspace.hooks",

@@ -13,8 +13,8 @@ from flue.cli.console import console
 from flue.errors import FlueError
 from flue.project.config import Project, find_root
 from flue.project.trust import MCP_FILE
-from flue.workspace.isolated import isolated, isolation_problem
-from flue.workspace.local import Local, local
+from flue.workspace.sandboxes.isolated import isolated, isolation_problem
+from flue.workspace.sandboxes.local import Local, local
 
 
 def coding_agent(

@@ -10,9 +10,9 @@ from flue.display.table import table
 from flue.masking import Masker
 from flue.runtime.equipment import Equipment
 from flue.text import one_line
-from flue.workspace.context import Context, load_context
-from flue.workspace.local import Local
-from flue.workspace.workspace import Workspace
+from flue.workspace.context.loading import Context, load_context
+from flue.workspace.opening import Workspace
+from flue.workspace.sandboxes.local import Local
 
 _KINDS = ("context", "rules", "skills", "commands", "subagents", "mcp", "tools")
 

@@ -15,9 +15,9 @@ from flue.masking import Masker
 from flue.runtime.run import Run, Strand
 
 if TYPE_CHECKING:
-    from flue.workspace.sandbox import Sandbox
-    from flue.workspace.skills import Skill
-    from flue.workspace.workspace import Workspace
+    from flue.workspace.context.skills import Skill
+    from flue.workspace.opening import Workspace
+    from flue.workspace.sandboxes.interface import Sandbox
 
 
 class Equipment:
@@ -41,7 +41,7 @@ class Equipment:
             brought = [tool for tool in brought if only is None or tool.spec.name in only]
         self._offered = {tool.spec.name for tool in brought}
         if skills := self.skills(render):
-            from flue.workspace.skills import skill_tool
+            from flue.workspace.context.skills import skill_tool
 
             brought.append(skill_tool(skills, self.hidden, self._mask))
         if subagents := self.subagents(render):
@@ -62,7 +62,7 @@ class Equipment:
         for name in self.workspace.context.unlisted if self.workspace else ():
             skills.pop(name)
         if skills:
-            from flue.workspace.skills import catalog
+            from flue.workspace.context.skills import catalog
 
             parts.append(self._mask(catalog(skills)))
         return "\n\n".join(parts)
@@ -72,7 +72,7 @@ class Equipment:
         own: dict[str, Skill] = {}
         for given in render.skills:
             if isinstance(given, Path) and given not in self._loaded:
-                from flue.workspace.skills import load_skill
+                from flue.workspace.context.skills import load_skill
 
                 self._loaded[given] = load_skill(given)
             skill = self._loaded[given] if isinstance(given, Path) else given
@@ -97,7 +97,7 @@ async def equip(strand: Strand, first: Render) -> AsyncIterator[Equipment]:
 
     async with AsyncExitStack() as stack:
         if first.sandbox and not equipment.workspace:
-            from flue.workspace.workspace import open_workspace
+            from flue.workspace.opening import open_workspace
 
             _learn_secrets(run, getattr(first.sandbox, "env", {}))
             equipment.hidden = [*secret_files(run)]

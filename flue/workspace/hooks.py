@@ -7,9 +7,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from flue.authoring.render import current
-from flue.workspace.fence import real
-from flue.workspace.sandbox import Sandbox
-from flue.workspace.skills import Skill
+from flue.workspace.context.skills import Skill
+from flue.workspace.sandboxes.fence import real
+from flue.workspace.sandboxes.interface import Sandbox
 from flue.workspace.tools import NAMES
 
 

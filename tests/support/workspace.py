@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from flue.workspace.isolated import isolation_problem
+from flue.workspace.sandboxes.isolated import isolation_problem
 
 _PROBLEM = isolation_problem(Path(__file__).parent)
 needs_bubblewrap = pytest.mark.skipif(bool(_PROBLEM), reason=str(_PROBLEM))

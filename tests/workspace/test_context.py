@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flue.workspace.frontmatter import parse
+from flue.workspace.context.frontmatter import parse
 from tests.support.model import call, say
 from tests.support.workspace import bash, read, write
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flue.authoring.tools import ToolError
-from flue.workspace.editing import replace_text
+from flue.workspace.tools.editing import replace_text
 from tests.support.command import finish
 from tests.support.model import call, say
 from tests.support.workspace import edit, read, write

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flue.authoring.tools import ToolError
-from flue.workspace.globs import Glob
+from flue.workspace.sandboxes.globs import Glob
 from tests.support.workspace import glob, grep, needs_ripgrep, path_without
 
 

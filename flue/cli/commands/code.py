@@ -104,9 +104,9 @@ def _activate(active: _Activated, workspace: Path, text: str) -> tuple[str, list
     """The whole message, and the rules to add to the instructions."""
     if not (active.skill or active.command or active.subagent or active.rule):
         return text, []
-    from flue.workspace.activation import chosen_rules, compose_message
-    from flue.workspace.context import load_context
-    from flue.workspace.fence import Fence
+    from flue.workspace.context.activation import chosen_rules, compose_message
+    from flue.workspace.context.loading import load_context
+    from flue.workspace.sandboxes.fence import Fence
 
     context = load_context(fence := Fence(workspace))
     message = compose_message(context, text, active.skill, active.command, active.subagent)

@@ -16,7 +16,7 @@ from flue.runtime.run import Strand
 from flue.text import mend
 
 if TYPE_CHECKING:
-    from flue.workspace.local import Local
+    from flue.workspace.sandboxes.local import Local
 
 
 class Files:
@@ -50,7 +50,7 @@ class Files:
 
     @functools.cached_property
     def _workspace(self) -> "Local":
-        from flue.workspace.local import local
+        from flue.workspace.sandboxes.local import local
 
         run = self._strand.run
         return local(self._root).fenced(equipment.obeyed_files(run, self._strand.latest), equipment.secret_files(run))

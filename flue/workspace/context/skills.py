@@ -13,11 +13,11 @@ from flue.errors import FlueError
 from flue.inputs import decode_text
 from flue.messages import Image
 from flue.text import one_line
-from flue.workspace.fence import Fence, real
-from flue.workspace.files import open_regular, read_whole
-from flue.workspace.frontmatter import Document, parse
-from flue.workspace.reading import PAGE_LINES, read_page
+from flue.workspace.context.frontmatter import Document, parse
+from flue.workspace.sandboxes.fence import Fence, real
+from flue.workspace.sandboxes.files import open_regular, read_whole
 from flue.workspace.tools import Line, reported
+from flue.workspace.tools.reading import PAGE_LINES, read_page
 
 SKILL_FILE = "SKILL.md"
 _DOCUMENT_BYTES = 2**20

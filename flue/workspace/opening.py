@@ -6,9 +6,9 @@ from pathlib import Path
 
 from flue.concurrency import uninterrupted
 from flue.errors import FlueError, blame
-from flue.workspace.context import GUIDE, Context, Rule, load_context
-from flue.workspace.local import Local
-from flue.workspace.sandbox import Sandbox
+from flue.workspace.context.loading import GUIDE, Context, Rule, load_context
+from flue.workspace.sandboxes.interface import Sandbox
+from flue.workspace.sandboxes.local import Local
 from flue.workspace.tools import Tools
 
 

@@ -13,10 +13,10 @@ from typing import BinaryIO, Self, TypeVar
 
 from flue.concurrency import in_thread
 from flue.processes import child_environment
-from flue.workspace.globs import Glob
-from flue.workspace.local import Local, StrPath
-from flue.workspace.programs import capture, host_program
-from flue.workspace.sandbox import Executed, Match
+from flue.workspace.sandboxes.globs import Glob
+from flue.workspace.sandboxes.interface import Executed, Match
+from flue.workspace.sandboxes.local import Local, StrPath
+from flue.workspace.sandboxes.programs import capture, host_program
 
 T = TypeVar("T")
 
@@ -39,8 +39,8 @@ class Isolated(Local):
             raise OSError(f"{problem}. Install bubblewrap and allow user namespaces, or choose the local sandbox")
 
     async def exec(self, command: str, timeout: float = 120) -> Executed:
-        from flue.workspace.guard import Guard
-        from flue.workspace.mounts import mounts, project_environment
+        from flue.workspace.sandboxes.isolated.guard import Guard
+        from flue.workspace.sandboxes.isolated.mounts import mounts, project_environment
 
         if not (program := host_program("bwrap", self.root)):
             raise OSError("bubblewrap is not installed")

@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from flue.authoring.tools import ToolError
 from flue.processes import child_environment
-from flue.workspace.fence import Fence
-from flue.workspace.globs import Glob
-from flue.workspace.programs import host_program, stream
-from flue.workspace.sandbox import SEARCH_SECONDS, TIMED_OUT, Match
+from flue.workspace.sandboxes.fence import Fence
+from flue.workspace.sandboxes.globs import Glob
+from flue.workspace.sandboxes.interface import SEARCH_SECONDS, TIMED_OUT, Match
+from flue.workspace.sandboxes.programs import host_program, stream
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from flue.workspace.fence import inside, real
-from flue.workspace.files import read_whole
-from flue.workspace.guard import Guard
+from flue.workspace.sandboxes.fence import inside, real
+from flue.workspace.sandboxes.files import read_whole
+from flue.workspace.sandboxes.isolated.guard import Guard
 
 _PRIVATE = ("/home", "/root", "/run", "/tmp", "/var/tmp")
 # The home folder is hidden whole, because no list of credentials is complete. These parts of it are shown again.

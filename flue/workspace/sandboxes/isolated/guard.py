@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from flue.workspace.fence import CACHE, OBEYED, Fence, flue_settings, inside, is_env_name, real
-from flue.workspace.files import read_whole
+from flue.workspace.sandboxes.fence import CACHE, OBEYED, Fence, flue_settings, inside, is_env_name, real
+from flue.workspace.sandboxes.files import read_whole
 
 _IN_GIT = ("config", "config.worktree", "commondir", "hooks")
 

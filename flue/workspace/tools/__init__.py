@@ -12,10 +12,10 @@ from flue.authoring.tools import Tool, ToolError, tool_from
 from flue.masking import MASK
 from flue.messages import Image
 from flue.text import mend
-from flue.workspace.editing import replace_text
-from flue.workspace.globs import Glob
-from flue.workspace.reading import PAGE_BYTES, PAGE_LINES, read_page
-from flue.workspace.sandbox import TIMED_OUT, Sandbox
+from flue.workspace.sandboxes.globs import Glob
+from flue.workspace.sandboxes.interface import TIMED_OUT, Sandbox
+from flue.workspace.tools.editing import replace_text
+from flue.workspace.tools.reading import PAGE_BYTES, PAGE_LINES, read_page
 
 NAMES = ("read", "write", "edit", "bash", "grep", "glob")
 READ_ONLY = ("read", "grep", "glob")

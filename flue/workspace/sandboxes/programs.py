@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from flue.processes import child
-from flue.workspace.fence import inside, real
-from flue.workspace.sandbox import TIMED_OUT, Executed
+from flue.workspace.sandboxes.fence import inside, real
+from flue.workspace.sandboxes.interface import TIMED_OUT, Executed
 
 _TAIL_BYTES = 200_000
 _CHUNK = 2**16

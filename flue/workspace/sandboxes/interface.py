@@ -13,8 +13,8 @@ from typing import BinaryIO, TypeVar
 from msgspec import Struct
 
 from flue.authoring.tools import ToolError
-from flue.workspace.fence import CACHE, check_names, inside, is_env_name, outside
-from flue.workspace.globs import Glob
+from flue.workspace.sandboxes.fence import CACHE, check_names, inside, is_env_name, outside
+from flue.workspace.sandboxes.globs import Glob
 
 T = TypeVar("T")
 

@@ -10,12 +10,12 @@ from typing import BinaryIO, Self, TypeVar
 from flue.authoring.tools import ToolError
 from flue.concurrency import in_thread, uninterrupted
 from flue.processes import child_environment
-from flue.workspace.fence import Fence, flue_settings, real
-from flue.workspace.files import open_regular, update_file
-from flue.workspace.globs import Glob
-from flue.workspace.programs import capture, host_program
-from flue.workspace.sandbox import Executed, Match, Sandbox
-from flue.workspace.search import Search
+from flue.workspace.sandboxes.fence import Fence, flue_settings, real
+from flue.workspace.sandboxes.files import open_regular, update_file
+from flue.workspace.sandboxes.globs import Glob
+from flue.workspace.sandboxes.interface import Executed, Match, Sandbox
+from flue.workspace.sandboxes.programs import capture, host_program
+from flue.workspace.sandboxes.search import Search
 
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]

@@ -9,9 +9,9 @@ from msgspec import Struct
 from flue.authoring.agent import Agent
 from flue.authoring.render import Subagent, current
 from flue.authoring.tools import ToolError
-from flue.workspace.fence import Fence, real
-from flue.workspace.frontmatter import Document
-from flue.workspace.skills import SKILL_FILE, Skill, read_document, skill_from
+from flue.workspace.context.frontmatter import Document
+from flue.workspace.context.skills import SKILL_FILE, Skill, read_document, skill_from
+from flue.workspace.sandboxes.fence import Fence, real
 
 GUIDE = "AGENTS.md"
 _HOMES = (".agents", ".claude")

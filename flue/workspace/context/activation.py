@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from flue.authoring.tools import ToolError
 from flue.errors import FlueError
-from flue.workspace.context import Context, rule_from
-from flue.workspace.fence import Fence, real
-from flue.workspace.skills import activated, read_document
+from flue.workspace.context.loading import Context, rule_from
+from flue.workspace.context.skills import activated, read_document
+from flue.workspace.sandboxes.fence import Fence, real
 
 T = TypeVar("T")
 
