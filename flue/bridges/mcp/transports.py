@@ -17,7 +17,7 @@ from flue.authoring.render import McpConnection
 from flue.bridges.mcp.failures import refusal
 from flue.bridges.stdio import LINE_BYTES, Peer
 from flue.errors import FlueError
-from flue.models.http.routes import _tls_context, route_to
+from flue.models.http.routes import route_to, tls_context
 from flue.text import to_json
 
 _OLD_TRANSPORT = (400, 404, 405)  # the answers to a POST after which the specification says to try HTTP+SSE
@@ -54,7 +54,7 @@ async def over_http(connection: McpConnection) -> AsyncIterator[Client]:
             headers={name: value.strip() for name, value in connection.headers.items()},
             timeout=httpx2.Timeout(30, read=None),  # the run's own limit bounds a slow tool
             event_hooks={"response": [note]},
-            verify=_tls_context(),
+            verify=tls_context(),
             proxy=route.proxy.geturl() if route.proxy else None,
             trust_env=False,
         )

@@ -31,7 +31,7 @@ class Route(NamedTuple):
         host, port = (self.proxy.hostname or "", self.proxy.port or 80) if self.proxy else (self.host, self.port)
         connection: http.client.HTTPConnection
         if self.secure:
-            connection = http.client.HTTPSConnection(host, port, timeout=_CONNECT_SECONDS, context=_tls_context())
+            connection = http.client.HTTPSConnection(host, port, timeout=_CONNECT_SECONDS, context=tls_context())
             if self.proxy:
                 connection.set_tunnel(self.host, self.port, _login("Proxy-Authorization", self.proxy))
         else:
@@ -71,7 +71,7 @@ def route_to(url: str) -> tuple[Route, str, dict[str, str]]:
     return route, quote(parts.geturl(), safe="%/:?=&@[]+,;"), logins
 
 
-def _tls_context() -> ssl.SSLContext:
+def tls_context() -> ssl.SSLContext:
     """Each connection has its own, because truststore lets a context make only one handshake at a time."""
     import truststore
 
