@@ -1,10 +1,13 @@
 import ast
+import base64
+import os
+import pty
 import venv
 
 import pytest
 
 import flue
-from tests.support.command import REPOSITORY
+from tests.support.command import REPOSITORY, finish
 from tests.support.model import call, say
 from tests.support.workspace import bash, edit, git, glob, grep, needs_bubblewrap, path_without, read, write
 
@@ -76,6 +79,48 @@ def test_without_isolation_only_the_shell_needs_approval(project, code, model):
         model.script(*script)
         assert code("-m", "hi", *flags, env=env).reply == "done"
         (project.root / "ran").unlink()
+
+
+def test_without_isolation_the_terminal_answers_for_the_shell(project, model):
+    model.script(call(write("edited"), *(bash(f"touch {name}") for name in "abcd")), say("done"))
+    ours, theirs = pty.openpty()
+    os.write(ours, b"y\nn\na\n")
+    env = {"PATH": path_without(project, "bwrap")}
+    run = finish(project.start("code", "-m", "hi", "--json", stdin=theirs, env=env))
+    os.close(ours)
+    os.close(theirs)
+    assert (run.reply, len(run.envelope["denied"])) == ("done", 1)
+    assert [name for name in ("edited", *"abcd") if (project.root / name).exists()] == ["edited", *"acd"]
+
+
+@needs_bubblewrap
+def test_the_shell_has_a_network_only_with_the_flag(code, model):
+    connect = bash(f"exec 3<>/dev/tcp/127.0.0.1/{model.server_address[1]} && echo connected")
+    for flags in ([], ["--network"]):
+        model.script(call(connect), say("done"))
+        assert code("-m", "hi", *flags).reply == "done"
+        assert (model.said("tool") == ["connected\n"]) == bool(flags)
+
+
+def test_it_takes_an_image_a_schema_and_a_key(project, code, model):
+    image = project.write("shot.png", b"\x89PNG\r\n\x1a\n" + bytes(20))
+    project.write("schema.json", '{"type": "object", "properties": {"fixed": {"type": "boolean"}}}')
+    model.script(call(("finish", {"fixed": True})))
+    flags = ("-m", "hi", "--attach-image", image, "--schema", "schema.json", "--id", "a", "--key", "k")
+    first = code(*flags).envelope
+    assert first["result"] == {"fixed": True}
+    assert base64.b64encode(image.read_bytes()).decode() in str(model.said("user"))
+    assert (code(*flags).envelope, len(model.requests)) == (first, 1)
+
+
+def test_it_has_every_display(project):
+    def shown(display):
+        return project.flue("code", "--model=flue/echo", "-m", '/glob {"pattern": "*"}', "--id", display, "-d", display)
+
+    assert shown("task").stdout.endswith("status: ok\n---\nagent.py\n")
+    assert [node["type"] for node in shown("record").json["messages"]] == ["TOOL", "TEXT"]
+    assert [line["messages"][0]["type"] for line in shown("record-stream").lines] == ["TOOL", "TEXT"]
+    assert shown("event-stream").lines[-1]["message"] == "agent.py"
 
 
 def test_a_conversation_must_exist_and_keeps_its_model(code, model):

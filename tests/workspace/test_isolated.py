@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.workspace import bash, git, needs_bubblewrap, path_without
 
+AUTHOR = {"EMAIL": "t@example.com", "GIT_AUTHOR_NAME": "T", "GIT_COMMITTER_NAME": "T"}
+
 
 @pytest.fixture
 def shell(perform):
@@ -107,6 +109,42 @@ class TestInside:
         assert project.root.stat().st_mode & 0o700 == 0o700
         assert os.readlink(project.root / ".mcp.json") == "shared.json"
         assert pyproject.read_text() == '[project]\nname = "fine"\n'
+
+    def test_committed_env_files_do_not_break_git(self, project, shell):
+        for name in (".env.test", "api/.envrc", ".env.production"):
+            project.write(name, f"NAME={name}\n")
+        project.write(".gitignore", ".env\nagent.py\n")
+        for command in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "first"]):
+            git(project, *command)
+        project.write(".env", "NAME=.env.test\n")
+        status, shown, *refused = shell(
+            "touch new && git add -A && git stash -q && git stash pop -q && git diff && git status -s",
+            "cat .env.test",
+            "cat .env",
+            "echo x >> api/.envrc",
+            sandbox=f"isolated(env={AUTHOR})",
+        )
+        assert (status, shown) == ("A  new\n", "NAME=.env.test\n")
+        assert failed(refused)
+        project.write(".env.production", "NOTE=needle\n")
+        hidden, rest = shell("cat .env.production; git diff", "git add -A -- ':!.env.production' && echo added")
+        assert ("needle" in hidden, rest) == (False, "added\n")
+
+    def test_a_new_repository_is_kept_only_if_git_would_run_nothing_in_it(self, project, shell):
+        (project.root / "new").mkdir()
+        *refused, kept, hooked = shell(
+            "git init -q && touch .git/hooks/pre-commit",
+            "git init -q && git config core.fsmonitor true",
+            "git init -q && ln .git/config other-name",
+            "git init -q && rm -r .git/hooks && mkdir mine && ln -s ../mine .git/hooks",
+            "git init -q && echo .. > .git/commondir",
+            "git init -q && git config user.name T && git config user.email t@example.com",
+            "git commit -qm first --allow-empty && touch .git/hooks/pre-commit",
+            sandbox="isolated('new')",
+        )
+        assert all(".git is protected" in result for result in refused)
+        assert (kept, "Read-only" in hooked) == ("(no output)", True)
+        assert git(project, "-C", "new", "log", "--format=%s") == "first\n"
 
     def test_a_background_writer_is_gone_before_settings_are_checked(self, project, shell):
         results = shell(*["for i in 1 2 3; do while :; do : > .mcp.json; done & done; : > .mcp.json"] * 15)

@@ -74,6 +74,18 @@ def test_results_stop_at_their_limits_and_say_so(project, search):
     assert len(wide.encode()) < 50_000
 
 
+def test_results_past_the_limit_are_the_first_by_path(project, search):
+    names = [f"{folder:02}/{number:02}.txt" for folder in range(52) for number in range(100)]
+    for name in names:
+        project.write(name, b"needle\n" if name.endswith("0.txt") else b"")
+    results = search(grep("needle"), grep("needle", include="[01]0.txt"), glob("*.txt"), glob("[01]?.txt"))
+    expected = [
+        [name for name in names if fnmatchcase(name, pattern)][:limit]
+        for pattern, limit in (("*0.txt", 100), ("*/[01]0.txt", 100), ("*", 1000), ("*/[01]?.txt", 1000))
+    ]
+    assert [result.replace(":1:needle", "").split("\n")[:-1] for result in results] == expected
+
+
 @needs_ripgrep
 def test_what_git_ignores_is_left_out_unless_it_is_the_path(project, perform):
     project.write(".gitignore", "build/\n*.log\n")

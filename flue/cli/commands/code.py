@@ -4,18 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import click
-from msgspec import Struct
 
 from flue.cli import options
 
 _PROGRAM = click.Path(path_type=Path, exists=True, dir_okay=False, executable=True)
-
-
-class _Activated(Struct, frozen=True):
-    skill: tuple[str, ...]
-    command: tuple[str, ...]
-    subagent: tuple[str, ...]
-    rule: tuple[str, ...]
 
 
 @click.command("code")
@@ -53,6 +45,10 @@ def command(
     sandbox: str | None,
     network: bool,
     ripgrep: Path | None,
+    activate_skill: tuple[str, ...],
+    activate_command: tuple[str, ...],
+    activate_subagent: tuple[str, ...],
+    activate_rule: tuple[str, ...],
     key: str | None,
     **shared: Any,
 ) -> int:
@@ -70,7 +66,6 @@ def command(
     from flue.cli.coding import coding_agent, refuse_planted_store
     from flue.runtime.job import Job
 
-    active = _Activated(*(shared.pop(f"activate_{kind}") for kind in _Activated.__struct_fields__))
     flags = options.Flags(**shared)
     session.begin_output(flags)
     if message is not None and query is not None:
@@ -78,11 +73,15 @@ def command(
     if conversation is not None and id is not None:
         raise click.UsageError("--conversation and --id both name the conversation; drop one.")
     text = session.read_message(message or query or "", flags)
-    if not (text.strip() or active.skill or active.command):
+    if not (text.strip() or activate_skill or activate_command):
         raise click.UsageError("say what to do with -m TEXT, --activate-skill or --activate-command.")
     project, trusted = session.enter_project(flags, cwd, needs_trust=True)
     workspace = cwd or Path.cwd()
-    text, rules = _activate(active, workspace, text)
+    rules: list[str] = []
+    if activate_skill or activate_command or activate_subagent or activate_rule:
+        from flue.workspace.context.activation import activate
+
+        text, rules = activate(workspace, text, activate_skill, activate_command, activate_subagent, activate_rule)
     job = Job(
         message=text,
         attachments=session.read_attachments(flags),
@@ -98,16 +97,3 @@ def command(
     if flags.approval == "allow":
         particular.pop("confirm", None)
     return session.run_once(agent, job, session.make_setup(flags, project, **particular), flags)
-
-
-def _activate(active: _Activated, workspace: Path, text: str) -> tuple[str, list[str]]:
-    """The whole message, and the rules to add to the instructions."""
-    if not (active.skill or active.command or active.subagent or active.rule):
-        return text, []
-    from flue.workspace.context.activation import chosen_rules, compose_message
-    from flue.workspace.context.loading import load_context
-    from flue.workspace.sandboxes.fence import Fence
-
-    context = load_context(fence := Fence(workspace))
-    message = compose_message(context, text, active.skill, active.command, active.subagent)
-    return message, chosen_rules(context, fence, active.rule)

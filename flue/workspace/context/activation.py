@@ -6,14 +6,28 @@ from typing import TypeVar
 
 from flue.authoring.tools import ToolError
 from flue.errors import FlueError
-from flue.workspace.context.loading import Context, rule_from
+from flue.workspace.context.loading import Context, load_context, rule_from
 from flue.workspace.context.skills import activated, read_document
 from flue.workspace.sandboxes.fence import Fence, real
 
 T = TypeVar("T")
 
 
-def compose_message(
+def activate(
+    workspace: Path,
+    text: str,
+    skills: Sequence[str],
+    commands: Sequence[str],
+    subagents: Sequence[str],
+    rules: Sequence[str],
+) -> tuple[str, list[str]]:
+    """The whole message, and the rules to add to the instructions."""
+    fence = Fence(workspace)
+    context = load_context(fence)
+    return _message(context, text, skills, commands, subagents), _rules(context, fence, rules)
+
+
+def _message(
     context: Context, text: str, skills: Sequence[str], commands: Sequence[str], subagents: Sequence[str]
 ) -> str:
     """They go into the message, so that they stay in force for the rest of the conversation."""
@@ -27,7 +41,7 @@ def compose_message(
     return "\n\n".join(parts)
 
 
-def chosen_rules(context: Context, fence: Fence, paths: Sequence[str]) -> list[str]:
+def _rules(context: Context, fence: Fence, paths: Sequence[str]) -> list[str]:
     """Each is a path in the workspace, or the name of one of its rules. Those already in force are left out."""
     known = {Path(rule.path).stem: rule.path for rule in context.rules}
     in_force = {real(fence.root / rule.path) for rule in context.rules if rule.always}

@@ -1,7 +1,7 @@
-"""What a repository says to agents: AGENTS.md, and its skills, commands, rules and subagents."""
+"""Finding and reading the context of a workspace."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -112,8 +112,9 @@ class _Loader:
             self._warn(file, error)
 
     def _warn(self, path: Path, error: Exception) -> None:
-        reason = "it leads outside the workspace, or to a file that is off limits"
-        reason = reason if isinstance(error, ToolError) else getattr(error, "strerror", None) or str(error)
+        reason = getattr(error, "strerror", None) or str(error)
+        if isinstance(error, ToolError):
+            reason = "it leads outside the workspace, or to a file that is off limits"
         self._context.warnings.append(f"skipped {path.relative_to(self._fence.root)}: {reason}")
 
     def _guide(self, document: Document, file: Path, name: str) -> None:
@@ -147,7 +148,7 @@ class _Loader:
         self._context.subagents[_free(agent.name, self._context.subagents)] = subagent
 
 
-def _free(name: str, taken: dict[str, Skill] | dict[str, Command] | dict[str, Subagent]) -> str:
+def _free(name: str, taken: Container[str]) -> str:
     if name in taken:
         raise ValueError(f"an earlier file has the name {name!r}")
     return name

@@ -28,6 +28,11 @@ def real(path: str | Path) -> Path:
     return Path(os.path.realpath(path))
 
 
+def is_real_folder(path: Path) -> bool:
+    """A folder with no link on the way to it."""
+    return os.path.isdir(path) and real(path) == path
+
+
 def check_names(given: str, within: PurePosixPath, *, writing: bool) -> None:
     """The rules that need only the path within the workspace. Case is ignored, as some file systems ignore it."""
     parts = [part.lower() for part in within.parts]

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import re
 import stat
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from flue.inputs import TEXT_BYTES
+from flue.workspace.sandboxes.fence import real
 
 
 def open_regular(place: Path) -> BinaryIO:
@@ -28,6 +30,21 @@ def read_whole(place: Path, limit: int = TEXT_BYTES) -> bytes:
         if os.fstat(file.fileno()).st_size > limit:
             raise OSError(errno.EFBIG, f"it is over the limit of {limit >> 20} MB")
         return file.read()
+
+
+def content_of(path: Path, limit: int = TEXT_BYTES) -> bytes | None:
+    """Through links. None for what cannot be read."""
+    with suppress(OSError):
+        return read_whole(real(path), limit)
+    return None
+
+
+def named_in(file: Path, label: str) -> Path | None:
+    """The path on the line of `file` that starts with the pattern `label`. `file` must not be a link."""
+    with suppress(OSError):
+        if found := re.search(f"(?m)^{label}([^\0\n]+)$", os.fsdecode(read_whole(file))):
+            return Path(os.path.normpath(file.parent / found[1].strip()))
+    return None
 
 
 def update_file(place: Path, change: Callable[[bytes | None], bytes]) -> None:

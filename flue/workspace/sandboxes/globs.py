@@ -31,13 +31,15 @@ def _loosen(segment: str) -> str:
 
 
 def _expand(pattern: str) -> list[str]:
-    done, open = [], [pattern]
-    while open:
-        if braces := re.search(r"\{([^{}]*,[^{}]*)\}", text := open.pop()):
-            open += [text[: braces.start()] + choice + text[braces.end() :] for choice in braces[1].split(",")]
+    """One pattern for each choice in braces."""
+    done, waiting = [], [pattern]
+    while waiting:
+        text = waiting.pop()
+        if braces := re.search(r"\{([^{}]*,[^{}]*)\}", text):
+            waiting += [text[: braces.start()] + choice + text[braces.end() :] for choice in braces[1].split(",")]
         else:
             done.append(text)
-        if len(done) + len(open) > _ALTERNATIVES:
+        if len(done) + len(waiting) > _ALTERNATIVES:
             raise ToolError(f"A glob may have at most {_ALTERNATIVES} alternatives.")
     return done
 
@@ -57,9 +59,12 @@ def _segment(text: str) -> str:
 
 
 def _piece(found: re.Match[str]) -> str:
+    """The regular expression for `?`, for one character, which may be escaped, or for a class in brackets."""
     if (text := found[0]) == "?":
         return "[^/]"
     if len(text) <= 2:
         return re.escape(text[-1])
     negated = text[1] in "!^" and len(text) > 3
-    return f"[{'^/' * negated}{'-'.join(map(re.escape, re.split('-+', text[1 + negated : -1])))}]"
+    members = text[2:-1] if negated else text[1:-1]
+    ranges = "-".join(map(re.escape, re.split("-+", members)))
+    return f"[^/{ranges}]" if negated else f"[{ranges}]"

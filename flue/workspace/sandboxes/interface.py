@@ -75,21 +75,26 @@ class Sandbox(ABC):
             await self.write_file(place, change(old))
 
     async def grep(self, pattern: str, path: str, include: Glob | None, literal: bool, limit: int) -> list[Match]:
-        """Up to `limit` matching lines."""
+        """Up to `limit` matching lines, sorted."""
         place = self._locate(path)
         only = [f"--include={name}" for name in include.names] if include else []
         search = ["grep", "-rnIH", "--null", "-F" if literal else "-E", *only, "--exclude-dir=.git", "-e", pattern]
         found = await self._list([*search, place], place, include, "tr '\\0' '\\t' | cut -c -2000")
-        return [(file, int(number), text) for file, rest in found for number, _, text in [rest.partition(":")]][:limit]
+        matches = []
+        for file, rest in found:
+            number, _, text = rest.partition(":")
+            matches.append((file, int(number), text))
+        return sorted(matches)[:limit]
 
     async def glob(self, pattern: Glob, path: str, limit: int) -> list[str]:
-        """Up to `limit` matching files."""
+        """Up to `limit` matching files, sorted."""
         place = self._locate(path)
         names = [word for name in pattern.names for word in ("-o", "-name", name)][1:]
         search = ["find", place, "-name", ".git", "-prune", "-o", "-type", "f", "(", *names, ")", "-print"]
-        return [file for file, _ in await self._list(search, place, pattern, "cat")][:limit]
+        return sorted(file for file, _ in await self._list(search, place, pattern, "cat"))[:limit]
 
     async def _list(self, search: list[str], place: str, only: Glob | None, shape: str) -> list[tuple[str, str]]:
+        """Each file that `search` prints, with what follows a tab on its line. `shape` is a pipeline in between."""
         done = await self.exec(f"{shlex.join(search)} | {shape} | head -n 20000", SEARCH_SECONDS)
         rows = [line.partition("\t")[::2] for line in done.output.split("\n") if line.startswith(place)]
         if not rows and (done.output.strip() or done.exit_code):

@@ -24,13 +24,12 @@ StrPath = str | os.PathLike[str]
 class Local(Sandbox):
     def __init__(self, cwd: StrPath | None, env: Mapping[str, str] | None, ripgrep: StrPath | None) -> None:
         self.root = real(os.path.expanduser(cwd or "."))
-        self.cwd, self.env, self.ripgrep = (
-            str(self.root),
-            dict(env or {}),
-            os.path.abspath(ripgrep) if ripgrep else None,
-        )
-        if wrong := [name for name, value in self.env.items() if not isinstance(value, str)]:
-            raise TypeError(f"env[{wrong[0]!r}] must be text, not {type(self.env[wrong[0]]).__name__}")
+        self.cwd = str(self.root)
+        self.env = dict(env or {})
+        self.ripgrep = os.path.abspath(ripgrep) if ripgrep else None
+        for name, value in self.env.items():
+            if not isinstance(value, str):
+                raise TypeError(f"env[{name!r}] must be text, not {type(value).__name__}")
 
     @functools.cached_property
     def fence(self) -> Fence:

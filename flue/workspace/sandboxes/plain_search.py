@@ -16,10 +16,12 @@ def files(path: str) -> Iterator[str]:
     if os.path.isfile(path):
         yield path
     for folder, folders, names in os.walk(path):
-        generated = folder != path and ("pyvenv.cfg" in names or "CACHEDIR.TAG" in names)
-        folders[:] = [] if generated else sorted(set(folders) - _SKIPPED)
-        paths = (os.path.join(folder, name) for name in ([] if generated else sorted(names)))
-        yield from (path for path in paths if os.path.isfile(path) and not os.path.islink(path))
+        if folder != path and ("pyvenv.cfg" in names or "CACHEDIR.TAG" in names):  # an environment or a cache
+            folders.clear()
+            continue
+        folders[:] = sorted(set(folders) - _SKIPPED)
+        found = (os.path.join(folder, name) for name in sorted(names))
+        yield from (file for file in found if os.path.isfile(file) and not os.path.islink(file))
 
 
 def matches(path: str, pattern: re.Pattern[str]) -> Iterator[str]:

@@ -63,7 +63,9 @@ async def stream(
         os.close(writer)
     if enough.done():
         return 0
-    return TIMED_OUT if code is None else 128 - code if code < 0 else code
+    if code is None:
+        return TIMED_OUT
+    return 128 - code if code < 0 else code  # a signal, as shells report it
 
 
 async def capture(command: Sequence[str], env: Mapping[str, str], timeout: float, **options: Any) -> Executed:

@@ -14,14 +14,16 @@ from flue.workspace.sandboxes.globs import Glob
 from flue.workspace.sandboxes.interface import SEARCH_SECONDS, TIMED_OUT, Match
 from flue.workspace.sandboxes.programs import host_program, stream
 
-T = TypeVar("T")
+T = TypeVar("T", str, Match)
 
+_SURPLUS = 5
+"""A search in parallel is given up at this many times the limit."""
 _EVERY_SEARCH = ["--no-config", "--no-messages", "--hidden", "--null", "--no-require-git", "--glob=!.git"]
 _LINES = ["--line-number", "--with-filename", "--no-heading", "--crlf", "--max-columns=2000", "--max-columns-preview"]
 
 
 class Search:
-    """One search under `path`, which stops as soon as it has `limit` results."""
+    """One search under `path` for `limit` results, which are the same every time."""
 
     def __init__(self, fence: Fence, ripgrep: str | None, path: str, only: Glob | None, limit: int) -> None:
         place = fence.locate(path)
@@ -71,6 +73,15 @@ class Search:
             yield [*command, f"--ignore-file={file.name}", self._start]
 
     async def _run(self, flags: list[str], plain: list[str], end: bytes, parse: Callable[[str], T | None]) -> list[T]:
+        """In parallel, results come in any order, so all are needed. Where they abound, a search in order is short."""
+        many = self._limit * _SURPLUS if self._ripgrep else self._limit
+        with self._command(flags, plain) as command:
+            found = await self._collect(command, end, parse, many)
+            if self._ripgrep and len(found) == many:
+                found = await self._collect([*command, "--sort=path"], end, parse, self._limit)
+        return sorted(found)[: self._limit]
+
+    async def _collect(self, command: list[str], end: bytes, parse: Callable[[str], T | None], limit: int) -> list[T]:
         found: list[T] = []
         pending = start = b""
 
@@ -81,12 +92,11 @@ class Search:
             for record in whole.decode(errors="replace").split(end.decode()):
                 if (item := parse(record)) is not None:
                     found.append(item)
-                    if len(found) >= self._limit:
+                    if len(found) >= limit:
                         return True
             return False
 
-        with self._command(flags, plain) as command:
-            code = await stream(command, child_environment({}), SEARCH_SECONDS, take, cwd=self._fence.root)
+        code = await stream(command, child_environment({}), SEARCH_SECONDS, take, cwd=self._fence.root)
         if code == TIMED_OUT:
             raise ToolError(f"The search took over {SEARCH_SECONDS:g} s. Narrow it with `path`.")
         # Status 2 without a message only means that some file could not be read.

@@ -96,14 +96,14 @@ class Tools:
         with reported("the search"):
             only = Glob(include) if include else None
             found = await self._sandbox.grep(mend(pattern), path, only, literal, MATCHES + 1)
-        lines = [f"{file}:{number}:{_start(self._mask(text))}" for file, number, text in sorted(found)]
+        lines = [f"{file}:{number}:{_start(self._mask(text))}" for file, number, text in found]
         return _listing(lines, MATCHES, "matches")
 
     async def glob(self, pattern: str, path: Location = ".") -> str:
         """List up to 1,000 files that git does not ignore. `*.py` matches at any depth, `src/**/*.py` under src."""
         pattern = mend(pattern).removeprefix(self._sandbox.cwd + "/")
         with reported("the search"):
-            return _listing(sorted(await self._sandbox.glob(Glob(pattern), path, PATHS + 1)), PATHS, "files")
+            return _listing(await self._sandbox.glob(Glob(pattern), path, PATHS + 1), PATHS, "files")
 
 
 @contextmanager
@@ -137,7 +137,8 @@ def _tail(output: str) -> str:
         return output
     end = data[-PAGE_BYTES:].decode(errors="ignore")
     note = "[truncated: only the end of the output is shown. For the rest, send it to a file and use read or grep.]"
-    return f"{note}\n{end[end.find(chr(10), 0, 1000) + 1 :]}"
+    first_whole_line = end.find("\n", 0, 1000) + 1
+    return f"{note}\n{end[first_whole_line:]}"
 
 
 def _start(line: str) -> str:

@@ -40,15 +40,16 @@ class Isolated(Local):
 
     async def exec(self, command: str, timeout: float = 120) -> Executed:
         from flue.workspace.sandboxes.isolated.guard import Guard
-        from flue.workspace.sandboxes.isolated.mounts import mounts, project_environment
+        from flue.workspace.sandboxes.isolated.mounts import mounts
+        from flue.workspace.sandboxes.isolated.survey import Survey
 
         if not (program := host_program("bwrap", self.root)):
             raise OSError("bubblewrap is not installed")
-        env = child_environment({"TMPDIR": "/tmp"})
         async with self._turn:
-            guard = await in_thread(lambda: Guard(self.fence))
-            env |= project_environment(self.root, env) | self.env
-            walls = [*_WALLS.split(), *["--share-net"] * self.network, *mounts(guard, env), "--chdir", self.cwd]
+            survey = await in_thread(lambda: Survey(self.fence))
+            guard, env = Guard(survey), self._environment()
+            network = ["--share-net"] if self.network else []
+            walls = [*_WALLS.split(), *network, *mounts(survey, env), "--chdir", self.cwd]
             report = os.memfd_create("bwrap")
             try:
                 line = [program, "--info-fd", str(report), *walls, "--", *self.shell(command)]
@@ -57,6 +58,15 @@ class Isolated(Local):
                 _outlast(report)
                 undone = guard.undo()
         return Executed("\n".join([done.output, *undone]), done.exit_code)
+
+    def _environment(self) -> dict[str, str]:
+        """With the workspace's own virtual environment activated, if it has one."""
+        env = child_environment({"TMPDIR": "/tmp"})
+        for folder in (self.root / ".venv", self.root / "venv"):
+            if os.path.isfile(folder / "pyvenv.cfg"):
+                env |= {"VIRTUAL_ENV": str(folder), "PATH": f"{folder / 'bin'}:{env.get('PATH', os.defpath)}"}
+                break
+        return env | self.env
 
     async def scan(self, path: str, reader: Callable[[BinaryIO], T]) -> T:
         async with self._turn:
@@ -90,7 +100,8 @@ def isolated(
     sandbox.network = bool(network)
     sandbox.notes = (
         f"The shell is isolated: it can write only in the workspace, and it has {'' if network else 'no '}network"
-        " access. /tmp and the home folder start empty for each command."
+        " access. /tmp and the home folder start empty for each command. Git's hooks and config are read-only."
+        " Files such as .env are covered; if git stumbles over one, leave it out, as in `git diff -- ':!.env'`."
     )
     return sandbox
 
@@ -100,9 +111,11 @@ def _outlast(report: int) -> None:
     with open(report, "rb") as file:
         file.seek(0)
         first = re.search(rb'"child-pid": *(\d+)', file.read())
-    deadline = time.monotonic() + 1
-    with suppress(OSError):
-        while first and b") Z " not in Path(f"/proc/{int(first[1])}/stat").read_bytes() and time.monotonic() < deadline:
+    if not first:
+        return
+    status, deadline = Path(f"/proc/{int(first[1])}/stat"), time.monotonic() + 1
+    with suppress(OSError):  # it is gone
+        while b") Z " not in status.read_bytes() and time.monotonic() < deadline:  # Z: it has ended
             time.sleep(0.0005)
 
 
