@@ -17,16 +17,19 @@ BACKLOG_BYTES = 32 * 2**20
 """How much input may wait in lanes while the batch reads on, in search of work for its free ones."""
 _LINE_OVERHEAD = 600
 
+RunLine = Callable[[Job], Awaitable[Finish]]
+
 
 class Lanes:
     """Input is read only while a lane is free, so long conversations can never hold them all."""
 
-    def __init__(self, run: Callable[[Job], Awaitable[Finish]], report: Report, concurrency: int) -> None:
+    def __init__(self, run: RunLine, report: Report, concurrency: int) -> None:
         self._run, self._report, self._concurrency = run, report, concurrency
         self._lanes: dict[str | int, deque[Line]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._backlog = 0
         self._unfinished: dict[str | None, tuple[int, str]] = {}
+        """For a conversation, the number and key of the line that a repeat of the batch must run first."""
         self._moved = asyncio.Event()
         self._stopping = False
 
@@ -39,8 +42,10 @@ class Lanes:
             if feeding.done():
                 feeding.result()
         finally:
-            self._stopping, cut_short = True, self._report.output_lost.is_set() or not feeding.done()
-            for task in (tasks := [feeding, lost, *self._tasks]):
+            self._stopping = True
+            cut_short = self._report.output_lost.is_set() or not feeding.done()
+            tasks = [feeding, lost, *self._tasks]
+            for task in tasks:
                 task.cancel()
             await uninterrupted(asyncio.wait(tasks))
             if cut_short:
@@ -85,15 +90,17 @@ class Lanes:
         except (Exception, asyncio.CancelledError) as error:
             finish = Finish(Result.unadmitted(error, job.id))
         if line.shared and job.key:
-            if finish.envelope.outcome in ("failed", "aborted"):
-                self._unfinished[job.id] = line.number, job.key
-            elif finish.envelope.outcome == "completed":
+            if not (problem := finish.envelope.error):
                 self._unfinished.pop(job.id, None)
+            elif problem.type != "invalid_request":  # which no repeat would mend
+                self._unfinished[job.id] = line.number, job.key
         return finish
 
     def _keep_resumable(self, job: Job) -> None:
-        """A later message would leave an unfinished key unfinished for good."""
-        number, key = self._unfinished.get(job.id, (0, job.key))
+        """After a later message, a repeat could not finish the earlier one, or would send it out of order."""
+        if job.id not in self._unfinished:
+            return
+        number, key = self._unfinished[job.id]
         if key != job.key:
             message = f"not run, because line {number} of the same conversation did not complete; run the batch again"
             raise FlueError("invalid_request", message, {"waitsForLine": number})

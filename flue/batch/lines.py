@@ -50,18 +50,18 @@ class BatchKey:
 
 class Reader:
     def __init__(self, source: Source, key: str | None, attachments: tuple[Attachment, ...]) -> None:
-        self._source, self._attachments = source, attachments
+        self.source, self._attachments = source, attachments
         self._key = None if key is None else BatchKey(key)
         self._blank = 0
 
     def total(self) -> int | None:
         """How many envelopes the batch will give, as far as can be told yet."""
-        length = self._source.length
+        length = self.source.length
         return length and length - self._blank
 
     async def lines(self) -> AsyncGenerator[Line]:
         number = 0
-        async with aclosing(self._source.lines()) as lines:
+        async with aclosing(self.source.lines()) as lines:
             async for data in lines:
                 number += 1
                 if isinstance(data, FlueError):

@@ -72,7 +72,8 @@ class Throttle(_Gate):
         if now + (retry_after or 0) - min(self._refusing_since, attempts[0]) > PATIENCE:
             return None
         self._resume_at = max(self._resume_at, now + (retry_after or 0))
-        # Once for the calls that were under way together, and never again for a call that may be too large to pass.
+        # Calls that were under way together halve it once between them. A call that is refused again does not: it
+        # may be too large ever to pass.
         if attempts[0] > self._slowed_at and len(attempts) == 1:
             self._window, self._slowed_at = max(min(self._window, self._flying) / 2, 1), now
             self._resume_at = max(self._resume_at, now + (retry_after or _FIRST_PAUSE))
@@ -95,8 +96,9 @@ class Budget(_Gate):
 
     def _delay(self) -> float | None:
         self.check()
-        reserved = self._flying and self._flying * (self._limit if self._dearest is None else self._dearest)
-        return 0 if self._spent + reserved < self._limit else None
+        if self._dearest is None:  # the first call runs alone, to learn what one costs
+            return None if self._flying else 0
+        return 0 if self._spent + self._flying * self._dearest < self._limit else None
 
     def check(self) -> None:
         if self._unmeasured:

@@ -69,7 +69,8 @@ class Progress:
             while not (self._quiet or ended.wait(self.interval)):
                 self._tick()
 
-        (ticker := threading.Thread(target=tick, daemon=True)).start()
+        ticker = threading.Thread(target=tick, daemon=True)
+        ticker.start()
         try:
             yield
         finally:

@@ -19,13 +19,16 @@ class Source:
     """A file, a pipe or a terminal; `-` is stdin."""
 
     def __init__(self, path: Path) -> None:
-        self._name = "stdin" if str(path) == "-" else str(path)
+        is_stdin = str(path) == "-"
+        self._name = "stdin" if is_stdin else str(path)
         try:
-            self._file = open(0 if str(path) == "-" else path, "rb", buffering=0, closefd=str(path) != "-")  # noqa: SIM115
+            self._file = open(os.dup(0) if is_stdin else path, "rb", buffering=0)  # noqa: SIM115
             status = os.fstat(self._file.fileno())
             self._size = status.st_size - self._file.tell() if stat.S_ISREG(status.st_mode) else None
         except OSError as error:
             raise self._unreadable(error) from None
+        if os.path.samestat(status, os.fstat(0)):
+            _empty_stdin()
         self.is_terminal = self._file.isatty()
         self._bytes = self._newlines = 0
         self._ended = False
@@ -80,6 +83,12 @@ class Source:
 
     def _unreadable(self, error: OSError) -> FlueError:
         return FlueError("usage_error", f"cannot read {self._name}: {error.strerror}. Check --input")
+
+
+def _empty_stdin() -> None:
+    """A tool's child process inherits stdin, and one that reads it, as ssh does, would swallow lines unnoticed."""
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
 
 
 def _too_long() -> FlueError:

@@ -11,11 +11,12 @@ from typing import Any
 
 from msgspec import Struct
 from temporalio.api.common.v1 import Payload
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.common import RawValue
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from flue.authoring.render import Limits
 from flue.errors import FlueError
@@ -51,10 +52,6 @@ def pack(value: Struct) -> RawValue:
     return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=to_json(value)))
 
 
-def default_queue(agent: str) -> str:
-    return f"flue-{agent}"
-
-
 class _Warnings(logging.Handler):
     """Left to itself, the SDK's core prints a long coloured line for every retry of every call."""
 
@@ -78,11 +75,22 @@ async def connect(address: str, note: Callable[[str], object]) -> Client:
         settings["target_host"] = address
         runtime = Runtime(telemetry=TelemetryConfig(logging=forwarded))
         async with asyncio.timeout(_CONNECT_SECONDS):
-            return await Client.connect(**settings, runtime=runtime)
+            client = await Client.connect(**settings, runtime=runtime)
+            request = DescribeNamespaceRequest(namespace=client.namespace)
+            namespace = await client.workflow_service.describe_namespace(request, retry=True)
+    except RPCError as error:
+        raise refusal(error) from None
     except (RuntimeError, ValueError, OSError) as error:
         reason = gist(str(error)) or f"no answer in {_CONNECT_SECONDS} s"
         message = f"cannot reach Temporal at {address}: {reason}. Check that it runs, and give --temporal as HOST:PORT"
         raise FlueError("store_unavailable", message) from None
+    if not namespace.namespace_info.capabilities.standalone_activities:
+        raise FlueError(
+            "store_unavailable",
+            f"Temporal at {address} has no standalone activities, which flue needs. Use server 1.31 or later, with"
+            " activity.enableStandalone set",
+        )
+    return client
 
 
 def gist(text: str) -> str:
@@ -91,7 +99,5 @@ def gist(text: str) -> str:
 
 
 def refusal(error: RPCError) -> FlueError:
-    advice = "Check the server and the TEMPORAL_* variables"
-    if error.status == RPCStatusCode.UNIMPLEMENTED:
-        advice = "flue needs standalone activities: server 1.31 or later, with activity.enableStandalone set"
-    return FlueError("store_unavailable", f"Temporal refused: {gist(error.message)}. {advice}")
+    message = f"Temporal refused: {gist(error.message)}. Check the server and the TEMPORAL_* variables"
+    return FlueError("store_unavailable", message)

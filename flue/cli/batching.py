@@ -1,60 +1,72 @@
-"""From flags to a finished batch, and what `batch` and `worker` share."""
+"""From flags to a finished batch."""
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from flue.batch.lanes import Lanes
+from flue.authoring.agent import Agent
+from flue.batch.lanes import Lanes, RunLine
 from flue.batch.lines import Reader
 from flue.batch.progress import Progress
 from flue.batch.report import Report
-from flue.batch.runner import Finish
+from flue.batch.runner import Runner, make_room
+from flue.batch.source import Source
 from flue.cli import lifetime, session
 from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.errors import FlueError
 from flue.events import Event, Settled
 from flue.messages import ToolCall
-from flue.project.config import Project
-from flue.runtime.approval import Answer
-from flue.runtime.job import Job, Setup
+from flue.runtime.approval import Answer, Asker
+from flue.runtime.job import Setup
+from flue.store.opening import open_store
 
-RunLine = Callable[[Job], Awaitable[Finish]]
-Opener = Callable[[Callable[[str], object]], AbstractAsyncContextManager[RunLine]]
+Note = Callable[[str], object]
+Opener = Callable[[Note], AbstractAsyncContextManager[RunLine]]
 """Opens whatever runs the lines, given a way to leave notices."""
 
 
-def shared_setup(flags: Flags, project: Project, path: Path) -> Setup:
-    """The setup of runs that share a terminal, and so must ask their questions one at a time."""
-    setup = session.make_setup(flags, project, protected=(path.resolve(),))
-    if not (ask := setup.policy.ask):
-        return setup
-    turn = asyncio.Lock()
-
-    async def ask_in_turn(call: ToolCall) -> Answer | None:
-        async with turn:
-            return await ask(call)
-
-    return replace(setup, policy=replace(setup.policy, ask=ask_in_turn))
+def open_input(path: Path, key: str | None, flags: Flags) -> Reader:
+    source = Source(path)
+    if source.is_terminal and flags.approval == "ask":
+        raise FlueError(
+            "usage_error", "--approval ask needs the terminal for its questions; pass the lines with --input"
+        )
+    return Reader(source, key, session.read_attachments(flags))
 
 
-def require_temporal() -> None:
-    if not find_spec("temporalio"):
-        message = 'Temporal\'s SDK is not installed; run `pip install ".[temporal]"` in a clone of flue'
-        raise FlueError("usage_error", message)
+def load(path: Path, name: str | None, flags: Flags) -> tuple[Agent, Setup]:
+    """The agent, and the setup that all its lines share."""
+    project, _ = session.enter_project(flags)
+    setup = session.make_setup(flags, project, protected=(path.absolute(),))
+    if ask := setup.policy.ask:
+        setup = replace(setup, policy=replace(setup.policy, ask=_one_at_a_time(ask)))
+    return session.import_agent(path, name, setup), setup
 
 
-def run_batch(reader: Reader, opener: Opener, concurrency: int, *, quiet: bool, interactive: bool) -> int:
-    """Print an envelope for each line, and give the exit status. Where someone types, no bar is drawn."""
-    progress = _progress(reader, quiet=quiet, bar=not interactive)
+def run_here(reader: Reader, agent: Agent, setup: Setup, flags: Flags, concurrency: int) -> int:
+    @asynccontextmanager
+    async def opener(note: Note) -> AsyncIterator[RunLine]:
+        async with open_store(setup.project, session.store_setting(flags)) as store:
+            yield Runner(agent, setup, store, flags.audit, note).run
+
+    make_room(concurrency)
+    return run_batch(reader, opener, flags, concurrency)
+
+
+def run_batch(reader: Reader, opener: Opener, flags: Flags, concurrency: int) -> int:
+    """Print an envelope for each line, and give the exit status."""
+    progress = _progress(reader, flags)
     report = Report(_write, progress)
+    whole_batch = console.listeners
 
     def abort_if_stuck(event: Event) -> None:
+        # When the lines will not stop, the signal's watchdog reports one abort. Each line needs its own.
         if isinstance(event, Settled) and event.envelope.outcome == "aborted":
             report.abort_the_rest()
         else:
@@ -63,17 +75,34 @@ def run_batch(reader: Reader, opener: Opener, concurrency: int, *, quiet: bool, 
 
     async def run() -> int:
         async with opener(progress.note) as run_line:
+            if reader.source.is_terminal:
+                progress.note('reading lines such as {"message": "Hi"} from the terminal; Ctrl-D ends the input')
             console.listeners = [abort_if_stuck]
             with progress.shown(), suppress(asyncio.CancelledError):
                 await Lanes(run_line, report, concurrency).drive(reader.lines())
                 return 0 if progress.succeeded else 1
         return 130
 
-    whole_batch = console.listeners
     status = lifetime.run_async(run())
     if console.output_lost:
         lifetime.kill_children()
     return console.exit_status(status)
+
+
+def require_temporal() -> None:
+    if not find_spec("temporalio"):
+        message = 'Temporal\'s SDK is not installed; run `pip install ".[temporal]"` in a clone of flue'
+        raise FlueError("usage_error", message)
+
+
+def _one_at_a_time(ask: Asker) -> Asker:
+    turn = asyncio.Lock()
+
+    async def ask_in_turn(call: ToolCall) -> Answer | None:
+        async with turn:
+            return await ask(call)
+
+    return ask_in_turn
 
 
 def _write(text: str) -> bool:
@@ -81,9 +110,10 @@ def _write(text: str) -> bool:
     return not console.output_lost
 
 
-def _progress(reader: Reader, *, quiet: bool, bar: bool) -> Progress:
-    if quiet or not (bar and os.isatty(2) and os.environ.get("TERM") != "dumb"):
-        return Progress(console.err, reader.total, quiet=quiet)
+def _progress(reader: Reader, flags: Flags) -> Progress:
+    someone_types = reader.source.is_terminal or flags.approval == "ask"
+    if flags.quiet or someone_types or not os.isatty(2) or os.environ.get("TERM") == "dumb":
+        return Progress(console.err, reader.total, quiet=flags.quiet)
     from flue.batch.bar import Bar
 
     return Bar(console.err, reader.total, stdout_is_terminal=os.isatty(console.stdout_descriptor))

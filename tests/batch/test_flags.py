@@ -1,11 +1,14 @@
+import base64
 import json
 import os
 import pty
 import re
+import threading
 from contextlib import suppress
 
 from tests.harness.scripting import Fake
-from tests.support.batch import PRICED, batch, by_line, echo, jsonl, numbered, outcomes
+from tests.history.scenes import PIXEL
+from tests.support.batch import PRICED, asked, batch, by_line, echo, jsonl, numbered, outcomes
 from tests.support.command import finish
 from tests.support.model import call, refuse, say
 
@@ -13,10 +16,29 @@ from tests.support.model import call, refuse, say
 def test_a_schema_and_attachments_apply_to_every_line(project, model):
     project.write("schema.json", '{"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}')
     project.write("rules.txt", "the house rules")
+    project.write("dot.png", base64.b64decode(PIXEL))
     model.script(call(("finish", {"n": 1})))
-    run = batch(project, jsonl("a", "b"), "--schema", "schema.json", "--attach-file", "rules.txt")
+    flags = ("--schema", "schema.json", "--attach-file", "rules.txt", "--attach-image", "dot.png")
+    run = batch(project, jsonl("a", "b"), *flags)
     assert [envelope["result"] for envelope in run.lines] == [{"n": 1}] * 2
     assert ["the house rules" in json.dumps(request) for request in model.requests] == [True, True]
+    assert [PIXEL in json.dumps(request) for request in model.requests] == [True, True]
+
+
+def test_an_env_file_is_loaded_before_the_import_and_debug_masks_its_secrets(project, model):
+    project.agent("""
+        WORD = os.environ["WORD"]
+
+        @agent
+        def hello():
+            return WORD + os.environ.get("UNWANTED", "")
+    """)
+    project.write(".env", "UNWANTED=yes")
+    project.write("ci.env", "WORD=tides\nMY_TOKEN=hunter2hunter2")
+    run = batch(project, jsonl("use hunter2hunter2"), "--env", "ci.env", "--debug")
+    assert (run.reply, model.said("system")) == ("done", ["tides"])
+    assert "/chat/completions" in run.stderr
+    assert "hunter2" not in run.stderr
 
 
 def test_an_agent_that_uses_a_harness_runs_in_a_batch(project, tmp_path):
@@ -25,7 +47,7 @@ def test_an_agent_that_uses_a_harness_runs_in_a_batch(project, tmp_path):
 
 
 def test_the_timeout_is_for_each_line(project, model):
-    model.script(say("late", delay=60), say("ok"))
+    model.script(lambda request: say("ok", delay=60 if asked(request) == "a" else 0))
     run = batch(project, jsonl("a", "b"), "--timeout", "1", "--concurrency", "1")
     assert outcomes(run) == ["submission_timeout", "ok"]
 
@@ -78,15 +100,17 @@ def test_a_log_gets_plain_lines_and_quiet_leaves_only_errors(project, model):
 def test_a_terminal_gets_a_bar_with_counts_cost_and_time_left(project, model):
     project.write("flue.config.toml", PRICED)
     project.write("in.jsonl", jsonl("a", "b") + "\n" + jsonl("c"))
-    model.script(say("ok", delay=0.4))
+    seen = threading.Event()
+    model.script(lambda request: (asked(request) != "c" or seen.wait(30)) and say("ok"))
     screen, terminal = pty.openpty()
-    flags = ("--input", "in.jsonl", "--concurrency", "2")
-    process = project.start("batch", "agent.py", *flags, stderr=terminal, env={"TERM": "xterm"})
+    process = project.start("batch", "agent.py", "--input", "in.jsonl", stderr=terminal, env={"TERM": "xterm"})
     os.close(terminal)
     shown = b""
     with suppress(OSError):
         while data := os.read(screen, 4096):
             shown += data
+            plain = re.sub(r"\x1b\[[\d;?]*\w", "", shown.decode(errors="replace"))
+            if re.search(r"━ 2/3 · \$0\.0200 · \d+ s left", plain):
+                seen.set()
     os.close(screen)
-    assert outcomes(finish(process)) == ["ok"] * 3
-    assert re.search(r"━ 2/3 · \$0\.0200 · \d+ s left", re.sub(r"\x1b\[[\d;?]*\w", "", shown.decode()))
+    assert (outcomes(finish(process)), seen.is_set()) == (["ok"] * 3, True), shown

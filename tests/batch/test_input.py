@@ -29,20 +29,10 @@ def test_each_line_gets_the_envelope_of_a_run_and_its_number(project):
     assert envelopes[4]["uid"] == single["uid"]
 
 
-@pytest.mark.parametrize(
-    "saved",
-    [
-        lambda text: "\ufeff" + text,
-        lambda text: text.replace("\n", "\r\n"),
-        lambda text: text.replace("\n", "  \n ") + "\n\n",
-        lambda text: text.rstrip(),
-        lambda text: text.replace("\n", "\n\ufeff"),
-    ],
-    ids=["bom", "crlf", "spaces", "no final newline", "files joined with their boms"],
-)
-def test_a_file_as_people_save_it_reads_as_a_clean_one(project, saved):
-    text = '{"message": "caf\u00e9\u2028\u0085 one", "id": 17}\n{"message": "two", "id": null, "key": null}\n'
-    project.write("in.jsonl", saved(text).encode())
+def test_a_file_as_people_save_it_reads_as_a_clean_one(project):
+    """Two files joined with their byte order marks, with CRLF, stray spaces, a blank line and no final newline."""
+    first, second = '{"message": "caf\u00e9\u2028\u0085 one", "id": 17}', '{"message": "two", "id": null, "key": null}'
+    project.write("in.jsonl", f"\ufeff{first}  \r\n \r\n\ufeff {second}".encode())
     run = project.flue("batch", "agent.py", "--input", "in.jsonl")
     assert (run.status, outcomes(run)) == (0, ["caf\u00e9\u2028\u0085 one", "two"])
     assert by_line(run)[1]["id"] == "17"
@@ -97,6 +87,18 @@ def test_results_come_while_the_input_is_still_open(project):
     assert next_envelope(process)["message"] == "first"
     run = finish(process, jsonl("second").encode())
     assert (run.status, run.json["line"]) == (0, 2)
+
+
+@pytest.mark.parametrize("flags", [(), ("--input", "/dev/stdin")])
+def test_a_tool_whose_child_reads_stdin_swallows_no_lines(project, flags):
+    project.agent("""
+        @agent
+        def hello():
+            use_tool(tool(name="ssh")(lambda: subprocess.check_output(["wc", "-c"], text=True).strip()))
+    """)
+    process = start_batch(project, jsonl("/ssh {}"), "--model", "flue/echo", *flags)
+    assert next_envelope(process)["message"] == "0"
+    assert outcomes(finish(process, jsonl("b", "c").encode())) == ["b", "c"]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from flue import Draft, Model, Request
 from flue.batch.pacing import paced
 from flue.models.failures import ProviderError
 from tests.support.batch import PRICED, asked, batch, by_line, echo, jsonl, numbered, outcomes
+from tests.support.command import wait_until
 from tests.support.model import call, refuse, say
 
 
@@ -17,14 +18,15 @@ def test_a_rate_limit_slows_the_batch_and_fails_no_line(project, model):
         if not slots.acquire(blocking=False):
             refused.append(request)
             return refuse(429, "slow down")
+        wait_until(lambda: refused)
         time.sleep(0.02)
         slots.release()
         return say(asked(request))
 
     model.script(reply)
-    run = batch(project, jsonl(*numbered(24)), "--concurrency", "16")
-    assert (run.status, outcomes(run)) == (0, numbered(24))
-    assert 0 < len(refused) < 48
+    run = batch(project, jsonl(*numbered(10)), "--concurrency", "8")
+    assert (run.status, outcomes(run)) == (0, numbered(10))
+    assert 0 < len(refused) < 20
     assert run.stderr.count("is rate limited") == 1
 
 

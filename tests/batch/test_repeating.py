@@ -85,3 +85,16 @@ def test_a_conversation_waits_behind_an_unfinished_key_so_that_a_repeat_can_fini
 
     again = batch(project, text, "--key", "k")
     assert (again.status, outcomes(again), model.said("user")) == (0, ["a", "b", "c"], ["a", "b", "c"])
+
+
+def test_a_keyed_line_that_could_not_start_is_not_overtaken(project, model):
+    project.agent("""
+        @agent
+        def hello():
+            if use_delivery().text == "a" and not os.path.exists("mended"):
+                raise ConnectionError("not now")
+    """)
+    text = jsonl(*({"message": message, "id": "c"} for message in "ab"))
+    assert outcomes(batch(project, text, "--key", "k")) == ["agent_error", "invalid_request"]
+    project.write("mended", "")
+    assert (batch(project, text, "--key", "k").status, model.said("user")) == (0, ["a", "b"])

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from tests.support.databases import sql
 from tests.support.model import call, say
 
 ADDRESS = os.environ.get("FLUE_TEST_TEMPORAL")
+PROGRAM = os.environ.get("FLUE_TEST_TEMPORAL_CLI") or shutil.which("temporal")
 
 
 class Cluster:
@@ -177,6 +179,29 @@ def test_a_worker_with_another_agent_or_another_store_is_noticed(cluster, projec
 )
 def test_a_flag_that_cannot_hold_across_workers_is_refused(project, nowhere, flags):
     assert flags[0] in batch(project, jsonl("a"), "--temporal", nowhere, *flags).error("usage_error")
+
+
+@pytest.mark.skipif(not PROGRAM, reason="temporal is not on PATH; .ci/services/temporal.sh installs it")
+def test_a_server_without_standalone_activities_is_refused_before_any_line(project):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = str(spare.getsockname()[1])
+    address = f"127.0.0.1:{port}"
+    start = [PROGRAM, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port]
+    describe = [PROGRAM, "operator", "namespace", "describe", "--address", address, "--namespace", "default"]
+    with subprocess.Popen([*start, "--dynamic-config-value", "activity.enableStandalone=false"]) as server:
+        try:
+            wait_until(lambda: subprocess.run(describe, capture_output=True, check=False).returncode == 0, 60)
+            run = batch(project, jsonl("a", "b"), "--temporal", address)
+            worker = project.flue("worker", "agent.py", "--temporal", address, "--db", "shared.db")
+        finally:
+            server.kill()
+    assert "server 1.31 or later" in run.error("store_unavailable", "error")
+    assert (worker.status, "server 1.31 or later" in worker.stderr) == (1, True)
+
+
+def test_a_namespace_that_does_not_exist_is_named(cluster, project):
+    run = batch(project, jsonl("a"), *cluster.flags, env={"TEMPORAL_NAMESPACE": "misspelt"})
+    assert "misspelt" in run.error("store_unavailable", "error")
 
 
 def test_a_server_that_does_not_answer_is_named(project, nowhere):

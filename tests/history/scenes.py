@@ -10,6 +10,7 @@ PRICES = """
     output_price = 1000
 """
 TURN_COST = 0.02
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
 KEEPER = '''
     def researcher():

@@ -1,0 +1,83 @@
+"""From flags to either side of a batch on Temporal: its submitter, or a worker."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext, suppress
+from pathlib import Path
+
+from flue.authoring.agent import Agent
+from flue.batch.lanes import RunLine
+from flue.batch.lines import Reader
+from flue.batch.runner import Finish, Runner, make_room
+from flue.batch.submitter import Submitter
+from flue.batch.temporal import Terms, connect
+from flue.batch.worker import serve
+from flue.cli import lifetime, session
+from flue.cli.batching import Note, run_batch
+from flue.cli.console import console
+from flue.cli.options import Flags
+from flue.display.activity import format_usage
+from flue.errors import FlueError
+from flue.events import Logged
+from flue.inputs import parse_json, read_text
+from flue.runtime.job import Setup
+from flue.store.opening import CACHE_FOLDER, NO_STORE, open_store
+
+
+def submit(
+    reader: Reader, agent: Agent, setup: Setup, flags: Flags, concurrency: int, address: str, queue: str | None
+) -> int:
+    schema = flags.schema and parse_json(read_text(flags.schema, "usage_error"), str(flags.schema), "usage_error")
+    terms = Terms(agent.name, flags.model, setup.limits, schema)
+    db, queue = session.store_setting(flags), queue or _default_queue(agent)
+
+    @asynccontextmanager
+    async def opener(note: Note) -> AsyncIterator[RunLine]:
+        async with open_store(setup.project, db) if db else nullcontext() as store:
+            submitter = Submitter(await connect(address, note), queue, terms, store, note)
+            if not await submitter.has_workers():
+                note(f"no worker listens on {queue} yet; the lines wait for `flue worker`")
+            yield submitter.run
+
+    return run_batch(reader, opener, flags, concurrency)
+
+
+def work(agent: Agent, setup: Setup, flags: Flags, concurrency: int, address: str, queue: str | None) -> int:
+    """Only a signal or a failure ends it."""
+    activity, queue = console.activity(quiet=flags.quiet), queue or _default_queue(agent)
+
+    def note(text: str) -> None:
+        activity(Logged(text))
+
+    def show(finish: Finish) -> None:
+        envelope = finish.envelope
+        usage = format_usage(envelope.usage) if finish.ran and envelope.usage else []
+        note(" · ".join([envelope.outcome, envelope.id or "", *usage]))
+        for problem in filter(None, (envelope.error, finish.unaudited)):
+            console.note(f"{envelope.id} · {problem.type}: {problem.message}")
+
+    async def run() -> None:
+        async with open_store(setup.project, session.store_setting(flags)) as store:
+            _check_shared(store.location)
+            runner, client = Runner(agent, setup, store, flags.audit, note), await connect(address, console.note)
+            note(f"{agent.name} takes lines from {queue}, {concurrency} at a time · {store.location}")
+            await serve(client, queue, runner, concurrency, show)
+
+    make_room(concurrency)
+    with suppress(asyncio.CancelledError):
+        lifetime.run_async(run())
+    note("stopped; unfinished lines go back to Temporal")
+    return 130
+
+
+def _default_queue(agent: Agent) -> str:
+    return f"flue-{agent.name}"
+
+
+def _check_shared(location: str) -> None:
+    """Workers with a store each would repeat each other's lines, and lose each other's conversations."""
+    if location == NO_STORE or Path(location).parent.name == CACHE_FOLDER:
+        message = "workers must share a store; give each the same PostgreSQL URL as --db or FLUE_DB"
+        raise FlueError("usage_error", message)
+    if not location.startswith("postgres"):
+        console.note(f"only workers on this machine can share {location}; for more machines, use PostgreSQL")
