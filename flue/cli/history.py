@@ -1,26 +1,28 @@
 """Opening the store for `list`, `show`, `fork`, `delete` and `stats`, which may start in a stranger's checkout."""
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from flue.cli import lifetime, session
 from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.errors import FlueError
 from flue.events import Waiting
-from flue.project.config import Project, find_root, load_project
-from flue.project.envfile import default_env_file, load_env_file, read_env_file
+from flue.project.config import Project, find_root
+from flue.project.envfile import default_env_file, read_env_file
 from flue.project.trust import untrusted_files
+from flue.store.editing import Wait
 from flue.store.opening import NoStore, locate_store, open_store
 from flue.store.store import Store
 
 T = TypeVar("T")
 
 _PATIENCE = 3600.0
+_NO_ENV = Path(os.devnull)
 
 
 def with_store(flags: Flags, work: Callable[[Store], Awaitable[T]], *, otherwise: T | None = None) -> T:
@@ -43,34 +45,24 @@ def with_store(flags: Flags, work: Callable[[Store], Awaitable[T]], *, otherwise
         return otherwise
 
 
-@asynccontextmanager
-async def owning(store: Store, conversations: Iterable[tuple[str, str]], flags: Flags) -> AsyncIterator[None]:
-    """Hold each (agent, id), as a run would. They are taken in order, so that two commands cannot deadlock."""
-    async with AsyncExitStack() as stack:
-        for agent, id in sorted(set(conversations)):
-            say_so = partial(console.activity(), Waiting(id))
-            await stack.enter_async_context(store.own(agent, id, flags.timeout or _PATIENCE, say_so))
-        yield
+def waiting(flags: Flags) -> Wait:
+    return Wait(flags.timeout or _PATIENCE, lambda id: console.activity()(Waiting(id)))
 
 
 def _enter(flags: Flags, db: str | None) -> Project:
     """From a folder that is not trusted, only the place of the store is taken."""
     root = find_root()
-    if not (skipped := untrusted_files(root, grant=flags.trust)):
+    if not untrusted_files(root, grant=flags.trust):
         return session.enter_project(flags)[0]
-    if flags.env:
-        for warning in load_env_file(flags.env):
-            console.note(warning)
+    untrusted_env = None if flags.env else default_env_file(root)
+    project, _ = session.enter_project(replace(flags, env=flags.env or _NO_ENV))
     named_by_user = db or os.environ.get("FLUE_DB", "").strip()
-    if not flags.env and (file := default_env_file(root)) and (place := read_env_file(file)[0].get("FLUE_DB")):
+    if untrusted_env and (place := read_env_file(untrusted_env)[0].get("FLUE_DB")):
         os.environ.setdefault("FLUE_DB", place)
-    if flags.debug:
-        console.debug()
-    project = load_project(root)
     if isinstance(entry := locate_store(project, db), Path) and entry.suffix == ".py":
         if not named_by_user:
             message = f"the store is set by {entry}, which is code. Pass --trust if you trust this folder, or use --db"
             raise FlueError("config_invalid", message)
-        if not flags.env and default_env_file(root) in skipped:
+        if untrusted_env:
             console.note(f"skipped .env in {root}: pass --trust if the db entry needs it")
     return project

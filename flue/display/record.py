@@ -11,7 +11,7 @@ from flue.display.trace import Call, Step, Trace
 from flue.envelope import Result
 from flue.events import Answered, Event, Opened, Prompted, Settled, Submitted
 from flue.masking import Masker
-from flue.messages import Reasoning, ToolCall
+from flue.messages import Reasoning
 from flue.text import digest
 
 Node = dict[str, Any]
@@ -50,8 +50,8 @@ def record_lines(id: str | None, nodes: list[Node], envelope: Result | None = No
 class Nodes:
     """Makes nodes of steps, with secrets masked."""
 
-    def __init__(self, *, with_user: bool = False, running: bool = False) -> None:
-        self._mask, self._with_user, self._running = Masker(), with_user, running
+    def __init__(self, *, with_user: bool = False) -> None:
+        self._mask, self._with_user = Masker(), with_user
 
     def of(self, steps: Iterable[Step]) -> Iterator[Node]:
         for step in steps:
@@ -82,14 +82,11 @@ class Nodes:
             "type": "TOOL",
             "end": result is not None,
             "toolName": step.call.name,
-            "params": self._masked(step.call).input,
-            "toolState": step.state(self._running),
+            "params": replace(step.call, arguments=self._mask(step.call.arguments)).input,
+            "toolState": step.state,
             "result": {"content": result.text, "isError": result.is_error} if result else {},
             "children": list(self.of(step.children)),
         } | _times(step.start, step.end)
-
-    def _masked(self, call: ToolCall) -> ToolCall:
-        return replace(call, arguments=self._mask(call.arguments))
 
 
 def _times(start: float, end: float) -> Node:

@@ -15,26 +15,26 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join("  ".join(cells).rstrip() + "\n" for cells in zip(*columns, strict=True))
 
 
-def _column(header: object, values: Sequence[object]) -> list[str]:
-    cells = [_cell(value) for value in (header, *values)]
+def _column(header: str, values: Sequence[object]) -> list[str]:
+    """Each step asks once whether the whole column needs it, since a store may list 100,000 rows."""
+    cells = [header, *(value if isinstance(value, str) else _text(value) for value in values)]
+    if not "".join(cells).isprintable():
+        cells = [cell if cell.isprintable() else " ".join(printable(mend(cell)).split()) for cell in cells]
     known = set(cells[1:]) - {_NOTHING, "", "unknown"}
-    numeric = known and all(map(_QUANTITY.fullmatch, known))
-    widths = [len(cell) if cell.isascii() else _width(cell) for cell in cells]
-    widest, pad = max(widths), str.rjust if numeric else str.ljust
+    pad = str.rjust if known and all(map(_QUANTITY.fullmatch, known)) else str.ljust
+    if "".join(cells).isascii():
+        widest = max(map(len, cells))
+        return [pad(cell, widest) for cell in cells]
+    from rich.cells import cell_len
+
+    widths = list(map(cell_len, cells))
+    widest = max(widths)
     return [pad(cell, widest - width + len(cell)) for cell, width in zip(cells, widths, strict=True)]
 
 
-def _cell(value: object) -> str:
-    if isinstance(value, str):
-        return value if value.isprintable() else " ".join(printable(mend(value)).split())
+def _text(value: object) -> str:
     if value is None:
         return _NOTHING
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return f"{value:,}" if isinstance(value, int) else _cell(str(value))
-
-
-def _width(text: str) -> int:
-    from rich.cells import cell_len
-
-    return cell_len(text)
+    return f"{value:,}" if isinstance(value, int) else str(value)

@@ -32,10 +32,13 @@ class Call(Struct):
     end: float
     finished: ToolFinished | None = None
     children: "list[Step]" = []
+    running: bool = False
+    """Whether its run is still going."""
 
-    def state(self, running: bool = False) -> CallState:
+    @property
+    def state(self) -> CallState:
         if not (finished := self.finished):
-            return "running" if running else "interrupted"
+            return "running" if self.running else "interrupted"
         if finished.interrupted:
             return "interrupted"
         return "denied" if finished.denial else "failed" if finished.result.is_error else "executed"
@@ -51,6 +54,7 @@ class Trace:
         """The top level of the current submission, in the order in which things began."""
         self._calls: dict[str, Call] = {}
         self._earlier: dict[str, Call] = {}
+        """Calls that an earlier submission left open."""
 
     def apply(self, event: Event) -> Step | None:
         """Gives the step that `event` completes, if it completes one at the top level."""
@@ -67,8 +71,7 @@ class Trace:
                 self._earlier.pop(result.call_id).finished = event
                 return None
             case ToolFinished(result=result):
-                earlier = self._earlier.pop(result.call_id, None)
-                step = self._call(earlier.call if earlier else ToolCall(result.call_id, result.name, ""), event)
+                step = self._call(self._recalled(result.call_id, result.name), event)
                 step.finished, step.start, step.end = event, event.at - event.seconds, event.at
             case _ if isinstance(event, Prompted | Answered | Notice):
                 self._siblings(event).append(step := event)
@@ -85,14 +88,16 @@ class Trace:
             self._siblings(event).append(self._calls[call.id])
         return self._calls[call.id]
 
+    def _recalled(self, id: str, name: str = "") -> ToolCall:
+        earlier = self._earlier.pop(id, None)
+        return earlier.call if earlier else ToolCall(id, name, "")
+
     def _siblings(self, event: Event) -> list[Step]:
         if event.parent is None:
             return self.steps
         if event.parent not in self._calls:  # a durable tool of an earlier submission is being run again
-            earlier = self._earlier.pop(event.parent, None)
-            call = earlier.call if earlier else ToolCall(event.parent, "", "")
-            self._calls[call.id] = Call(call, event.at, event.at)
-            self.steps.append(self._calls[call.id])
+            self._calls[event.parent] = Call(self._recalled(event.parent), event.at, event.at)
+            self.steps.append(self._calls[event.parent])
         above = self._calls[event.parent]
         above.end = max(above.end, event.at)
         return above.children
@@ -103,3 +108,22 @@ def walk(steps: Sequence[Step], depth: int = 0) -> Iterator[tuple[Step, int]]:
         yield step, depth
         if isinstance(step, Call):
             yield from walk(step.children, depth + 1)
+
+
+def describe(step: Notice | Submitted) -> str:
+    """A step in which nobody speaks, as a line."""
+    match step:
+        case Submitted():
+            return "the unfinished key was taken up again"
+        case Compacted():
+            return "compacted: older turns gave way to a summary"
+        case Summarized():
+            return f"{step.model} wrote a summary"
+        case Repaired():
+            return f"the provider rejected earlier {step.dropped}, which is no longer sent"
+        case HarnessConnected(harness=harness):
+            return f"{harness.id} {harness.version or ''} · session {harness.session_id}"
+        case Planned():
+            return "plan: " + "; ".join(f"{item.text} ({item.status})" for item in step.steps)
+        case FilesChanged():
+            return f"changed {', '.join(step.paths)}"

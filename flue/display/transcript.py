@@ -4,38 +4,42 @@ from typing import Any
 
 from msgspec import Struct
 
-from flue.display.trace import Notice, Step, Trace
+from flue.display.trace import Call, Step, Trace, walk
 from flue.envelope import Problem, Result, Usage
-from flue.events import Compacted, FilesChanged, HarnessConnected, Planned, Record, Repaired, Settled, Submitted
+from flue.events import Record, Settled, Submitted
 from flue.runtime.tally import Tally
-from flue.store.catalog import Status, is_owned, not_found
+from flue.store.catalog import Status, agent_of, existing, is_owned, moment
 from flue.store.database import damaged
 from flue.store.store import Conversation, Store
 
 _DIED = Problem("its process died before it finished; send the next message", "submission_interrupted")
 
 
-class Exchange(Struct, kw_only=True):
-    """One submission. Only one that is still running has no `settled`."""
+class Exchange(Struct, frozen=True):
+    """One submission."""
 
     submitted: Submitted
     model: str
     inherited: bool
-    first: bool
     records: list[Record]
+    """All but the ending."""
     steps: list[Step]
-    usage: Usage = Usage()
-    settled: Settled | None = None
+    ending: Settled
+    """Where none is stored, as much of one as is known."""
 
     @property
-    def problem(self) -> Problem | None:
-        return self.settled.envelope.error if self.settled else None
+    def envelope(self) -> Result:
+        return self.ending.envelope
+
+    @property
+    def usage(self) -> Usage:
+        return self.envelope.usage or Usage()
 
     @property
     def status(self) -> Status:
-        if self.problem and self.problem.type == "submission_interrupted":
+        if self.envelope.error and self.envelope.error.type == "submission_interrupted":
             return "interrupted"
-        return self.settled.envelope.outcome if self.settled else "running"
+        return self.envelope.outcome
 
 
 class Transcript(Struct, frozen=True):
@@ -45,65 +49,57 @@ class Transcript(Struct, frozen=True):
     state: dict[str, Any]
 
 
-async def read_transcript(store: Store, agent: str, id: str) -> Transcript:
+async def read_transcript(store: Store, id: str, name: str | None) -> Transcript:
     """Never waits for a run, and writes nothing."""
-    if not (conversation := await store.find(agent, id)):
-        raise not_found(store, id)
-    records, dead = await store.records(conversation), False
-    if not isinstance(records[-1], Settled) and not await is_owned(store, agent, id):
-        latest = await store.find(agent, id)  # it may have ended in good order since we read it
-        if latest is None or (latest.uid, latest.length) != (conversation.uid, conversation.length):
-            return await read_transcript(store, agent, id)
-        dead = True
+    conversation, records, running = await _snapshot(store, await agent_of(store, id, name), id)
     rows = await store.query(
-        "SELECT seq, model, inherited FROM flue_submissions WHERE uid = :uid", {"uid": conversation.uid}
+        "SELECT seq, model, inherited FROM flue_submissions WHERE uid = :uid AND seq < :length ORDER BY seq",
+        {"uid": conversation.uid, "length": len(records)},
     )
-    facts = {seq: {"model": model, "inherited": bool(inherited), "first": seq == 0} for seq, model, inherited in rows}
-    if not {0, *(seq for seq, record in enumerate(records) if isinstance(record, Submitted))} <= facts.keys():
+    messages = {seq: record for seq, record in enumerate(records) if isinstance(record, Submitted)}
+    if 0 not in messages or list(messages) != [seq for seq, _, _ in rows]:
         raise damaged(store.location, f"conversation {id!r} lacks submissions")
 
-    trace, tally = Trace(), Tally()
-    exchanges: list[Exchange] = []
-    for seq, record in enumerate(records):
-        trace.apply(record)
-        tally.apply(record)
-        if isinstance(record, Submitted):
-            exchanges.append(Exchange(submitted=record, records=[], steps=trace.steps, **facts[seq]))
-        if isinstance(record, Settled):
-            exchanges[-1].settled, exchanges[-1].usage = record, record.envelope.usage or Usage()
+    trace, tally, exchanges = Trace(), Tally(), []
+    for (start, model, inherited), stop in zip(rows, [*list(messages)[1:], len(records)], strict=True):
+        own = records[start:stop]
+        for record in own:
+            trace.apply(record)
+            tally.apply(record)
+        if isinstance(ending := own[-1], Settled):
+            own.pop()
         else:
-            exchanges[-1].records.append(record)
-    if not (last := exchanges[-1]).settled:
-        last.usage = tally.usage(records[-1].at)
-        last.settled = Settled(unsettled_envelope(conversation, last, _DIED), at=records[-1].at) if dead else None
+            outcome: Any = "running" if running else "failed"  # no stored envelope can say "running"
+            envelope = Result(
+                id=id,
+                agent=conversation.agent,
+                submission_id=messages[start].submission_id,
+                outcome=outcome,
+                error=None if running else _DIED,
+                uid=conversation.uid,
+                created=start == 0,
+                usage=tally.usage(ending.at),
+            )
+            ending = Settled(envelope, at=ending.at)
+        exchanges.append(Exchange(messages[start], model, bool(inherited), own, trace.steps, ending))
+    for step, _ in walk(trace.steps):
+        if isinstance(step, Call):
+            step.running = running
     return Transcript(conversation, store.location, exchanges, tally.state)
 
 
-def unsettled_envelope(conversation: Conversation, exchange: Exchange, problem: Problem | None = None) -> Result:
-    """As much of the envelope as is known of a submission that has stored none."""
-    outcome: Any = "failed" if problem else "running"
-    return Result(
-        id=conversation.id,
-        agent=conversation.agent,
-        submission_id=exchange.submitted.submission_id,
-        outcome=outcome,
-        error=problem,
-        uid=conversation.uid,
-        created=exchange.first,
-        usage=exchange.usage,
-    )
+def format_moment(at: float) -> str:
+    return f"{moment(at):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def describe(notice: Notice) -> str:
-    match notice:
-        case Compacted():
-            return "compacted: older turns gave way to a summary"
-        case Repaired():
-            return f"the provider rejected earlier {notice.dropped}, which is no longer sent"
-        case HarnessConnected(harness=harness):
-            return f"{harness.id} {harness.version or ''} · session {harness.session_id}"
-        case Planned():
-            return "plan: " + "; ".join(f"{step.text} ({step.status})" for step in notice.steps)
-        case FilesChanged():
-            return f"changed {', '.join(notice.paths)}"
-    return f"{notice.model} wrote a summary"
+async def _snapshot(store: Store, agent: str, id: str) -> tuple[Conversation, list[Record], bool]:
+    """The conversation, its records, and whether a live process is adding to them."""
+    while True:
+        conversation = await existing(store, agent, id)
+        records = await store.records(conversation)
+        if isinstance(records[-1], Settled):
+            return conversation, records, False
+        if await is_owned(store, agent, id):
+            return conversation, records, True
+        if await store.find(agent, id) == conversation:  # else its run ended in good order since we read it
+            return conversation, records, False

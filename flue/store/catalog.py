@@ -1,27 +1,29 @@
 """Looking through the store: which conversations it holds, how their submissions ended, and what they used."""
 
-from collections.abc import Collection
 from datetime import UTC, datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from flue.envelope import Outcome
 from flue.errors import FlueError
-from flue.store.store import Store
+from flue.store.store import Conversation, Store
 
 Status = Outcome | Literal["running", "interrupted"]
 """A submission with no outcome is still running, or else its process died."""
+UNSETTLED = ("interrupted", "running")
 
 _DAY = 86400
 # A cast truncates in SQLite and rounds in PostgreSQL, and not every SQLite has floor().
 _SECOND = "CAST(s.started_at AS BIGINT) - CASE WHEN CAST(s.started_at AS BIGINT) > s.started_at THEN 1 ELSE 0 END"
-_LATEST = "s.uid = c.uid AND s.seq = (SELECT max(seq) FROM flue_submissions l WHERE l.uid = c.uid)"
+_WITH_LATEST = """flue_conversations c JOIN flue_submissions s
+    ON s.uid = c.uid AND s.seq = (SELECT max(seq) FROM flue_submissions l WHERE l.uid = c.uid)"""
 # Most conversations have one submission, and need no further look-up.
 _COUNT = "CASE WHEN s.seq = 0 THEN 1 ELSE (SELECT count(*) FROM flue_submissions o WHERE o.uid = c.uid) END"
 _COST = """CASE WHEN s.seq = 0 AND s.inherited = 0 THEN s.cost ELSE (
     SELECT CASE WHEN count(o.cost) = count(*) THEN coalesce(sum(o.cost), 0.0) END
     FROM flue_submissions o WHERE o.uid = c.uid AND o.inherited = 0) END"""
+_ID_IF_UNSETTLED = "CASE WHEN s.outcome IS NULL THEN s.id END"
 
 
 class Filter(Struct, frozen=True):
@@ -48,6 +50,12 @@ class Summary(Struct, frozen=True, rename="camel"):
     updated_at: datetime
 
 
+class Listing(Struct, frozen=True):
+    latest: list[Summary] = []
+    total: int = 0
+    """How many match, those past the limit included."""
+
+
 class Spending(Struct, frozen=True):
     """The sums over the submissions that share an agent, a model, a day and a status."""
 
@@ -64,71 +72,35 @@ class Spending(Struct, frozen=True):
     seconds: float
 
 
-class Catalog:
-    def __init__(self, store: Store, dead: Collection[str]) -> None:
-        self._store, self._dead = store, dead
+async def listing(store: Store, wanted: Filter, limit: int | None) -> Listing:
+    """The conversations that match, the most recently used first."""
+    if wanted.status in UNSETTLED:  # the database cannot tell the two apart
+        found = [summary for summary in await _summaries(store, wanted, None) if summary.outcome == wanted.status]
+        return Listing(found[:limit], len(found))
+    found = await _summaries(store, wanted, limit)
+    if len(found) != limit:
+        return Listing(found, len(found))
+    where, values = _conditions(wanted, "c.agent", "c.updated_at")
+    tables = _WITH_LATEST if wanted.model or wanted.status else "flue_conversations c"
+    ((total,),) = await store.query(f"SELECT count(*) FROM {tables} WHERE {where}", values)
+    return Listing(found, total)
 
-    @classmethod
-    async def open(cls, store: Store) -> Self:
-        """Finds the dead first: a submission that begins or ends meanwhile is then never taken for one."""
-        unsettled = await store.query(
-            """SELECT c.agent, c.id, s.id FROM flue_submissions s
-            JOIN flue_conversations c ON c.uid = s.uid WHERE s.outcome IS NULL""",
-            {},
-        )
-        return cls(store, {submission for agent, id, submission in unsettled if not await is_owned(store, agent, id)})
 
-    async def conversations(self, wanted: Filter, limit: int | None) -> tuple[list[Summary], int]:
-        """The latest that match, newest first, and how many match in all."""
-        where, values = _conditions(wanted, "c.agent", "c.updated_at")
-        source = f"FROM flue_conversations c JOIN flue_submissions s ON {_LATEST} WHERE {where}"
-        unsettled = wanted.status in ("running", "interrupted")  # the database cannot tell which
-        rows = await self._store.query(
-            f"""SELECT c.id, c.agent, c.uid, c.title, s.model, s.outcome, s.id, {_COUNT}, {_COST},
-            c.created_at, c.updated_at {source}
-            ORDER BY c.updated_at DESC {"LIMIT :limit" if limit and not unsettled else ""}""",
-            values | {"limit": limit},
-        )
-        found = [
-            Summary(
-                id,
-                agent,
-                uid,
-                title,
-                model,
-                self._status(outcome, last),
-                count,
-                _round(cost),
-                moment(made),
-                moment(used),
-            )
-            for id, agent, uid, title, model, outcome, last, count, cost, made, used in rows
-        ]
-        if unsettled:
-            found = [summary for summary in found if summary.outcome == wanted.status]
-        if unsettled or len(found) != limit:
-            return found[:limit], len(found)
-        if not (wanted.model or wanted.status):
-            source = f"FROM flue_conversations c WHERE {where}"
-        return found, (await self._store.query(f"SELECT count(*) {source}", values))[0][0]
-
-    async def spending(self, wanted: Filter) -> list[Spending]:
-        """What a fork inherited was spent by its source, and is left out."""
-        where, values = _conditions(wanted, "s.agent", "s.started_at")
-        sums = ", ".join(f"CAST(coalesce(sum({kind}_tokens), 0) AS BIGINT)" for kind in ("input", "output", "cached"))
-        rows = await self._store.query(
-            f"""SELECT agent, model, ({_SECOND}) / {_DAY}, outcome, CASE WHEN outcome IS NULL THEN id END,
-            count(*), count(cost), {sums}, coalesce(sum(cost), 0.0), coalesce(sum(seconds), 0.0)
-            FROM flue_submissions s WHERE inherited = 0 AND {where} GROUP BY 1, 2, 3, 4, 5""",
-            values,
-        )
-        return [
-            Spending(agent, model, _date(day), self._status(outcome, id), *figures)
-            for agent, model, day, outcome, id, *figures in rows
-        ]
-
-    def _status(self, outcome: Outcome | None, submission: str) -> Status:
-        return outcome or ("interrupted" if submission in self._dead else "running")
+async def spending(store: Store, wanted: Filter) -> list[Spending]:
+    """What a fork inherited was spent by its source, and is left out."""
+    dead = await _dead_submissions(store)
+    where, values = _conditions(wanted, "s.agent", "s.started_at")
+    sums = ", ".join(f"CAST(coalesce(sum({kind}_tokens), 0) AS BIGINT)" for kind in ("input", "output", "cached"))
+    rows = await store.query(
+        f"""SELECT agent, model, ({_SECOND}) / {_DAY}, outcome, {_ID_IF_UNSETTLED},
+        count(*), count(cost), {sums}, coalesce(sum(cost), 0.0), coalesce(sum(seconds), 0.0)
+        FROM flue_submissions s WHERE inherited = 0 AND {where} GROUP BY 1, 2, 3, 4, 5""",
+        values,
+    )
+    return [
+        Spending(agent, model, f"{moment(day * _DAY):%Y-%m-%d}", outcome or _unsettled(id, dead), *figures)
+        for agent, model, day, outcome, id, *figures in rows
+    ]
 
 
 async def is_owned(store: Store, agent: str, id: str) -> bool:
@@ -146,44 +118,76 @@ async def agent_of(store: Store, id: str, name: str | None) -> str:
     """The agent whose conversation `id` is meant."""
     rows = await store.query("SELECT agent FROM flue_conversations WHERE id = :id", {"id": id})
     agents: list[str] = sorted(agent for (agent,) in rows)
+    if not agents:
+        raise _not_found(store, id)
     if name is None and len(agents) > 1:
         message = f"several agents have a conversation {id!r}: {', '.join(agents)}. Choose one with --name"
         raise FlueError("agent_ambiguous", message, {"agents": agents})
-    if not agents:
-        raise not_found(store, id)
     if name is not None and name not in agents:
         message = f"agent {name!r} has no conversation {id!r}; that id belongs to {', '.join(agents)}. Change --name"
         raise FlueError("agent_instance_not_found", message)
     return name or agents[0]
 
 
-def not_found(store: Store, id: str) -> FlueError:
-    message = f"there is no conversation {id!r} in {store.location}; `flue list` shows them"
-    return FlueError("agent_instance_not_found", message)
+async def existing(store: Store, agent: str, id: str) -> Conversation:
+    if not (conversation := await store.find(agent, id)):
+        raise _not_found(store, id)
+    return conversation
 
 
 def moment(at: float) -> datetime:
     return datetime.fromtimestamp(int(at), UTC)
 
 
-def _round(cost: float | None) -> float | None:
-    return cost and round(cost, 10)
+async def _summaries(store: Store, wanted: Filter, limit: int | None) -> list[Summary]:
+    dead = await _dead_submissions(store)
+    where, values = _conditions(wanted, "c.agent", "c.updated_at")
+    rows = await store.query(
+        f"""SELECT c.id, c.agent, c.uid, c.title, s.model, s.outcome, {_ID_IF_UNSETTLED}, {_COUNT}, {_COST},
+        c.created_at, c.updated_at FROM {_WITH_LATEST} WHERE {where}
+        ORDER BY c.updated_at DESC {"LIMIT :limit" if limit else ""}""",
+        values | {"limit": limit},
+    )
+    found = []
+    for id, agent, uid, title, model, outcome, submission, count, cost, made, used in rows:
+        status = outcome or _unsettled(submission, dead)
+        if cost and count > 1:  # adding floats leaves noise in the last digits
+            cost = round(cost, 10)
+        found.append(Summary(id, agent, uid, title, model, status, count, cost, moment(made), moment(used)))
+    return found
 
 
-def _date(day: int) -> str:
-    return moment(day * _DAY).date().isoformat()
+async def _dead_submissions(store: Store) -> set[str]:
+    """Asked before the rows are read: a submission that begins or ends meanwhile is then never taken for dead."""
+    unsettled = await store.query(
+        """SELECT c.agent, c.id, s.id FROM flue_submissions s
+        JOIN flue_conversations c ON c.uid = s.uid WHERE s.outcome IS NULL""",
+        {},
+    )
+    return {submission for agent, id, submission in unsettled if not await is_owned(store, agent, id)}
+
+
+def _unsettled(submission: str, dead: set[str]) -> Status:
+    return "interrupted" if submission in dead else "running"
+
+
+def _not_found(store: Store, id: str) -> FlueError:
+    message = f"there is no conversation {id!r} in {store.location}; `flue list` shows them"
+    return FlueError("agent_instance_not_found", message)
 
 
 def _conditions(wanted: Filter, agent: str, time: str) -> tuple[str, dict[str, Any]]:
+    """A WHERE clause and its values, given the columns that hold the agent and the time."""
     tests = {
         "agent": f"{agent} = :agent",
         "model": "s.model = :model",
         "since": f"{time} >= :since",
         "until": f"{time} < :until",
-        "status": "s.outcome IS NULL" if wanted.status in ("running", "interrupted") else "s.outcome = :status",
+        "status": "s.outcome IS NULL" if wanted.status in UNSETTLED else "s.outcome = :status",
         "search": "(lower(c.id) LIKE lower(:search) ESCAPE '!' OR lower(c.title) LIKE lower(:search) ESCAPE '!')",
     }
     values = {name: value for name in tests if (value := getattr(wanted, name)) is not None}
     if wanted.search is not None:
-        values["search"] = f"%{wanted.search.translate({ord(char): f'!{char}' for char in '!%_'})}%"
+        literal = wanted.search.replace("!", "!!").replace("%", "!%").replace("_", "!_")
+        values["search"] = f"%{literal}%"
     return " AND ".join(tests[name] for name in values) or "1 = 1", values

@@ -1,12 +1,17 @@
-"""Copying and removing whole conversations. The caller owns them."""
+"""Copying and removing whole conversations."""
 
 import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 from ulid import ULID
 
 from flue.errors import FlueError
 from flue.events import HarnessConnected, Settled
+from flue.store.catalog import agent_of, existing
 from flue.store.database import Execute
 from flue.store.store import Conversation, Store
 from flue.text import to_json
@@ -15,8 +20,54 @@ _SUBMISSION = """seq, id, agent, model, started_at, outcome, settled_seq,
 input_tokens, output_tokens, cached_tokens, cost, seconds"""
 
 
-async def fork(store: Store, source: Conversation, id: str) -> Conversation:
+class Wait(Struct, frozen=True):
+    """How long to wait for a run to end, and whom to tell which conversation is waited for."""
+
+    seconds: float
+    announce: Callable[[str], object]
+
+
+async def fork(store: Store, id: str, name: str | None, new: str, wait: Wait) -> Conversation:
     """A copy that inherits no keys."""
+    agent = await agent_of(store, id, name)
+    async with _owning(store, [(agent, id), (agent, new)], wait):
+        return await _copy(store, await existing(store, agent, id), new)
+
+
+async def delete(store: Store, ids: Iterable[str], name: str | None, wait: Wait) -> list[dict[str, str]]:
+    """Remove all or none, without reading them: a damaged conversation can be deleted too."""
+    conversations = [(await agent_of(store, id, name), id) for id in ids]
+
+    def write(execute: Execute) -> list[dict[str, str]]:
+        deleted = []
+        for agent, id in conversations:
+            row = {"id": id, "agent": agent}
+            for (uid,) in execute("SELECT uid FROM flue_conversations WHERE id = :id AND agent = :agent", row):
+                for table in ("flue_records", "flue_submissions", "flue_conversations"):
+                    execute(f"DELETE FROM {table} WHERE uid = :uid", {"uid": uid})
+                deleted.append(row | {"uid": uid})
+        return deleted
+
+    async with _owning(store, conversations, wait):
+        deleted = await store.database.transact(write, write=True)
+    try:
+        await store.database.scrub()
+    except FlueError as error:
+        message = f"the deletion is done, but its text may be left in the file until the next one: {error.message}"
+        raise FlueError(error.type, message) from None
+    return deleted
+
+
+@asynccontextmanager
+async def _owning(store: Store, conversations: list[tuple[str, str]], wait: Wait) -> AsyncIterator[None]:
+    """Hold each (agent, id), as a run would. They are taken in order, so that two commands cannot deadlock."""
+    async with AsyncExitStack() as stack:
+        for agent, id in sorted(set(conversations)):
+            await stack.enter_async_context(store.own(agent, id, wait.seconds, partial(wait.announce, id)))
+        yield
+
+
+async def _copy(store: Store, source: Conversation, id: str) -> Conversation:
     if taken := await store.find(source.agent, id):
         message = f"conversation {id!r} of agent {source.agent!r} exists already; choose another id, or delete it"
         raise FlueError("agent_instance_exists", message, {"uid": taken.uid})
@@ -54,25 +105,3 @@ async def fork(store: Store, source: Conversation, id: str) -> Conversation:
     await store.database.transact(write, write=True, lock=copy.lock)
     await store.database.sync()
     return copy
-
-
-async def delete(store: Store, conversations: list[tuple[str, str]]) -> list[dict[str, str]]:
-    """Remove each (agent, id), all or none, without reading it: a damaged conversation can be deleted too."""
-
-    def write(execute: Execute) -> list[dict[str, str]]:
-        deleted = []
-        for agent, id in conversations:
-            name = {"id": id, "agent": agent}
-            for (uid,) in execute("SELECT uid FROM flue_conversations WHERE id = :id AND agent = :agent", name):
-                for table in ("flue_records", "flue_submissions", "flue_conversations"):
-                    execute(f"DELETE FROM {table} WHERE uid = :uid", {"uid": uid})
-                deleted.append(name | {"uid": uid})
-        return deleted
-
-    deleted = await store.database.transact(write, write=True)
-    try:
-        await store.database.scrub()
-    except FlueError as error:
-        message = f"the deletion is done, but its text may be left in the file until the next one: {error.message}"
-        raise FlueError(error.type, message) from None
-    return deleted

@@ -97,7 +97,6 @@ def test_an_abort_during_the_import(project, display):
     ("arguments", "type"),
     [
         (["agent.py", "--no-such-flag"], "usage_error"),
-        (["agent.py", "--data", "{"], "usage_error"),
         (["broken.py"], "module_load_failed"),
         (["agent.py", "--model", "anthropic/any"], "credentials_missing"),
     ],

@@ -3,11 +3,10 @@ import base64
 import pytest
 
 from tests.history.browser import CHROMIUM, chromium
-from tests.history.scenes import KEEPER, PRICES, crash, script_delegation, send
+from tests.history.scenes import KEEPER, PIXEL, PRICES, crash, script_delegation, send
 from tests.support.model import call, say
 
 MARKUP = "</p></pre></title>\"'><script>document.title='ran'</script><img src=missing.png>{{ 7 * 7 }}"
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
 
 @pytest.fixture(scope="module")
@@ -112,4 +111,5 @@ def test_the_page_can_go_to_stdout_and_never_over_the_store(in_project):
     show = ("show", "c", "--db", "x.db", "--html")
     assert "store itself" in in_project.flue(*show, "x.db", "--json").error("usage_error")
     assert "cannot write" in in_project.flue(*show, "agent.py/page.html", "--json").error("usage_error")
-    assert in_project.flue(*show, "-").stdout.startswith("<!doctype html>")
+    for stdout in ("-", "/dev/stdout"):
+        assert in_project.flue(*show, stdout).stdout.startswith("<!doctype html>")

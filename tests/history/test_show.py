@@ -1,3 +1,4 @@
+import pytest
 import yaml
 
 from tests.history.scenes import KEEPER, crash, release, script_delegation, send, start_hanging
@@ -102,8 +103,11 @@ def test_an_id_that_agents_share_needs_a_name(in_project):
     assert "flue list" in in_project.flue("show", "C", "--json").error("agent_instance_not_found")
 
 
-def test_a_damaged_conversation_is_an_error_and_can_be_deleted(in_project):
-    send("c")
-    sql(in_project.root / ".flue_cache/run.db", "UPDATE flue_records SET body = '{' WHERE seq = 1")
+@pytest.mark.parametrize(
+    "damage", ["UPDATE flue_records SET body = '{' WHERE seq = 1", "DELETE FROM flue_submissions WHERE seq > 0"]
+)
+def test_a_damaged_conversation_is_an_error_and_can_be_deleted(in_project, damage):
+    send("c"), send("c")
+    sql(in_project.root / ".flue_cache/run.db", damage)
     assert "damaged" in in_project.flue("show", "c", "--json").error("store_unavailable")
     assert in_project.flue("delete", "c").status == 0

@@ -1,13 +1,10 @@
 """`flue delete`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from flue.cli import history_options, options
-
-if TYPE_CHECKING:
-    from flue.store.store import Store
 
 _MOST = 200  # each lock is an open file, and macOS allows 256
 
@@ -23,21 +20,14 @@ def command(ids: tuple[str, ...], name: str | None, **shared: Any) -> int:
       flue delete support-4821
     """
     from flue.cli.console import console
-    from flue.cli.history import owning, with_store
+    from flue.cli.history import waiting, with_store
     from flue.display.outputs import json_line
-    from flue.store.catalog import agent_of
     from flue.store.editing import delete
 
     if len(ids) > _MOST:
         raise click.UsageError(f"at most {_MOST} ids can be deleted at a time; use `xargs -n {_MOST}`.")
     flags = options.Flags(**shared)
-
-    async def work(store: "Store") -> list[dict[str, str]]:
-        conversations = [(await agent_of(store, id, name), id) for id in ids]
-        async with owning(store, conversations, flags):
-            return await delete(store, conversations)
-
-    deleted = with_store(flags, work)
+    deleted = with_store(flags, lambda store: delete(store, ids, name, waiting(flags)))
     for conversation in deleted:
         console.note(f"deleted {conversation['id']} of agent {conversation['agent']}")
     if flags.json:

@@ -1,13 +1,10 @@
 """`flue fork`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from flue.cli import history_options, options
-
-if TYPE_CHECKING:
-    from flue.store.store import Store
 
 
 @click.command("fork")
@@ -22,22 +19,12 @@ def command(id: str, new: str, name: str | None, **shared: Any) -> int:
       flue fork support-4821 retry && flue run support.py --id retry -m "Try another way."
     """
     from flue.cli.console import console
-    from flue.cli.history import owning, with_store
+    from flue.cli.history import waiting, with_store
     from flue.display.outputs import json_line
-    from flue.store.catalog import agent_of, not_found
     from flue.store.editing import fork
-    from flue.store.store import Conversation
 
     flags = options.Flags(**shared)
-
-    async def work(store: "Store") -> Conversation:
-        agent = await agent_of(store, id, name)
-        async with owning(store, [(agent, id), (agent, new)], flags):
-            if not (source := await store.find(agent, id)):
-                raise not_found(store, id)
-            return await fork(store, source, new)
-
-    copy = with_store(flags, work)
+    copy = with_store(flags, lambda store: fork(store, id, name, new, waiting(flags)))
     console.note(f"forked {id} to {new}; continue it with --id")
     if flags.json:
         console.out(json_line({"id": copy.id, "agent": copy.agent, "uid": copy.uid, "source": id}))

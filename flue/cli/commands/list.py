@@ -1,14 +1,10 @@
 """`flue list`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from flue.cli import history_options, options
-
-if TYPE_CHECKING:
-    from flue.store.catalog import Summary
-    from flue.store.store import Store
 
 _TABLE_ROWS = 50
 _OUTCOMES = click.Choice(["completed", "failed", "aborted", "interrupted", "running"], case_sensitive=False)
@@ -32,32 +28,17 @@ def command(outcome: Any, search: str | None, limit: int | None, everything: boo
     from flue.cli.console import console
     from flue.cli.history import with_store
     from flue.display.outputs import json_line
-    from flue.store.catalog import Catalog, Filter
+    from flue.display.summaries import conversations_table
+    from flue.store.catalog import Filter, Listing, listing
 
     if limit and everything:
         raise click.UsageError("--limit and --all conflict; drop one.")
     wanted = Filter(status=outcome, search=search, **history_options.take_filters(shared))
     flags = options.Flags(**shared)
-
-    async def read(store: "Store") -> "tuple[list[Summary], int]":
-        catalog = await Catalog.open(store)
-        return await catalog.conversations(wanted, limit or (None if everything or flags.json else _TABLE_ROWS))
-
-    nothing: tuple[list[Summary], int] = [], 0
-    found, total = with_store(flags, read, otherwise=nothing)
-    console.out(json_line(found) if flags.json else _table(found))
-    if total > len(found):
-        console.note(f"these are the latest {len(found):,} of {total:,}; --all shows every one")
+    if not (limit or everything or flags.json):
+        limit = _TABLE_ROWS
+    found = with_store(flags, lambda store: listing(store, wanted, limit), otherwise=Listing())
+    console.out(json_line(found.latest) if flags.json else conversations_table(found.latest))
+    if found.total > len(found.latest):
+        console.note(f"these are the latest {len(found.latest):,} of {found.total:,}; --all shows every one")
     return console.exit_status(0)
-
-
-def _table(found: "list[Summary]") -> str:
-    from flue.display.table import table
-    from flue.display.totals import format_known_cost
-    from flue.text import one_line
-
-    def row(of: "Summary") -> tuple[object, ...]:
-        used, cost = of.updated_at.isoformat(" ")[:16], format_known_cost(of.cost)
-        return of.id, of.agent, of.outcome, of.submissions, cost, used, one_line(of.title, 40)
-
-    return table(["ID", "AGENT", "OUTCOME", "RUNS", "COST", "USED (UTC)", "TITLE"], map(row, found))

@@ -1,14 +1,11 @@
 """`flue show`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from flue.cli import history_options, options
-
-if TYPE_CHECKING:
-    from flue.store.store import Store
 
 
 @click.command("show")
@@ -30,40 +27,33 @@ def command(id: str, name: str | None, full: bool, html: Path | None, **shared: 
     """
     from flue.cli.console import console
     from flue.cli.history import with_store
-    from flue.display.shown import show
-    from flue.display.transcript import Transcript, read_transcript
-    from flue.store.catalog import agent_of
+    from flue.display.show import show
+    from flue.display.transcript import read_transcript
 
     flags = options.Flags(**shared)
-    displays = {flags.display, "json" if flags.json else None} - {None}
-    if len(displays) + (str(html) == "-") > 1:
+    display = flags.display or ("json" if flags.json else None)
+    page_to_stdout = str(html) in ("-", "/dev/stdout")
+    if (flags.json and display != "json") or (display and page_to_stdout):
         raise click.UsageError("stdout holds one thing; give just one of --json, --display and --html -.")
-
-    async def read(store: "Store") -> Transcript:
-        return await read_transcript(store, await agent_of(store, id, name), id)
-
-    transcript = with_store(flags, read)
+    transcript = with_store(flags, lambda store: read_transcript(store, id, name))
     if html:
         from flue.display.page import page
 
-        _save(page(transcript), html, transcript.store)
-    if displays or not html:
-        show(transcript, next(iter(displays), None) or "text", console.out, full=full)
+        if page_to_stdout:
+            console.out(page(transcript))
+        else:
+            _save(page(transcript), html, transcript.store)
+            console.note(f"wrote {html}")
+    if display or not html:
+        show(transcript, display or "text", console.out, full=full)
     return console.exit_status(0)
 
 
 def _save(page: str, file: Path, store: str) -> None:
-    from flue.cli.console import console
-    from flue.errors import FlueError
-
-    if str(file) == "-":
-        console.out(page)
-        return
     if file.resolve() == Path(store).resolve():
-        raise FlueError("usage_error", f"--html {file} is the store itself; choose another file")
+        raise click.UsageError(f"--html {file} is the store itself; choose another file.")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(page, encoding="utf-8")
     except OSError as error:
-        raise FlueError("usage_error", f"cannot write {file}: {error.strerror}. Choose another file") from None
-    console.note(f"wrote {file}")
+        raise click.UsageError(f"cannot write {file}: {error.strerror}. Choose another file.") from None

@@ -1,13 +1,10 @@
 """`flue stats`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from flue.cli import history_options, options
-
-if TYPE_CHECKING:
-    from flue.store.store import Store
 
 _GROUPS = ("agent", "model", "day")
 
@@ -26,16 +23,12 @@ def command(by: tuple[str, ...], **shared: Any) -> int:
     from flue.cli.console import console
     from flue.cli.history import with_store
     from flue.display.outputs import json_line
-    from flue.display.totals import totals, totals_table
-    from flue.store.catalog import Catalog, Filter, Spending
+    from flue.display.summaries import totals, totals_table
+    from flue.store.catalog import Filter, spending
 
     wanted = Filter(**history_options.take_filters(shared))
     flags, groups = options.Flags(**shared), list(dict.fromkeys(by or _GROUPS))
-
-    async def read(store: "Store") -> list[Spending]:
-        return await (await Catalog.open(store)).spending(wanted)
-
-    report = totals(with_store(flags, read, otherwise=[]), groups)
+    report = totals(with_store(flags, lambda store: spending(store, wanted), otherwise=[]), groups)
     total = report["total"]
     console.out(json_line(report) if flags.json else totals_table(report, groups if total["submissions"] else []))
     if total["unpriced"] and not flags.json:

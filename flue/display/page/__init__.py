@@ -9,10 +9,10 @@ from msgspec import UNSET
 
 from flue.display.activity import format_arguments, format_seconds, format_usage
 from flue.display.page.charts import anchor, timeline, turns
-from flue.display.totals import format_known_cost
-from flue.display.transcript import Transcript, describe
+from flue.display.summaries import format_known_cost
+from flue.display.trace import describe
+from flue.display.transcript import Transcript, format_moment
 from flue.masking import Masker
-from flue.store.catalog import moment
 from flue.text import mend, one_line, printable, to_json
 
 
@@ -34,7 +34,7 @@ def page(transcript: Transcript) -> str:
         "count": "{:,}".format,
         "describe": describe,
         "kind": lambda value: type(value).__name__,
-        "moment": lambda at: f"{moment(at):%Y-%m-%d %H:%M:%S} UTC",
+        "moment": format_moment,
         "pretty": _pretty,
         "seconds": format_seconds,
         "usage": format_usage,

@@ -66,9 +66,9 @@ def timeline(exchanges: Sequence[Exchange]) -> Timeline:
         last = exchange.submitted.at + exchange.usage.seconds
         for step, depth in walk(exchange.steps):
             if isinstance(step, Call):
-                state = step.state(not exchange.settled)
-                end = last if state in ("running", "interrupted") and step.start < last else step.end
-                bars[depth, "tools"].append(Bar(step, step.call.name, state, step.start - origin, end - step.start))
+                end = last if step.state in ("running", "interrupted") and step.start < last else step.end
+                bar = Bar(step, step.call.name, step.state, step.start - origin, end - step.start)
+                bars[depth, "tools"].append(bar)
             elif isinstance(step, Answered | Summarized):
                 start = step.at - step.seconds - origin
                 bars[depth, "model"].append(Bar(step, f"turn {next(numbers)}", "model", start, step.seconds))

@@ -1,4 +1,4 @@
-"""What `flue stats` prints: submissions summed by agent, model and day."""
+"""What `flue list` and `flue stats` print: a row for each conversation, and sums by agent, model and day."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,9 +6,18 @@ from typing import Any
 
 from flue.display.activity import format_cost, format_seconds
 from flue.display.table import table
-from flue.store.catalog import Spending
+from flue.store.catalog import UNSETTLED, Spending, Summary
+from flue.text import one_line
 
-_STATUSES = ("completed", "failed", "aborted", "interrupted", "running")
+_SETTLED = ("completed", "failed", "aborted")
+
+
+def conversations_table(conversations: Sequence[Summary]) -> str:
+    def row(of: Summary) -> tuple[object, ...]:
+        used = of.updated_at.isoformat(" ")[: len("2027-01-31 09:00")]
+        return of.id, of.agent, of.outcome, of.submissions, format_known_cost(of.cost), used, one_line(of.title, 40)
+
+    return table(["ID", "AGENT", "OUTCOME", "RUNS", "COST", "USED (UTC)", "TITLE"], map(row, conversations))
 
 
 def totals(spending: Sequence[Spending], groups: Sequence[str]) -> dict[str, Any]:
@@ -24,7 +33,7 @@ def totals(spending: Sequence[Spending], groups: Sequence[str]) -> dict[str, Any
 def totals_table(report: dict[str, Any], groups: Sequence[str]) -> str:
     """A section for each group, all in the same columns."""
     total = report["total"]
-    statuses = [status for status in _STATUSES if status in _STATUSES[:3] or total["outcomes"][status]]
+    statuses = [*_SETTLED, *(status for status in UNSETTLED if total["outcomes"][status])]
     headers = ["RUNS", *map(str.upper, statuses), "INPUT", "CACHED", "OUTPUT", "COST", "TIME"]
 
     def row(name: str, sums: dict[str, Any]) -> list[object]:
@@ -48,7 +57,7 @@ def format_known_cost(cost: float | None, *, complete: bool = True) -> str:
 
 
 def _sum(parts: Sequence[Spending]) -> dict[str, Any]:
-    outcomes = dict.fromkeys(_STATUSES, 0)
+    outcomes = dict.fromkeys((*_SETTLED, *UNSETTLED), 0)
     for part in parts:
         outcomes[part.status] += part.submissions
     unpriced = sum(part.submissions - part.priced for part in parts)
