@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from flue.authoring.render import Limits
 from flue.authoring.shapes import shape_of
 from flue.envelope import Result
-from flue.errors import FlueError
-from flue.events import Listener
+from flue.errors import FlueError, blame
+from flue.events import Event, Listener
 from flue.inputs import attach_file
 from flue.messages import Attachment
 from flue.models.model import Model
@@ -94,7 +94,7 @@ async def arun(agent: Callable[[], str | None], message: str, **options: Unpack[
         protected=((Path(source),) if source else ()) + db_entry(options.get("db")),
     )
     async with open_store(setup.project, options.get("db") or (scratch_store() if stand_in else None)) as store:
-        envelope = await execute(named, job, setup, store, options.get("on_event") or (lambda event: None))
+        envelope = await execute(named, job, setup, store, _guarded(options.get("on_event")))
     if envelope.outcome == "aborted":
         raise asyncio.CancelledError
     if problem := envelope.error:
@@ -102,6 +102,17 @@ async def arun(agent: Callable[[], str | None], message: str, **options: Unpack[
         error.result = envelope
         raise error
     return replace(envelope, result=None) if envelope.result is UNSET else envelope
+
+
+def _guarded(on_event: Listener | None) -> Listener:
+    def listen(event: Event) -> None:
+        try:
+            if on_event:
+                on_event(event)
+        except Exception as error:
+            raise blame("agent_error", "the callback on_event failed", error) from error
+
+    return listen
 
 
 def _globs(patterns: Sequence[str] | None) -> tuple[str, ...]:

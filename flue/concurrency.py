@@ -8,6 +8,7 @@ import queue
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
@@ -15,39 +16,38 @@ T = TypeVar("T")
 _CLEAN_UP_SECONDS = 0.7
 
 # The standard executors join their threads at exit, so a stuck tool would keep the process alive.
-_idle: list[queue.SimpleQueue[Callable[[], Callable[[], None]]]] = []
+_Inbox = queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]]]
+_idle: list[_Inbox] = []
 os.register_at_fork(after_in_child=_idle.clear)
-
-
-def _serve(inbox: queue.SimpleQueue[Callable[[], Callable[[], None]]]) -> None:
-    while True:
-        report = inbox.get()()
-        _idle.append(inbox)
-        report()
-        del report
 
 
 def in_thread(function: Callable[[], T]) -> asyncio.Future[T]:
     """Call `function` on a daemon thread, in the current context. Cancelling abandons the call."""
-    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-    future: asyncio.Future[T] = loop.create_future()
-
-    def work() -> Callable[[], None]:
-        try:
-            value = context.run(function)
-        except BaseException as error:
-            # A future cannot carry StopIteration.
-            failure = RuntimeError(repr(error)) if isinstance(error, StopIteration) else error
-            return lambda: call_on(loop, lambda: None if future.done() else future.set_exception(failure))
-        return lambda: call_on(loop, lambda: None if future.done() else future.set_result(value))
-
+    future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
     try:
         inbox = _idle.pop()
     except IndexError:
         inbox = queue.SimpleQueue()
         threading.Thread(target=_serve, args=(inbox,), name="flue-worker", daemon=True).start()
-    inbox.put(work)
+    inbox.put((partial(contextvars.copy_context().run, function), future))
     return future
+
+
+def _serve(inbox: _Inbox) -> None:
+    while True:
+        _serve_one(inbox)
+
+
+def _serve_one(inbox: _Inbox) -> None:
+    function, future = inbox.get()
+    try:
+        settle = partial(future.set_result, function())
+    except StopIteration as error:  # which a future cannot carry
+        settle = partial(future.set_exception, RuntimeError(repr(error)))
+    except BaseException as error:
+        settle = partial(future.set_exception, error)
+    _idle.append(inbox)  # first, so that the caller's next call finds this thread free
+    call_on(future.get_loop(), lambda: future.done() or settle())
 
 
 def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
@@ -82,6 +82,12 @@ async def _in_own_task(work: Awaitable[T]) -> T:
     if error:
         raise error
     return cast(T, value)
+
+
+def is_our_cancel(error: BaseException) -> bool:
+    """A user's function may leak the cancel of some task of its own, which is its failure and not the run's end."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and (task is None or task.cancelling() > 0)
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:

@@ -93,4 +93,4 @@ class Result(Value, frozen=True, kw_only=True):
     @property
     def reply(self) -> str:
         """What the run gives back as text: its typed result as JSON, else its message."""
-        return self.message or "" if self.result is UNSET else to_json(self.result).decode()
+        return (self.message or "") if self.result is UNSET else to_json(self.result).decode()

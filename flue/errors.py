@@ -3,6 +3,7 @@
 import os
 import sys
 import traceback
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
@@ -79,7 +80,12 @@ def summary(error: BaseException) -> str:
         return error.message
     if isinstance(error, SystemExit):
         return f"it called sys.exit({error.code!r})"
-    detail = error.msg if isinstance(error, SyntaxError) else str(error)
+    if isinstance(error, BaseExceptionGroup):  # its own words say only how many there are
+        return "; ".join(map(summary, error.exceptions))
+    # Unlike str(error), this cannot fail.
+    detail = (
+        error.msg if isinstance(error, SyntaxError) else str(traceback.TracebackException(type(error), error, None))
+    )
     return f"{type(error).__name__}: {detail}" if detail else type(error).__name__
 
 
@@ -88,19 +94,25 @@ def is_library(file: str) -> bool:
 
 
 def _hint(error: BaseException, file: str | None) -> str:
-    if isinstance(error, AttributeError):
-        name = getattr(error.obj, "__name__", "") if isinstance(error.obj, type(sys)) else ""
-    else:
-        name = (error.name or "") if isinstance(error, ImportError) else ""
-    name = name.partition(".")[0]
-    if name in sys.modules and file:
-        stem = os.path.join(os.path.dirname(file), name)
-        for sibling in (f"{stem}.py", os.path.join(stem, "__init__.py")):
-            if os.path.exists(sibling) and getattr(sys.modules[name], "__file__", None) != sibling:
-                return f". {sibling} has the name of a module that Python or flue needs; rename it"
+    if file and (sibling := _hidden_sibling(error, os.path.dirname(file))):
+        return f". {sibling} has the name of a module that Python or flue needs; rename it"
     if isinstance(error, ModuleNotFoundError):
         return (
             f". flue ran on {sys.executable}. If the package is in your project's environment, install flue there too"
             " and run it as `python -m flue` with that environment's python"
         )
     return ""
+
+
+def _hidden_sibling(error: BaseException, folder: str) -> str | None:
+    """The user's file that an import meant, where it got another module of that name."""
+    if isinstance(error, AttributeError) and isinstance(error.obj, ModuleType):
+        name = error.obj.__name__.partition(".")[0]
+    elif isinstance(error, ImportError) and error.name:
+        name = error.name.partition(".")[0]
+    else:
+        return None
+    for sibling in (os.path.join(folder, f"{name}.py"), os.path.join(folder, name, "__init__.py")):
+        if name in sys.modules and os.path.exists(sibling) and getattr(sys.modules[name], "__file__", None) != sibling:
+            return sibling
+    return None

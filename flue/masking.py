@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Iterable
 
+from flue.text import to_json
+
 MASK = "[masked]"
 
 _SECRET_NAME = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD)S?(?![A-Z])", re.IGNORECASE)
@@ -28,9 +30,21 @@ class Masker:
                 found.add(value.strip())
             if "@" in value:
                 found.update(password for _, password in re.findall(_URL_PASSWORD, value))
-        self.secrets = sorted((secret for secret in found if len(secret) >= _SHORTEST), key=len, reverse=True)
+        forms = {form for secret in found if len(secret) >= _SHORTEST for form in _as_written(secret)}
+        self.secrets = sorted(forms, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
         for secret in self.secrets:
             text = text.replace(secret, MASK)
         return re.sub(_URL_PASSWORD, rf"\1{MASK}@", text) if "://" in text and "@" in text else text
+
+    def unfinished(self, text: str) -> str:
+        """The end of `text`, if more text could make a secret of it."""
+        longest = max(map(len, self.secrets), default=0)
+        ends = (text[-size:] for size in range(min(longest, len(text)), 0, -1))
+        return next((end for end in ends if any(secret.startswith(end) for secret in self.secrets)), "")
+
+
+def _as_written(secret: str) -> tuple[str, str, str]:
+    """Plain, in JSON and in a Python literal. They differ for a key of several lines, or a password with a quote."""
+    return secret, to_json(secret).decode()[1:-1], repr(secret)[1:-1]

@@ -96,7 +96,7 @@ def _descendants(pid: int) -> list[Any]:
 
 def _kill(processes: list[Any]) -> None:
     for process in processes:
-        import psutil
+        import psutil  # only where `_descendants` has paid for it
 
         with suppress(psutil.Error):
             process.kill()

@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, get_args, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from flue.authoring.agent import Agent, AgentFunction
 from flue.authoring.render import (
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-_THINKING = get_args(Thinking)
-
 
 def use_model(
     model: "str | Model | None" = None,
@@ -45,8 +43,6 @@ def use_model(
     """Choose the model, as `"provider/model"` or a `Model`. It is read once per run, and `--model` overrides it."""
     render = current("use_model")
     render.claim("use_model")
-    if thinking is not None and thinking not in _THINKING:
-        raise ValueError(f"thinking must be one of {', '.join(_THINKING)}, not {thinking!r}")
     if render.harness:
         raise ValueError("use_harness() stands in place of use_model(); call only one")
     others = (fallbacks,) if isinstance(fallbacks, str) else tuple(fallbacks)
@@ -99,20 +95,13 @@ def use_initial_data(type: Any = None) -> Any:
     if type is None:
         return data
     shape = shape_of(type)
-    try:
-        return shape.convert(data)
-    except ValueError as error:
-        problem = error
-    if data is None:
+    # A type whose every field has a default needs no data.
+    for value in (None, {}) if data is None else (data,):
         try:
-            return shape.convert({})  # a type whose every field has a default needs no data
+            return shape.convert(value)
         except ValueError as error:
-            problem = error
-    name = getattr(type, "__name__", type)
-    raise FlueError(
-        "invalid_request",
-        f"the creation data does not fit {name}: {problem}. Pass data that fits with --data",
-    )
+            problem = f"the creation data does not fit {getattr(type, '__name__', type)}: {error}"
+    raise FlueError("invalid_request", f"{problem}. Pass data that fits with --data")
 
 
 def use_persistent_state(name: str, default: T) -> tuple[T, Callable[[T | Callable[[T], T]], None]]:

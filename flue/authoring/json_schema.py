@@ -21,7 +21,8 @@ class SchemaShape(Shape):
             kind = jsonschema.validators.validator_for(schema)
             kind.check_schema(schema)
             root = Resource.from_contents(schema, default_specification=DRAFT202012)
-            _follow_references(root, Registry().resolver_with_root(root))
+            resolver = Registry().resolver_with_root(root)
+            _follow_references(root, resolver)
         except Unresolvable as error:
             raise FlueError(
                 "usage_error", f"{name} refers to {error.ref}, which is not inside it; copy that in"
@@ -31,6 +32,9 @@ class SchemaShape(Shape):
             raise FlueError("usage_error", message) from None
         # An empty registry: a `$ref` to a URL is never fetched.
         self._validator = kind(schema, registry=Registry())
+        # Generators often put the whole type behind one reference, which would hide that it is an object.
+        if "$ref" in schema and isinstance(referred := resolver.lookup(schema["$ref"]).contents, dict):
+            schema = referred | {key: value for key, value in schema.items() if key != "$ref"}
         self.schema = {key: value for key, value in schema.items() if key not in ("$schema", "$id")}
 
     def convert(self, value: Any, *, strict: bool = True) -> Any:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from msgspec import Struct
 
@@ -18,10 +18,11 @@ from flue.text import mend
 
 if TYPE_CHECKING:
     from flue.models.model import Model
-    from flue.workspace.sandbox import Sandbox
-    from flue.workspace.skills import Skill
+    from flue.workspace.context.skills import Skill
+    from flue.workspace.sandboxes.interface import Sandbox
 
 Thinking = Literal["off", "low", "medium", "high", "max"]
+_THINKING = get_args(Thinking)
 
 
 class Delivery(Struct, frozen=True):
@@ -40,6 +41,16 @@ class ModelChoice(Struct, frozen=True):
     context_window: int | None = None
     fallbacks: "tuple[str | Model, ...]" = ()
     compaction: bool = True
+
+    def __post_init__(self) -> None:
+        for model in (self.model or "", *self.fallbacks):
+            if not isinstance(model, str) and not hasattr(model, "answer"):
+                raise TypeError(f'a model is "provider/model" or a flue.Model, not a {type(model).__name__}')
+        if self.thinking is not None and self.thinking not in _THINKING:
+            raise ValueError(f"thinking must be one of {', '.join(_THINKING)}, not {self.thinking!r}")
+        for name, tokens in (("max_tokens", self.max_tokens), ("context_window", self.context_window)):
+            if tokens is not None and not (isinstance(tokens, int) and tokens > 0):
+                raise ValueError(f"{name} must be a whole number above 0, not {tokens!r}")
 
 
 class Limits(Struct, frozen=True):
@@ -112,6 +123,8 @@ class Render(Struct):
 
     def claim(self, kind: str, name: str = "") -> None:
         """Refuse a second thing of this kind and name."""
+        if not isinstance(name, str):
+            raise TypeError(f"a {kind} name is text, not {name!r}")
         if (kind, name) in self.claimed:
             raise ValueError(
                 f"duplicate {kind} name {name!r}; rename one" if name else f"{kind}() was called twice; call it once"

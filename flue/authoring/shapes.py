@@ -74,6 +74,8 @@ class Shape:
 def shape_of(type: Any) -> Shape:
     if isinstance(type, Shape):
         return type
+    if isinstance(type, dict):
+        raise TypeError("give a type, such as a dataclass, not a dict; a JSON Schema goes in --schema FILE")
     try:
         return _cached_shape(type, repr(type))  # Literals and unions are equal in any order
     except TypeError:  # not hashable

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from flue.errors import blame
 from flue.events import Changes, DataWritten
 from flue.text import json_copy
 
@@ -104,6 +105,9 @@ class Transaction:
         if self._version == self.state.version:
             return self.written
         again = Transaction(self.state)
-        for write in self.writes:
-            again.write(*write)
+        for name, update, default in self.writes:
+            try:
+                again.write(name, update, default)
+            except Exception as error:
+                raise blame("agent_error", f"updating state {name!r} after a concurrent call failed", error) from error
         return again.written

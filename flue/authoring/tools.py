@@ -153,9 +153,8 @@ def _cache_key(function: Any, options: _Options, names: Mapping[str, Any]) -> ob
 def _derive(function: Any, options: _Options, names: Mapping[str, Any]) -> tuple[ToolSpec, Parameters]:
     name = options.name or name_of(function)
     if not _LEGAL_NAME.fullmatch(name):
-        raise ValueError(
-            f"{name!r} cannot name a tool: use up to 64 ASCII letters, digits, _ and -, as in @tool(name='look_up')"
-        )
+        rule = "use up to 64 ASCII letters, digits, _ and -, starting with a letter or _"
+        raise ValueError(f"{name!r} cannot name a tool: {rule}, as in @tool(name='look_up')")
     description, described = read_docstring(doc_of(function) or inspect.cleandoc(body_of(function).__doc__ or ""))
     try:
         parameters = Parameters(function, described, names, ToolContext)

@@ -13,8 +13,9 @@ from typing import Any
 
 import click
 
+from flue.cli.options import DISPLAYS
 from flue.display.activity import Activity
-from flue.display.outputs import DISPLAYS, output
+from flue.display.outputs import output
 from flue.envelope import Result
 from flue.errors import FlueError
 from flue.events import Event, Listener, Logged, Settled
@@ -29,6 +30,15 @@ class _Stderr(io.FileIO):
         with suppress(OSError):
             _write_all(self.fileno(), data)
         return len(data)
+
+    def close(self) -> None:
+        """Stay open: `sys.stdout = io.TextIOWrapper(sys.stdout.buffer)` closes us with the wrapper that it drops."""
+
+
+class _DebugLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        text = printable(Masker()(mend(self.format(record))))
+        console.err("".join(f"debug {record.relativeCreated:.0f} ms: {line}\n" for line in text.splitlines()))
 
 
 class Console:
@@ -85,19 +95,13 @@ class Console:
     def activity(self, *, quiet: bool = False) -> Activity:
         terminal = os.isatty(2)
         colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        return Activity(
-            self.err, colour=colour, width=(terminal and os.get_terminal_size(2).columns) or 200, quiet=quiet
-        )
+        columns = os.get_terminal_size(2).columns if terminal else 0
+        return Activity(self.err, colour=colour, width=columns or 200, quiet=quiet)
 
     def debug(self) -> None:
-        class Handler(logging.Handler):
-            def emit(_, record: logging.LogRecord) -> None:
-                text = printable(Masker()(mend(_.format(record))))
-                self.err("".join(f"debug {record.relativeCreated:.0f} ms: {line}\n" for line in text.splitlines()))
-
         logger = logging.getLogger("flue")
         logger.setLevel(logging.DEBUG)
-        logger.addHandler(Handler())
+        logger.addHandler(_DebugLines())
         logger.propagate = False
 
     def listen(self, event: Event) -> None:

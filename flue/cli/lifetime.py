@@ -7,7 +7,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from flue.cli import STOP_SIGNALS
@@ -20,11 +21,16 @@ T = TypeVar("T")
 _BLOCKED_SECONDS = 0.4  # then code that blocks the event loop is interrupted
 _STOP_SECONDS = 1.6  # then the process ends, however far it got
 _EXIT_SECONDS = 2.0  # for the user's threads and exit handlers
+_LONGEST_ALARM = 1e8  # that every system accepts
 
 _task: "asyncio.Task[Any] | None" = None
 _interrupting = True
 _signalled = False
 _on_stuck: Callable[[], int]
+
+
+class Timeout(KeyboardInterrupt):
+    """Passes through the user's `except Exception`, as Ctrl-C does."""
 
 
 def watch_signals(on_stuck: Callable[[], int]) -> None:
@@ -68,16 +74,35 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
     finally:
         _task = None
         stop_interrupting()
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        _clear_alarm()
 
 
-def expect_loop_by(seconds: float) -> None:
-    """If the event loop is blocked `seconds` from now, as by `time.sleep` in an async tool, interrupt that."""
-    if _task:
-        signal.signal(signal.SIGALRM, _unblock)
-        signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8) + _BLOCKED_SECONDS)
-        loop = _task.get_loop()
-        loop.call_soon_threadsafe(lambda: loop.call_later(seconds, signal.setitimer, signal.ITIMER_REAL, 0))
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Raise `Timeout` in sync code that is still running after `seconds`."""
+
+    def interrupt() -> None:
+        raise Timeout(f"it took over {seconds:g} s; raise --timeout")
+
+    _set_alarm(seconds, interrupt)
+    try:
+        yield
+    finally:
+        _clear_alarm()
+
+
+@contextmanager
+def watchdog(seconds: float) -> Iterator[None]:
+    """If the event loop is blocked after `seconds`, as by `time.sleep` in an async tool, interrupt that."""
+    import asyncio
+
+    _set_alarm(seconds + _BLOCKED_SECONDS, _unblock)
+    not_blocked = asyncio.get_running_loop().call_later(seconds, _clear_alarm)
+    try:
+        yield
+    finally:
+        not_blocked.cancel()
+        _clear_alarm()
 
 
 def kill_children() -> None:
@@ -129,13 +154,23 @@ def _stop(*_: object) -> None:
     _signalled = True
     _after(_STOP_SECONDS, _give_up)
     if _task:
+        _set_alarm(_BLOCKED_SECONDS, _unblock)
+        _task.get_loop().call_soon_threadsafe(_clear_alarm)
         _task.get_loop().call_soon_threadsafe(_task.cancel)
-        expect_loop_by(0)
     elif _interrupting:
         raise KeyboardInterrupt
 
 
-def _unblock(*_: object) -> None:
+def _set_alarm(seconds: float, action: Callable[[], None]) -> None:
+    signal.signal(signal.SIGALRM, lambda *_: action())
+    signal.setitimer(signal.ITIMER_REAL, min(seconds, _LONGEST_ALARM))
+
+
+def _clear_alarm() -> None:
+    signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _unblock() -> None:
     import asyncio
 
     from flue.cli.console import console

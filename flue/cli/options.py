@@ -1,5 +1,6 @@
 """The groups of flags that several commands share, and their values."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(path_type=Path, readable=False)
 FOLDER = click.Path(path_type=Path, exists=True, file_okay=False, resolve_path=True)
 POSITIVE = click.FloatRange(0, min_open=True)
+DISPLAYS = ("text", "json", "task", "record", "record-stream", "event-stream")
 
 
 class Flags(Struct, kw_only=True):
@@ -38,6 +40,14 @@ class Flags(Struct, kw_only=True):
     deny_tool: tuple[str, ...] = ()
     attach_file: tuple[Path, ...] = ()
     attach_image: tuple[Path, ...] = ()
+
+    def __post_init__(self) -> None:
+        # These are opened only after the agent's import, which may change the current folder.
+        self.audit = self.audit and self.audit.absolute()
+        self.record = self.record and self.record.absolute()
+        db = (self.db or "").strip()
+        if db not in ("", ":memory:") and "://" not in db:
+            self.db = str(Path(os.path.expanduser(db)).absolute())
 
 
 def group(*options: Callable[[F], F]) -> Callable[[F], F]:
@@ -69,7 +79,7 @@ display = group(
     click.option(
         "-d",
         "--display",
-        type=click.Choice(["text", "json", "task", "record", "record-stream", "event-stream"], case_sensitive=False),
+        type=click.Choice(DISPLAYS, case_sensitive=False),
         help="What stdout holds [default: text].",
     ),
 )

@@ -83,13 +83,13 @@ def _given(arguments: Sequence[str]) -> dict[str, str]:
     command = flue.get_command(click.Context(flue), name if name in COMMANDS else "run")
     options = [option for option in (command.params if command else ()) if isinstance(option, click.Option)]
     takes_value = {flag: option.name or "" for option in options if not option.is_flag for flag in option.opts}
-    given, rest = {"display": "json"} if name == "batch" else {}, iter(arguments)
+    given = {"display": "json"} if name == "batch" else {}
+    rest = iter(arguments)
     for argument in rest:
-        flag, joined, value = (
-            argument.partition("=") if argument[:2] == "--" else (argument[:2], argument[2:], argument[2:])
-        )
+        flag = argument.partition("=")[0] if argument.startswith("--") else argument[:2]
         if argument == "--json":
             given["display"] = "json"
         elif flag in takes_value:
-            given.setdefault(takes_value[flag], value if joined else next(rest, ""))
+            value = next(rest, "") if argument == flag else argument.removeprefix(flag).removeprefix("=")
+            given.setdefault(takes_value[flag], value)
     return given

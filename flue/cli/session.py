@@ -4,12 +4,14 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from flue.cli import lifetime
 from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.display.outputs import output
-from flue.errors import FlueError
-from flue.events import Event, Listener, Opened, Settled
+from flue.errors import FlueError, blame
+from flue.events import Event, Listener, Settled
 from flue.inputs import attach_file, attach_image, decode_text, parse_json, read_bytes, read_text
 from flue.messages import Attachment
 from flue.project.config import Project, find_root, load_project
@@ -25,7 +27,9 @@ def begin_output(flags: Flags) -> None:
     if flags.json and flags.display not in (None, "json"):
         raise FlueError("usage_error", f"--json and --display {flags.display} conflict; drop one")
     console.guard()
-    console.listeners = [_keep_deadline, console.activity(quiet=flags.quiet), _display(flags)]
+    console.listeners = [_end_children_on_timeout, console.activity(quiet=flags.quiet), _display(flags)]
+    if not flags.quiet and os.isatty(2) and os.isatty(console.stdout_descriptor):
+        console.listeners.insert(-1, _set_reply_apart)
 
 
 def enter_project(flags: Flags, start: Path | None = None, *, needs_trust: bool = False) -> tuple[Project, bool]:
@@ -56,7 +60,8 @@ def read_message(text: str, flags: Flags) -> str:
 
 def read_data(data: str) -> Any:
     if data.startswith("@"):
-        return parse_json(read_text(Path(data[1:]).expanduser(), "usage_error"), f"--data {data}", "usage_error")
+        file = Path(os.path.expanduser(data[1:]))
+        return parse_json(read_text(file, "usage_error"), f"--data {data}", "usage_error")
     return parse_json(data, "--data", "usage_error")
 
 
@@ -72,7 +77,14 @@ def store_setting(flags: Flags) -> str | None:
     return ":memory:" if flags.no_store else flags.db
 
 
-def make_setup(flags: Flags, project: Project, **particular: Any) -> "Setup":
+def make_setup(
+    flags: Flags,
+    project: Project,
+    *,
+    protected: tuple[Path, ...] = (),
+    confirm: tuple[str, ...] = (),
+    **particular: Any,
+) -> "Setup":
     """The setup that the flags ask for, with what is `particular` to the command."""
     from flue.authoring.render import Limits
     from flue.cli.prompt import terminal_asker
@@ -90,16 +102,26 @@ def make_setup(flags: Flags, project: Project, **particular: Any) -> "Setup":
         from flue.cli.recording import recorded_models
 
         particular |= {"models": recorded_models(flags, project), "models_only": True}
-    particular["protected"] = (*particular.get("protected", ()), *db_entry(flags.db))
-    confirm = particular.pop("confirm", ())
     return Setup(
         project=project,
         model=flags.model,
         limits=Limits(flags.max_turns, flags.max_cost, flags.timeout),
         policy=Policy(flags.approval or "allow", flags.allow_tool, flags.deny_tool, confirm, terminal_asker()),
+        protected=(*protected, *db_entry(flags.db)),
         hidden=tuple(path.resolve() for path in (flags.env, flags.audit) if path),
         **particular,
     )
+
+
+def import_agent(path: Path, name: str | None, setup: "Setup") -> "Agent":
+    from flue.project.agents import load_agent
+
+    lifetime.before_user_code()
+    try:
+        with lifetime.time_limit(setup.start_seconds):
+            return load_agent(path, name, setup.project.root)
+    except lifetime.Timeout as error:
+        raise blame("submission_timeout", f"importing {path.name} was stopped", error) from None
 
 
 def run_once(agent: "Agent", job: "Job", setup: "Setup", flags: Flags) -> int:
@@ -118,7 +140,7 @@ def run_once(agent: "Agent", job: "Job", setup: "Setup", flags: Flags) -> int:
     async def run() -> None:
         async with open_store(setup.project, store_setting(flags)) as store:
             console.listeners[-1] = _display(flags, store.location)
-            await execute(agent, job, setup, store, console.listen)
+            await execute(agent, job, replace(setup, watchdog=lifetime.watchdog), store, console.listen)
 
     lifetime.run_async(run())
     if audit and audit.failure:
@@ -130,8 +152,11 @@ def _display(flags: Flags, store: str = "") -> Listener:
     return output("json" if flags.json else flags.display or "text", console.out, store)
 
 
-def _keep_deadline(event: Event) -> None:
-    if isinstance(event, Opened):
-        lifetime.expect_loop_by(event.timeout)
-    elif isinstance(event, Settled) and (problem := event.envelope.error) and problem.type == "submission_timeout":
+def _end_children_on_timeout(event: Event) -> None:
+    if isinstance(event, Settled) and (problem := event.envelope.error) and problem.type == "submission_timeout":
         lifetime.kill_children()
+
+
+def _set_reply_apart(event: Event) -> None:
+    if isinstance(event, Settled) and not event.envelope.error:
+        console.err("\n")

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable
+from itertools import count
+from typing import NamedTuple
 
 from flue.envelope import Result, Usage
 from flue.events import (
@@ -28,6 +30,14 @@ from flue.text import one_line, printable, to_json
 
 _STYLES = {"bold": 1, "dim": 2, "italic": 3, "red": 31, "green": 32, "yellow": 33, "magenta": 35, "cyan": 36}
 _PLAN_MARKS = {"completed": "[x]", "in_progress": "[>]"}
+_INDENT = "    "
+
+
+class _Place(NamedTuple):
+    """Where an event happened: how many tool calls deep, and in which subagent's task."""
+
+    depth: int = 0
+    task: str = ""
 
 
 class Activity:
@@ -35,9 +45,9 @@ class Activity:
 
     def __init__(self, write: Callable[[str], object], *, colour: bool, width: int = 200, quiet: bool = False) -> None:
         self._write, self._colour, self._width, self._quiet = write, colour, width, quiet
-        self._depths: dict[str | None, int] = {None: 0}
+        self._places: dict[str | None, _Place] = {None: _Place()}
         self._open_line: tuple[type, str | None] | None = None
-        self._held: dict[str | None, str] = {}
+        self._held: dict[str | None, tuple[type, str]] = {}
         self._mask = Masker()
         self._opened = False
 
@@ -49,15 +59,10 @@ class Activity:
                 self._stream(event)
             case Answered():
                 self._end_stream(event.parent)
-            case ToolStarted(call=call):
-                self._depths[call.id] = self._depths.get(event.parent, 0) + 1
-                arguments = self._brief(format_arguments(call), len(call.name) + 6 + 2 * self._depths[call.id])
-                self._line(event, "●", "cyan", f"{self._paint(_word(call.name), 'bold')}({arguments})")
-            case ToolFinished(result=result):
-                mark, style = ("⊘", "yellow") if event.denial else ("✗", "red") if result.is_error else ("✓", "green")
-                head = f"{_word(result.name)} {format_seconds(event.seconds)} · "
-                text = self._brief(result.text, len(head) + 6 + 2 * self._depths.pop(result.call_id, 0))
-                self._line(event, f"  {mark}", style, self._paint(head, "dim") + self._paint(text, "dim"))
+            case ToolStarted():
+                self._start_call(event)
+            case ToolFinished():
+                self._finish_call(event)
             case Opened():
                 self._mask, self._opened = Masker(), True  # by now .env has been loaded
                 facts = (event.id, "new" if event.created else "continuing", event.model, _short_path(event.store))
@@ -74,7 +79,7 @@ class Activity:
                 for line in event.text.splitlines():
                     self._note(event, "·", "dim", line)
             case DataWritten():
-                self._note(event, "·", "dim", self._brief(f"{event.name}: {to_json(event.value).decode()}", 4))
+                self._note(event, "·", "dim", self._brief(event, "", f"{event.name}: {to_json(event.value).decode()}"))
             case Compacted():
                 self._note(event, "·", "dim", "compacted: older turns gave way to a summary")
             case Repaired():
@@ -85,29 +90,49 @@ class Activity:
                 for step in event.steps:
                     self._note(event, "·", "dim", f"{_PLAN_MARKS.get(step.status, '[ ]')} {step.text}")
 
-    def _stream(self, delta: TextDelta | ReasoningDelta) -> None:
-        text, parent = self._held.pop(delta.parent, "") + delta.text, delta.parent
-        if parent:  # subagents run side by side, so they show whole lines only
-            text, newline, self._held[parent] = text.rpartition("\n")
-            text += newline
-        text = self._mask(text)
-        if not parent and (held := self._start_of_secret(text)):
-            text, self._held[parent] = text[: -len(held)], held
-        self._write_text(type(delta), parent, text)
+    def _start_call(self, event: ToolStarted) -> None:
+        call, (depth, task) = event.call, self._place(event.parent)
+        if call.name == "task" and (agent := call.input.get("agent")):
+            task = self._task_label(_word(self._mask(str(agent))))
+        self._places[call.id] = _Place(depth + 1, task)
+        name = _word(call.name)
+        arguments = self._brief(event, name, format_arguments(call))
+        self._line(event, "●", "cyan", f"{self._paint(name, 'bold')}({arguments})")
 
-    def _start_of_secret(self, text: str) -> str:
-        """The end of `text`, if the next delta could make a secret of it."""
-        ends = (text[-size:] for secret in self._mask.secrets for size in range(len(secret), 3, -1))
-        return next((end for end in ends if len(end) > 3 and any(s.startswith(end) for s in self._mask.secrets)), "")
+    def _task_label(self, agent: str) -> str:
+        """Numbered where one agent has several tasks at once."""
+        taken = {place.task for place in self._places.values()}
+        labels = (f"[{agent}] " if number == 1 else f"[{agent} {number}] " for number in count(1))
+        return next(label for label in labels if label not in taken)
+
+    def _finish_call(self, event: ToolFinished) -> None:
+        result = event.result
+        self._end_stream(result.call_id)
+        mark, style = ("⊘", "yellow") if event.denial else ("✗", "red") if result.is_error else ("✓", "green")
+        task = self._places.pop(result.call_id, _Place()).task
+        head = f"{_word(result.name)} {task if result.name == 'task' else ''}{format_seconds(event.seconds)} · "
+        self._line(event, f"  {mark}", style, self._paint(head + self._brief(event, head, result.text), "dim"))
+
+    def _stream(self, delta: TextDelta | ReasoningDelta) -> None:
+        kind, parent = type(delta), delta.parent
+        if parent in self._held and self._held[parent][0] is not kind:
+            self._end_stream(parent)
+        _, held = self._held.get(parent, (kind, ""))
+        text = self._mask(held + delta.text)
+        ready = text.removesuffix(self._mask.unfinished(text))
+        if parent:  # subagents run side by side, so they show whole lines only
+            ready = ready[: ready.rfind("\n") + 1]
+        self._held[parent] = kind, text.removeprefix(ready)
+        self._write_text(kind, parent, ready)
 
     def _end_stream(self, parent: str | None) -> None:
-        kind = self._open_line[0] if self._open_line else TextDelta
-        self._write_text(kind, parent, self._mask(self._held.pop(parent, "")))
+        kind, held = self._held.pop(parent, (TextDelta, ""))
+        self._write_text(kind, parent, held)
 
     def _write_text(self, kind: type, parent: str | None, text: str) -> None:
         if not (text := printable(text)):
             return
-        gutter = self._indent(parent) + self._paint("│ " if kind is TextDelta else "┊ ", "dim")
+        gutter = self._margin(parent, "│" if kind is TextDelta else "┊", "dim")
         start = "" if self._open_line == (kind, parent) else self._break() + gutter
         body = text.removesuffix("\n")
         self._open_line = (kind, parent) if body == text else None
@@ -137,25 +162,33 @@ class Activity:
         self._line(event, mark, style, self._paint(printable(self._mask(text)).replace("\n", " "), style))
 
     def _line(self, event: Event, mark: str, style: str, text: str) -> None:
-        self._write(f"{self._break()}{self._indent(event.parent)}{self._paint(mark, style)} {text}\n")
+        self._write(f"{self._break()}{self._margin(event.parent, mark, style)}{text}\n")
 
     def _break(self) -> str:
         was_open, self._open_line = self._open_line, None
         return "\n" if was_open else ""
 
-    def _indent(self, parent: str | None) -> str:
-        return "    " * self._depths.get(parent, 1)
+    def _place(self, parent: str | None) -> _Place:
+        return self._places.get(parent, _Place(1))
+
+    def _margin(self, parent: str | None, mark: str, style: str) -> str:
+        depth, task = self._place(parent)
+        return f"{_INDENT * depth}{self._paint(mark, style)} {self._paint(task, 'magenta')}"
 
     def _facts(self, *facts: str) -> str:
         return self._paint("".join(f" · {printable(fact)}".replace("\n", " ") for fact in facts), "dim")
 
-    def _brief(self, text: str, used: int) -> str:
-        return one_line(printable(self._mask(text[:8192])), max(self._width - used, 20))
+    def _brief(self, event: Event, head: str, text: str) -> str:
+        """As much of `text` as fits on the line after `head`."""
+        depth, task = self._place(event.parent)
+        room = self._width - len(f"{_INDENT * depth}  ✓ {task}{head}()")
+        return one_line(printable(self._mask(text[:8192])), max(room, 20))
 
     def _paint(self, text: str, *styles: str) -> str:
-        return (
-            f"\x1b[{';'.join(str(_STYLES[style]) for style in styles)}m{text}\x1b[0m" if self._colour and text else text
-        )
+        if not (self._colour and text):
+            return text
+        codes = ";".join(str(_STYLES[style]) for style in styles)
+        return f"\x1b[{codes}m{text}\x1b[0m"
 
 
 def format_arguments(call: ToolCall) -> str:
@@ -172,7 +205,9 @@ def format_seconds(seconds: float) -> str:
 
 
 def format_cost(cost: float | None) -> str:
-    return "cost unknown" if cost is None else f"${cost:.2f}" if cost >= 1 or not cost else f"${max(cost, 0.0001):.4f}"
+    if cost is None:
+        return "cost unknown"
+    return f"${max(cost, 0.0001):.4f}" if 0 < cost < 1 else f"${cost:.2f}"
 
 
 def format_usage(usage: Usage) -> list[str]:

@@ -82,7 +82,8 @@ def read_settings(root: Path) -> tuple[Path, Any]:
         return file, _parse(file, read_text(file, "config_invalid"))
     # Most pyproject files say nothing of flue, and need no parser.
     if (file := root / "pyproject.toml").is_file() and "flue" in (text := read_text(file, "config_invalid")):
-        return file, _parse(file, text).get("tool", {}).get("flue", {})
+        tools = _parse(file, text).get("tool", {})
+        return file, tools.get("flue", {}) if isinstance(tools, dict) else {}
     return file, {}
 
 

@@ -16,7 +16,9 @@ def default_env_file(root: Path) -> Path | None:
 def load_env_file(file: Path) -> list[str]:
     """Add the file's variables to the environment, where the shell has not set them. Gives a warning per bad line."""
     values, warnings = read_env_file(file)
-    os.environ.update({name: value for name, value in values.items() if name not in os.environ and "=" not in name})
+    for name, value in values.items():
+        if "=" not in name:
+            os.environb.setdefault(name.encode(), value.encode())  # as bytes, which any locale can hold
     return warnings
 
 
@@ -28,7 +30,10 @@ def read_env_file(file: Path) -> tuple[dict[str, str], list[str]]:
     # The bare parser does not expand ${NAME}, which would silently change a secret that holds a dollar sign.
     bindings = list(parse_stream(io.StringIO(read_text(file, "config_invalid"), newline=None)))
     values = {binding.key: binding.value for binding in bindings if binding.key and binding.value is not None}
-    return values, [
-        f"{file}:{line + text[: len(text) - len(text.lstrip())].count(chr(10))} is not NAME=value and was skipped"
-        for text, line in (binding.original for binding in bindings if binding.error)
-    ]
+    lines = [_line_number(*binding.original) for binding in bindings if binding.error]
+    return values, [f"{file}:{line} is not NAME=value and was skipped" for line in lines]
+
+
+def _line_number(text: str, first_line: int) -> int:
+    """The parser takes the blank lines before an entry as part of it."""
+    return first_line + text.removesuffix(text.lstrip()).count("\n")

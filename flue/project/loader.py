@@ -9,6 +9,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 
 from flue.errors import ErrorType, FlueError, blame, is_library
+from flue.text import digest
 
 _OUR_LIBRARIES = """acp click docstring_parser dotenv flue httpx2 importlib_metadata jinja2 jsonschema mcp msgspec
 psutil psycopg pydantic rich sqlalchemy temporalio truststore ulid yaml"""
@@ -36,41 +37,39 @@ class _OwnFolderFirst:
 def import_file(path: Path, root: Path, failure: ErrorType = "module_load_failed") -> ModuleType:
     """Import `path`: under its dotted name if it lies in a package, else with its folder on the search path."""
     path = path.resolve()
-    top = path.parent if path.name == "__init__.py" else path
+    target = top = path.parent if path.name == "__init__.py" else path
     while (top.parent / "__init__.py").is_file() and top.parent != top:
         top = top.parent
     if str(top.parent) not in sys.path:
         sys.meta_path.insert(0, _OwnFolderFirst(top.parent))
     sys.path += [folder for folder in dict.fromkeys(map(str, (top.parent, root))) if folder not in sys.path]
     try:
-        module = _execute(top / "__init__.py" if top.is_dir() else top, _free_name(top))
-        for part in path.relative_to(top).parts:
-            top /= part
-            if part != "__init__.py":
-                name = top.stem.replace(".", "_") if top == path else part
-                child = _execute(path if top == path else top / "__init__.py", f"{module.__name__}.{name}")
-                vars(module).setdefault(name, child)
-                module = child
+        place, module = top, _execute(_source_of(top), _free_name(top))
+        for part in target.relative_to(top).parts:
+            place /= part
+            name = part if place.is_dir() else place.stem.replace(".", "_")
+            child = _execute(_source_of(place), f"{module.__name__}.{name}")
+            vars(module).setdefault(name, child)
+            module = child
     except (Exception, SystemExit) as error:
         raise blame(failure, f"importing {path.name} failed", error) from error
     return module
 
 
+def _source_of(module: Path) -> Path:
+    return module / "__init__.py" if module.is_dir() else module
+
+
 def _free_name(top: Path) -> str:
     """The module's own name, unless that would replace another module."""
-    name = top.stem
-    origin = str(top / "__init__.py" if top.is_dir() else top)
+    name, origin = top.stem, str(_source_of(top))
     if name in sys.modules:
         taken = getattr(sys.modules[name], "__file__", None) != origin
     else:
         taken = "." in name or name in _RESERVED
         if not taken and top.is_file() and (spec := importlib.util.find_spec(name)):
             taken = spec.origin not in (origin, None)
-    if not taken:
-        return name
-    from flue.text import digest
-
-    return f"{name.replace('.', '_')}_{digest(origin)[:8]}"
+    return f"{name.replace('.', '_')}_{digest(origin)[:8]}" if taken else name
 
 
 def _execute(file: Path, name: str) -> ModuleType:

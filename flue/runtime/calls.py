@@ -10,12 +10,13 @@ from typing import Any
 from msgspec import UNSET
 
 from flue.authoring.tools import Tool, ToolError
+from flue.concurrency import is_our_cancel
 from flue.envelope import Denial
 from flue.errors import summary
 from flue.events import ToolFinished, ToolStarted
 from flue.messages import Image, ToolCall, ToolResult
 from flue.runtime.context import CallContext
-from flue.runtime.results import FINISH, Handover
+from flue.runtime.results import Handover
 from flue.runtime.run import Strand
 from flue.text import cap, mend, to_json
 
@@ -61,20 +62,22 @@ async def _run_call(strand: Strand, call: ToolCall, tools: Mapping[str, Tool]) -
             if tool is None:
                 raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(tools) or 'none'}.")
             arguments = _arguments(call)
-            exempt = call.name == FINISH and tool.on_error
-            if not exempt and (reason := await run.approval.refusal(call, read_only=tool.read_only)):
+            hands_over = tool.on_error is not None  # the typed result, which no policy may refuse
+            if not hands_over and (reason := await run.approval.refusal(call, read_only=tool.read_only)):
                 denial = Denial(call.name, arguments, reason)
                 raise ToolError(f"This call was denied: {reason}. Do not try to work around that.")
             started = time.monotonic()
             value = await tool.call(arguments, CallContext(strand, call.id, transaction))
             (text, images), failed = _content(value), False
         except BaseException as error:
-            if isinstance(error, asyncio.CancelledError) and _being_cancelled():
+            if is_our_cancel(error):
                 raise
             _log.debug("tool %s failed", call.name, exc_info=True)
             text, images = str(error) if isinstance(error, ToolError) else summary(error), ()
             if tool and tool.on_error:
                 tool.on_error(text)
+    if isinstance(value, Handover):
+        strand.typed_result = value.typed
     result = ToolResult(call.id, call.name, result_text(strand, text), failed, images)
     finished = ToolFinished(
         result,
@@ -82,19 +85,13 @@ async def _run_call(strand: Strand, call: ToolCall, tools: Mapping[str, Tool]) -
         state.commit(transaction),
         denial,
         terminal=bool(tool and tool.terminal and not failed),
-        value=value.value if isinstance(value, Handover) else UNSET,
+        value=value.json if isinstance(value, Handover) else UNSET,
     )
     await strand.record(finished)
 
 
 def result_text(strand: Strand, text: str) -> str:
     return cap(strand.run.mask(mend(text)), RESULT_BYTES) if text.strip() else "(no output)"
-
-
-def _being_cancelled() -> bool:
-    """A tool may leak the cancel of some task of its own, which is its failure and not the run's end."""
-    task = asyncio.current_task()
-    return task is None or task.cancelling() > 0
 
 
 def _arguments(call: ToolCall) -> dict[str, Any]:

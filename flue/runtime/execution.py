@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -19,11 +20,13 @@ from flue.errors import FlueError
 from flue.events import Listener, Opened, Settled, Waiting
 from flue.runtime.admission import Admission, examine
 from flue.runtime.equipment import equip
-from flue.runtime.job import DEFAULT_LIMITS, Job, Setup
+from flue.runtime.job import DEFAULT_TIMEOUT, Job, Setup
 from flue.runtime.loop import converse
 from flue.runtime.run import Run, Strand
 from flue.store.store import Store
 from flue.text import mend
+
+Work = Callable[[], Awaitable[None]]
 
 
 async def execute(agent: Agent, job: Job, setup: Setup, store: Store, listener: Listener) -> Result:
@@ -31,13 +34,17 @@ async def execute(agent: Agent, job: Job, setup: Setup, store: Store, listener: 
     envelope = None
     try:
         async with AsyncExitStack() as stack:
-            id = job.id or str(ULID())
-            patience = setup.limits.over(DEFAULT_LIMITS).timeout or 0
-            await stack.enter_async_context(store.own(agent.name, id, patience, lambda: listener(Waiting(id))))
+            id = job.id or (await _id_of(store, agent, job.uid) if job.uid else str(ULID()))
+            await stack.enter_async_context(store.own(agent.name, id, setup.timeout, lambda: listener(Waiting(id))))
             admission = await examine(store, agent.name, id, job, listener)
-            envelope = admission.envelope or await _run(agent, admission, setup, stack)
+            if envelope := admission.envelope:
+                typed = UNSET
+            else:
+                envelope, typed = await _run(agent, admission, setup, stack)
             if setup.typed and envelope.result is not UNSET:
-                envelope = _typed(envelope, setup.result or render(agent, _inputs(admission)).result)
+                if typed is UNSET:  # an earlier run handed it over
+                    typed = _converted(envelope.result, setup.result or render(agent, _inputs(admission)).result)
+                envelope = replace(envelope, result=typed)
     except (Exception, asyncio.CancelledError) as error:
         # Once the outcome is stored, trouble in cleaning up does not change it.
         envelope = envelope or Result.unadmitted(error, job.id)
@@ -46,53 +53,81 @@ async def execute(agent: Agent, job: Job, setup: Setup, store: Store, listener: 
     return envelope
 
 
-async def _run(agent: Agent, admission: Admission, setup: Setup, stack: AsyncExitStack) -> Result:
-    journal, conversation = admission.journal, admission.journal.conversation
-    first = render(agent, _inputs(admission))
-    run = Run(setup, journal, first.limits)
-    timeout = run.limits.timeout or 0
-    drive: Callable[[], Awaitable[None]]
-    if first.harness and setup.models_only:
-        raise FlueError("usage_error", "a harness has no model turns to script, record or replay; run it without them")
-    if not first.harness and (held := journal.tally.harness):
-        message = f"conversation {conversation.id!r} lives in the harness {held.id}, and no model can continue it"
-        raise FlueError("resume_unsupported", f"{message}; use another --id")
-    if first.harness:
-        from flue.runtime.harness import harness_driver
+async def _id_of(store: Store, agent: Agent, uid: str) -> str:
+    instance = {"uid": uid, "agent": agent.name}
+    rows = await store.query("SELECT id FROM flue_conversations WHERE uid = :uid AND agent = :agent", instance)
+    if not rows:
+        message = f"agent {agent.name!r} has no conversation with the uid {uid!r}; `flue list --json` shows them"
+        raise FlueError("agent_instance_not_found", message)
+    return str(rows[0][0])
 
-        model, drive = await stack.enter_async_context(harness_driver(Strand(run, agent, first, [])))
-    else:
-        choice = first.model or ModelChoice()
-        kept = admission.last.model if admission.last and setup.keep_model else None
-        strand = Strand(run, agent, first, run.models(setup.model or choice.model or kept, choice.fallbacks))
-        strand.equipment = await stack.enter_async_context(equip(strand, first))
-        model, drive = strand.models[0].name, lambda: converse(strand)
+
+async def _run(agent: Agent, admission: Admission, setup: Setup, stack: AsyncExitStack) -> tuple[Result, Any]:
+    """Gives the envelope, and the result as its type."""
+    journal, conversation = admission.journal, admission.journal.conversation
+    async with _within(setup, setup.start_seconds, "starting the agent and its servers", "raise --timeout"):
+        strand, model, work = await _start(agent, admission, setup, stack)
+    run = strand.run
 
     submission_id, created = f"sub_{ULID()}", conversation.length == 0
     await admission.admit(submission_id, mend(model))
-    deadline = asyncio.get_running_loop().time() + timeout
+    timeout, location = run.limits.timeout or DEFAULT_TIMEOUT, journal.store.location
     failure: BaseException | None = None
     try:
-        async with asyncio.timeout_at(deadline):
-            location = journal.store.location
+        async with _within(setup, timeout, "the run", "raise --timeout, or continue the conversation with --id"):
             journal.emit(
                 Opened(agent.name, conversation.id, conversation.uid, submission_id, created, model, location, timeout)
             )
-            await drive()
+            await work()
             run.check()
     except (Exception, asyncio.CancelledError, KeyboardInterrupt) as error:
         failure = error
-        if isinstance(error, TimeoutError | asyncio.CancelledError) and asyncio.get_running_loop().time() >= deadline:
-            message = f"the run took over {timeout:g} s; raise --timeout, or continue the conversation with --id"
-            failure = FlueError("submission_timeout", message)
 
     run.end()
     envelope = journal.envelope(failure, time.time())
     try:
         await uninterrupted(journal.settle(envelope))
     except FlueError as error:
-        return envelope if failure else journal.envelope(error, time.time())
-    return envelope
+        if not failure:
+            envelope = journal.envelope(error, time.time())
+    return envelope, strand.typed_result
+
+
+async def _start(agent: Agent, admission: Admission, setup: Setup, stack: AsyncExitStack) -> tuple[Strand, str, Work]:
+    """Render the agent and open all that it needs. Gives its model's name, and the work to do once admitted."""
+    first, journal = render(agent, _inputs(admission)), admission.journal
+    run = Run(setup, journal, first.limits)
+    if first.harness:
+        if setup.models_only:
+            message = "a harness has no model turns to script, record or replay; run it without them"
+            raise FlueError("usage_error", message)
+        from flue.runtime.harness import harness_driver
+
+        strand = Strand(run, agent, first, [])
+        model, work = await stack.enter_async_context(harness_driver(strand))
+        return strand, model, work
+    if held := journal.tally.harness:
+        message = f"conversation {journal.conversation.id!r} lives in the harness {held.id}"
+        raise FlueError("resume_unsupported", f"{message}, and no model can continue it; use another --id")
+    choice = first.model or ModelChoice()
+    kept = admission.last.model if admission.last and setup.keep_model else None
+    strand = Strand(run, agent, first, run.models(setup.model or choice.model or kept, choice.fallbacks))
+    strand.equipment = await stack.enter_async_context(equip(strand, first))
+    return strand, strand.models[0].name, lambda: converse(strand)
+
+
+@asynccontextmanager
+async def _within(setup: Setup, seconds: float, what: str, advice: str) -> AsyncIterator[None]:
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + seconds
+    try:
+        async with asyncio.timeout_at(deadline):
+            with setup.watchdog(seconds):
+                yield
+    except (TimeoutError, asyncio.CancelledError):  # the watchdog interrupts with a cancel
+        if clock() < deadline:
+            raise
+        raise FlueError("submission_timeout", f"{what} took over {seconds:g} s; {advice}") from None
 
 
 def _inputs(admission: Admission) -> Inputs:
@@ -102,7 +137,7 @@ def _inputs(admission: Admission) -> Inputs:
     return Inputs(Delivery(job.message, job.attachments, journal.conversation.id), state, journal.conversation.data)
 
 
-def _typed(envelope: Result, shape: Shape | None) -> Result:
+def _converted(result: Any, shape: Shape | None) -> Any:
     with suppress(ValueError):  # a stored result may be older than its type
-        return replace(envelope, result=shape.convert(envelope.result)) if shape else envelope
-    return envelope
+        return shape.convert(result) if shape else result
+    return result

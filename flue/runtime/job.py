@@ -1,6 +1,7 @@
 """What to run, and how."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ from flue.project.config import Project
 from flue.runtime.approval import Policy
 from flue.text import from_json, mend, to_json
 
-DEFAULT_LIMITS = Limits(max_turns=500, timeout=3600.0)
+DEFAULT_TIMEOUT = 3600.0
+DEFAULT_LIMITS = Limits(max_turns=500, timeout=DEFAULT_TIMEOUT)
+LEAST_START_SECONDS = 5.0  # a short timeout is meant for the run, and must not fail a healthy start
 
 
 class Job(Struct, kw_only=True):
@@ -42,11 +45,12 @@ class Job(Struct, kw_only=True):
         if self.uid is not None and (self.new or self.data is not UNSET):
             other = "--new" if self.new else "--data"
             raise FlueError("usage_error", f"--uid continues a conversation and {other} creates one; drop one of them")
-        for flag, value in (("--uid", self.uid), ("--key", self.key)):
-            if value is not None and self.id is None:
-                raise FlueError("usage_error", f"{flag} belongs to a conversation; name it with --id")
+        if self.key is not None and self.id is None:
+            raise FlueError("usage_error", "--key belongs to a conversation; name it with --id")
         self.message = mend(self.message)
-        self.id, self.key = checked_name("--id", self.id), checked_name("--key", self.key)
+        self.id = checked_name("--id", self.id)
+        self.uid = checked_name("--uid", self.uid)
+        self.key = checked_name("--key", self.key)
         if self.data is not UNSET:
             self.data = _checked_data(self.data)
 
@@ -74,6 +78,17 @@ class Setup(Struct, frozen=True, kw_only=True):
     """Files with secrets, which workspace tools must not read."""
     resume: str | None = None
     """The harness session to continue."""
+    watchdog: Callable[[float], AbstractContextManager[object]] = nullcontext
+    """Interrupts code that still blocks the event loop after so many seconds, as only the process's owner may."""
+
+    @property
+    def timeout(self) -> float:
+        """The caller's, for what happens before the agent has set its own."""
+        return self.limits.timeout or DEFAULT_TIMEOUT
+
+    @property
+    def start_seconds(self) -> float:
+        return max(self.timeout, LEAST_START_SECONDS)
 
 
 def as_agent(function: Callable[[], str | None]) -> Agent:

@@ -1,12 +1,11 @@
 """The agent loop."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec import UNSET
 
-from flue.concurrency import invoke
+from flue.concurrency import invoke, is_our_cancel
 from flue.errors import FlueError, blame
 from flue.events import Changed, Prompted
 from flue.messages import Text, UserMessage
@@ -56,10 +55,8 @@ async def with_callbacks(strand: Strand, work: Callable[[], Awaitable[None]]) ->
             return
         if sent_back < SEND_BACKS:
             await prompt(strand, more)
-    message = (
-        f"a finish callback sent the model back {SEND_BACKS} times and is still not satisfied; check its condition"
-    )
-    raise FlueError("limit_exceeded", message)
+    message = f"a finish callback sent the model back {SEND_BACKS} times and is still not satisfied"
+    raise FlueError("limit_exceeded", f"{message}; check its condition")
 
 
 async def prompt(strand: Strand, text: str) -> None:
@@ -69,9 +66,9 @@ async def prompt(strand: Strand, text: str) -> None:
 async def _call_back(strand: Strand, callback: Callable[[], Any]) -> Any:
     try:
         value = await invoke(callback)
-    except (KeyboardInterrupt, asyncio.CancelledError):
-        raise
     except BaseException as error:
+        if is_our_cancel(error) or isinstance(error, KeyboardInterrupt):
+            raise
         raise blame("agent_error", f"the callback {getattr(callback, '__name__', callback)} failed", error) from error
     if changes := strand.inputs.state.commit():
         await strand.record(Changed(changes))

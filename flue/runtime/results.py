@@ -17,9 +17,10 @@ _DESCRIPTION = "Hand over the final result. The task is not complete until you c
 
 
 class Handover(Struct, frozen=True):
-    """What `finish` returns: a valid result, as JSON."""
+    """What `finish` returns: a valid result, as JSON and as its type."""
 
-    value: Any
+    json: Any
+    typed: Any
 
 
 class ResultTries:
@@ -32,25 +33,22 @@ class ResultTries:
         if FINISH in render.tools:
             raise FlueError("agent_error", f"duplicate tool name {FINISH!r}: the typed result needs it; rename yours")
         schema = shape.schema
+        is_object = schema.get("type", "object" if "properties" in schema else None) == "object"
         # Providers want an object at the root, with no alternatives beside it.
-        boxed = schema.get("type", "object" if "properties" in schema else None) != "object" or not (
-            schema.keys().isdisjoint(("anyOf", "oneOf", "allOf"))
-        )
-        shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
-        inner = {key: value for key, value in schema.items() if key not in shared}
-        parameters = {"type": "object"} | ({"properties": {"value": inner}, "required": ["value"]} if boxed else inner)
+        boxed = not is_object or any(key in schema for key in ("anyOf", "oneOf", "allOf"))
 
         async def finish(arguments: dict[str, Any], context: ToolContext) -> Handover:
             try:
-                if boxed and "value" not in arguments:
+                if not is_object and "value" not in arguments:
                     raise ValueError("Object missing required field `value`")
-                value = json_copy(shape.convert(arguments["value"] if boxed else arguments))
+                typed = shape.convert(arguments.get("value", arguments) if boxed else arguments)
             except ValueError as error:
                 raise ToolError(f"The result is not valid: {error}. Call {FINISH} again with that corrected.") from None
+            handover = Handover(json_copy(typed), typed)
             self._problems.clear()
-            return Handover(value)
+            return handover
 
-        spec = ToolSpec(FINISH, _DESCRIPTION, parameters | shared)
+        spec = ToolSpec(FINISH, _DESCRIPTION, {"type": "object"} | (_box(schema) if boxed else schema))
         return {FINISH: Tool(spec, finish, read_only=True, durable=True, terminal=True, on_error=self._problems.append)}
 
     def remind(self) -> str:
@@ -62,3 +60,10 @@ class ResultTries:
         if len(self._problems) >= TRIES:
             message = f"the model gave no valid result in {TRIES} tries. The last: {self._problems[-1]}"
             raise FlueError("result_invalid", message)
+
+
+def _box(schema: dict[str, Any]) -> dict[str, Any]:
+    """`schema` as the one parameter `value`. Its definitions stay at the root, where references look for them."""
+    definitions = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+    inner = {key: value for key, value in schema.items() if key not in definitions}
+    return {"properties": {"value": inner}, "required": ["value"]} | definitions

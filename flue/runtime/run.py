@@ -5,6 +5,7 @@ import os
 from collections.abc import Coroutine, Sequence
 from typing import TYPE_CHECKING, Any
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from flue.authoring.agent import Agent
@@ -119,10 +120,12 @@ class Strand:
         self.choice = first.model or ModelChoice()
         self.depth: int = above.depth + 1 if above else 0
         self.history = History() if above else run.journal.history
-        self._adopt(first)
+        self.typed_result: Any = UNSET
+        """What `finish` made in this run. Its JSON need not give it back, as with a pydantic alias."""
+        self._keep(first)
 
     def render(self) -> Render:
-        self._adopt(render(self.agent, self.inputs))
+        self._keep(render(self.agent, self.inputs))
         return self._latest
 
     @property
@@ -139,7 +142,7 @@ class Strand:
     def emit(self, event: Event) -> None:
         self.run.journal.emit(self._own(event))
 
-    def _adopt(self, latest: Render) -> None:
+    def _keep(self, latest: Render) -> None:
         if not self.above:
             latest.result = self.run.setup.result or latest.result
         self._latest, self._version = latest, self.inputs.state.version

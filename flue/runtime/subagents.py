@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from flue.authoring.agent import Agent
 from flue.authoring.hooks import use_result
 from flue.authoring.render import Delivery, Subagent, render
-from flue.authoring.shapes import shape_of
 from flue.authoring.tools import Tool, ToolContext, ToolError
 from flue.messages import ToolSpec
 from flue.runtime.context import CallContext
@@ -56,7 +55,7 @@ async def side_prompt(above: Strand, call_id: str, text: str, result: Any) -> An
     strand.equipment = Equipment()
     await prompt(strand, text)
     await converse(strand)
-    return strand.history.reply if result is None else shape_of(result).convert(strand.history.result)
+    return strand.history.reply if result is None else strand.typed_result
 
 
 def _branch(above: Strand, call_id: str, subagent: Subagent, text: str) -> Strand:

@@ -110,6 +110,10 @@ def test_plain_types_do_not_load_pydantic(project):
         ("@agent\ndef a(): use_persistent_state('n', 0)[1](1)", "agent_error", "inside a render"),
         ("@agent\ndef a(): use_tool(os.getcwd); use_tool(os.getcwd)", "agent_error", "duplicate tool name 'getcwd'"),
         ("@agent\ndef a(): use_subagent('reviewer')", "agent_error", "an agent is a function"),
+        ("@agent\ndef a(): use_model(object())", "agent_error", "or a flue.Model"),
+        ("@agent\ndef a(): use_model(context_window='128k')", "agent_error", "context_window must be a whole number"),
+        ("@agent\ndef a(): use_persistent_state(1, 0)", "agent_error", "name is text"),
+        ("@agent\ndef a(): use_result({'type': 'object'})", "agent_error", "goes in --schema"),
     ],
 )
 def test_a_mistake_is_named_at_its_line(project, source, type, words):
@@ -141,3 +145,21 @@ def test_a_schemas_nearest_miss_is_told_to_the_model(project, model):
     model.script(call(("finish", {"size": {"kb": 0}})), call(("finish", {"size": {"kb": 1}})))
     assert project.run("--schema", "schema.json").envelope["result"] == {"size": {"kb": 1}}
     assert "less than the minimum of 1 - at `$.size.kb`" in model.said("tool")[0]
+
+
+POINT = {"type": "object", "properties": {"x": {"type": "integer"}}, "required": ["x"]}
+
+
+@pytest.mark.parametrize(
+    ("schema", "parameter"),
+    [
+        ({"$ref": "#/definitions/point", "definitions": {"point": POINT}}, "x"),
+        (POINT | {"anyOf": [{"maxProperties": 1}]}, "value"),
+    ],
+    ids=["behind a reference", "with alternatives"],
+)
+def test_an_objects_fields_are_accepted_however_its_schema_is_written(project, model, schema, parameter):
+    project.write("schema.json", json.dumps(schema))
+    model.script(call(("finish", {"x": "wrong"})), call(("finish", {"x": 1})))
+    assert project.run("--schema", "schema.json").envelope["result"] == {"x": 1}
+    assert list(model.tools()["finish"]["parameters"]["properties"]) == [parameter]

@@ -194,3 +194,34 @@ def test_a_result_gets_three_tries_and_each_fault_is_told(flue_model):
     flue_model.add("I forgot.", call("finish"), call("finish", score="high"), "never asked for")
     assert failure(lambda: use_result(Verdict)).type == "result_invalid"
     assert list(flue_model.remaining) == ["never asked for"]
+
+
+def test_the_model_is_told_what_is_inside_an_exception_group_or_that_there_are_no_words(flue_model):
+    class Mute(Exception):
+        def __str__(self):
+            raise AttributeError
+
+    def group():
+        raise ExceptionGroup("in a task group", [OSError("disk full"), Mute()])
+
+    flue_model.add(call("group"), "done")
+    flue.run(offering(group), "go")
+    assert results(flue_model) == [("OSError: disk full; Mute: <exception str() failed>", True)]
+
+
+def test_an_updater_that_fails_on_a_concurrent_write_is_blamed_at_its_line(flue_model):
+    together = threading.Barrier(2, timeout=10)
+
+    def seller():
+        _, set_seats = use_persistent_state("seats", ["last"])
+
+        @use_tool
+        @tool(read_only=True)
+        def sell():
+            set_seats(lambda old: old[old.index("last") + 1 :])
+            together.wait()
+
+    flue_model.add([call("sell"), call("sell")], "done")
+    error = failure(seller)
+    assert error.type == "agent_error"
+    assert "test_hooks.py" in error.message

@@ -64,10 +64,17 @@ def test_subagents_run_side_by_side_with_histories_of_their_own(project, model):
     assert "Does the legwork." in model.tools()["task"]["description"]
     assert sorted(request["model"] for request in model.requests) == ["scripted"] * 4 + ["small"] * 2
     assert (run.envelope["usage"]["turns"], run.envelope["usage"]["toolCalls"]) == (6, 4)
-    assert "    │ worker: one > met" in run.stderr.splitlines()
+    assert {"    │ [worker] worker: one > met", "    ● [cheap] meet()"} <= set(run.stderr.splitlines())
     model.script(say("next"))
     project.run("--id", "c")
     assert len(model.requests[-1]["messages"]) == 7
+
+
+def test_tasks_of_one_subagent_are_numbered_on_stderr(project, model):
+    model.script(by_role(call(task("one"), task("two")), call("meet", id="call_0")))
+    stderr = project.run().stderr
+    assert "│ [worker 2] worker: two > met" in stderr
+    assert "✓ task [worker 2] " in stderr
 
 
 def test_nesting_ends_at_depth_four(project, model):

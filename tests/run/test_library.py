@@ -107,3 +107,24 @@ def test_run_inside_an_event_loop_points_to_arun(in_project):
 
     with pytest.raises(flue.FlueError, match="arun"):
         asyncio.run(main())
+
+
+def test_the_result_is_the_value_that_was_validated_and_not_a_copy_through_json(in_project, model):
+    import pydantic
+
+    class Login(pydantic.BaseModel):
+        user: str = pydantic.Field(validation_alias="userName")
+        word: pydantic.SecretStr
+
+    model.script(call(("finish", {"userName": "a", "word": "b"})))
+    login = flue.run(hello, "hi", result=Login).result
+    assert (login.user, login.word.get_secret_value()) == ("a", "b")
+
+
+def test_a_listener_that_raises_is_blamed_at_its_line(in_project):
+    def listen(event):
+        assert type(event).__name__ != "Answered"
+
+    with pytest.raises(flue.FlueError, match=r"on_event failed at .*test_library\.py") as caught:
+        flue.run(hello, "hi", on_event=listen)
+    assert (caught.value.type, caught.value.result.outcome) == ("agent_error", "failed")

@@ -9,10 +9,15 @@ import time
 
 import pytest
 
+from flue.display.activity import Activity
+from flue.envelope import Result
+from flue.events import ReasoningDelta, Settled, TextDelta
 from tests.support.command import FLUE, finish
 from tests.support.model import Reply, call, chunk, refuse, say, turn
 
 NOISY = """
+    import io
+    sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8", line_buffering=True)
     print("at import")
     os.write(1, b"raw\\n")
 
@@ -25,6 +30,7 @@ NOISY = """
     def noisy():
         use_tool(shout)
 """
+PRINTING = NOISY.replace('os.write(1, b"raw\\n")', "")  # a raw write to a closed stream is the file's own error
 
 
 def on_terminal(project, *arguments, env=None):
@@ -77,9 +83,19 @@ def test_the_message_may_come_from_stdin(project, model):
     assert model.said("user") == ["one\ntwo \ufffd"]
 
 
-def test_an_endless_stdin_is_refused(project):
+@pytest.mark.parametrize(
+    ("flags", "error", "limit"),
+    [
+        (["-m", "-"], "usage_error", "16 MB"),
+        (["--data", "@/dev/zero"], "usage_error", "16 MB"),
+        (["--env", "/dev/zero"], "config_invalid", "16 MB"),
+        (["--attach-image", "/dev/zero"], "invalid_request", "20 MB"),
+        (["--data", "[" * 101 + "]" * 101], "usage_error", "100 levels"),
+    ],
+)
+def test_input_past_its_limit_is_refused(project, flags, error, limit):
     with open("/dev/zero", "rb") as zeros:
-        assert "16 MB" in project.run(message="-", stdin=zeros).error("usage_error")
+        assert limit in project.run(*flags, stdin=zeros).error(error, "error")
 
 
 @pytest.mark.parametrize(
@@ -94,7 +110,7 @@ def test_an_endless_stdin_is_refused(project):
         ["agent.py", "-m", "hi", "--data", "{", "--json"],
         ["agent.py", "-m", "hi", "--data", "NaN", "--json"],
         ["agent.py", "-m", "hi", "--data", "[" * 50_000 + "]" * 50_000, "--json"],
-        ["agent.py", "-m", "hi", "--data", "@missing.json", "--json"],
+        ["agent.py", "-m", "hi", "--data", "@~no-such-user/missing.json", "--json"],
         ["agent.py", "-m", "hi", "--env", "missing.env", "--json"],
         ["agent.py", "-m", "hi", "--id", "", "--json"],
         ["agent.py", "-m", "hi", "--id", "x" * 256, "--json"],
@@ -166,7 +182,7 @@ def test_a_large_reply_reaches_a_slow_reader_whole(project, model, blocking):
 
 
 def test_output_that_cannot_be_written_is_exit_1_and_the_history_stays_valid(project, model):
-    project.agent(NOISY)
+    project.agent(PRINTING)
     model.script(call("shout"), say("line\n" * 50_000), say("again"))
     pipeline = f"{FLUE} run agent.py -m hi --id c 2>&1 | head -1; exit ${{PIPESTATUS[0]}}"
     assert subprocess.run(["bash", "-c", pipeline], cwd=project.root, env=project.env).returncode == 1
@@ -176,7 +192,7 @@ def test_output_that_cannot_be_written_is_exit_1_and_the_history_stays_valid(pro
 
 
 def test_a_closed_stderr_does_no_harm(project, model):
-    project.agent(NOISY.replace('os.write(1, b"raw\\n")', ""))
+    project.agent(PRINTING)
     run = subprocess.run(
         ["bash", "-c", f"{FLUE} run agent.py -m hi 2>&-"], cwd=project.root, env=project.env, stdout=subprocess.PIPE
     )
@@ -213,9 +229,11 @@ def test_control_sequences_never_reach_a_terminal(project, model):
     assert project.run().reply == nasty
 
 
-def test_colour_is_for_terminals_only(project):
-    assert "\x1b[" in on_terminal(project, "run", "agent.py", "-m", "hi")
-    assert "\x1b" not in project.run().stderr
+def test_colour_and_a_blank_line_before_the_reply_are_for_terminals_only(project):
+    seen = on_terminal(project, "run", "agent.py", "-m", "hi")
+    assert "\x1b[" in seen
+    assert seen.endswith("\r\n\r\ndone\r\n")
+    assert not re.search("\x1b|\n\n", project.run().stderr)
 
 
 def test_stderr_tells_the_story_and_no_line_of_it_starts_with_the_models_words(project, model):
@@ -255,9 +273,29 @@ def test_secrets_stay_out_of_results_errors_logs_and_the_store(project, model):
     assert "hunter2" not in everything
 
 
-def test_a_secret_that_streams_in_pieces_is_masked_on_stderr(project, model):
-    model.script(turn(chunk(content="it is sk-made"), 0.05, chunk(content="-up-123 and sk-m")))
-    assert "│ it is [masked] and sk-m\n" in project.run(env={"MY_TOKEN": "sk-made-up-123"}).stderr
+@pytest.mark.parametrize("pieces", [["it is sk-made", "-up-123 and sk-m"], "it is sk-made-up-123 and sk-m"])
+def test_a_secret_that_streams_in_pieces_is_masked_on_stderr(monkeypatch, pieces):
+    monkeypatch.setenv("MY_TOKEN", "sk-made-up-123")
+    written = []
+    show = Activity(written.append, colour=False)
+    for event in (ReasoningDelta("Yes"), *map(TextDelta, pieces), Settled(Result(outcome="completed"))):
+        show(event)
+    assert "".join(written) == "┊ Yes\n│ it is [masked] and sk-m"
+
+
+def test_a_secret_is_masked_also_where_it_is_escaped(project, model):
+    project.agent("""
+        def as_json(): return {"key": os.environ["PRIVATE_KEY"]}
+        def as_literal(): raise KeyError(os.environ["PRIVATE_KEY"])
+
+        @agent
+        def leaky():
+            use_tool(as_json)
+            use_tool(as_literal)
+    """)
+    model.script(call("as_json", "as_literal"), say("done"))
+    project.run(env={"PRIVATE_KEY": 'BEGIN\nmade "up"\nEND'})
+    assert model.said("tool") == ['{"key":"[masked]"}', "KeyError: '[masked]'"]
 
 
 def test_help_version_and_completion(project):

@@ -71,6 +71,19 @@ def test_a_utf16_env_file_is_refused_with_the_cure(project, encoding):
     assert "save it as UTF-8" in message
 
 
+def test_an_env_file_loads_under_an_ascii_locale(project):
+    project.write(".env", "A=Zoë")
+    project.agent("os.system('echo $A >seen')\na = agent(lambda: None)")
+    assert project.run(env={"LC_ALL": "C", "PYTHONUTF8": "0"}).reply == "done"
+    assert (project.root / "seen").read_bytes() == "Zoë\n".encode()
+
+
+def test_paths_in_flags_hold_when_the_agent_file_changes_folder(project):
+    project.agent("os.chdir(os.environ['HOME'])\na = agent(lambda: None)")
+    assert project.run("--db", "my.db", "--audit", "audit", "--record", "turns").reply == "done"
+    assert all((project.root / name).exists() for name in ("my.db", "audit", "turns"))
+
+
 def test_a_virtual_environment_named_env_is_skipped(project):
     (project.root / ".env").mkdir()
     assert project.run().reply == "done"
@@ -152,6 +165,8 @@ def test_new_and_uid(project):
     again.error("agent_instance_exists", "error")
     assert again.envelope["error"]["details"] == {"uid": uid}
     assert project.run("--id", "c", "--uid", uid).envelope["uid"] == uid
+    assert project.run("--uid", uid).envelope["id"] == "c"
+    project.run("--uid", "inst_other").error("agent_instance_not_found", "error")
     project.run("--id", "c", "--uid", "inst_other").error("agent_instance_not_found", "error")
     project.run("--id", "other", "--uid", uid).error("agent_instance_not_found", "error")
 

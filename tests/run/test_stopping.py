@@ -128,6 +128,45 @@ def test_a_timeout_ends_a_stuck_tool(project, model, tool):
         wait_until(lambda: not is_running((project.root / "pid").read_text()), 5)
 
 
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("while True:\n    try: subprocess.run(HANG)\n    except Exception: pass", "importing agent.py was stopped at"),
+        ("@agent\ndef a(): subprocess.run(HANG)", "starting the agent"),
+        ("@agent\ndef a(): use_mcp_connection('mute', command=HANG)", "starting the agent"),
+    ],
+    ids=["import", "render", "MCP server"],
+)
+def test_a_timeout_bounds_what_comes_before_admission(project, source, words):
+    project.write("site/sitecustomize.py", "import flue.runtime.job\nflue.runtime.job.LEAST_START_SECONDS = 0")
+    project.agent("HANG = ['sh', '-c', 'echo $$ >pid; exec sleep 600']\n" + source)
+    run = project.run("--id", "c", "--timeout", "0.5", env={"PYTHONPATH": project.root / "site"}, timeout=30)
+    assert words in run.error("submission_timeout", "error")
+    for file in project.root.glob("pid"):
+        wait_until(lambda file=file: not file.read_text() or not is_running(file.read_text()), 5)
+    project.agent("a = agent(lambda: None, name='a')")
+    assert project.run("--id", "c", "--new").reply == "done"
+
+
+def test_a_short_timeout_does_not_fail_a_slower_start(project):
+    project.agent("time.sleep(0.1)\n@agent\ndef a(): use_agent_start(lambda: time.sleep(600))")
+    project.run("--timeout", "0.01").error("submission_timeout", "failed")
+
+
+def test_a_cancel_that_a_callback_leaks_is_its_failure_and_no_abort(project):
+    project.agent("""
+        async def leak():
+            task = asyncio.create_task(asyncio.sleep(600))
+            task.cancel()
+            await task
+
+        @agent
+        def a():
+            use_agent_start(leak)
+    """)
+    assert "agent.py:5" in project.run().error("agent_error", "failed")
+
+
 def test_a_stray_thread_does_not_keep_the_process_and_exit_handlers_run(project):
     project.agent("""
         import atexit, threading

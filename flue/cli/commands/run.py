@@ -6,7 +6,7 @@ from typing import Any
 import click
 from msgspec import UNSET
 
-from flue.cli import lifetime, options
+from flue.cli import options
 
 
 @click.command("run")
@@ -41,7 +41,6 @@ def command(
       flue run triage.py -m "Triage this." --id issue-7 --data '{"issue": 7}' --new --json
     """
     from flue.cli import session
-    from flue.project.agents import load_agent
     from flue.runtime import execution  # noqa: F401  (our own imports come before the user's folder is on the path)
     from flue.runtime.job import Job
 
@@ -58,5 +57,4 @@ def command(
     )
     project, _ = session.enter_project(flags)
     setup = session.make_setup(flags, project, protected=(path.absolute(),))
-    lifetime.before_user_code()
-    return session.run_once(load_agent(path, name, project.root), job, setup, flags)
+    return session.run_once(session.import_agent(path, name, setup), job, setup, flags)
