@@ -170,6 +170,7 @@ def test_an_mcp_server_is_passed_with_an_absolute_path(fake):
     assert fake.delegate("--mcp", "server", "--mcp-arg", "./tools.js", "--mcp-arg", "-v", "--mcp-name", "notes").reply
     expected = {"name": "notes", "command": str(server), "args": ["./tools.js", "-v"], "env": []}
     assert fake.received("session/new")[0]["mcpServers"] == [expected]
+    assert "no-such-server was not found" in fake.delegate("--mcp", "no-such-server").stderr
 
 
 def test_an_image_goes_only_to_a_harness_that_takes_images(fake):

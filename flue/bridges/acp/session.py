@@ -1,5 +1,6 @@
 """The handshake with a harness: a new or resumed session, in the mode and with the model that are wanted."""
 
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ async def greet(link: Link, *, offer_files: bool) -> wire.Greeting:
 def servers_for(link: Link, can: wire.Capabilities, wanted: Iterable[McpConnection], emit: Listener) -> list[Any]:
     servers = []
     for connection in wanted:
+        if connection.command and not shutil.which(connection.command[0]):  # the harness would not say so
+            emit(Logged(f"{connection.command[0]} was not found here, so MCP server {connection.name!r} may not start"))
         if not connection.url or (can.mcp_capabilities or {}).get("http"):
             servers.append(wire.server(connection))
             continue
