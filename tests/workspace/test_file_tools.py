@@ -148,3 +148,8 @@ def test_runs_that_edit_one_file_at_once_lose_nothing(project, model):
     model.script(answer)
     assert [finish(run).reply for run in [project.start_run(message=run) for run in "abc"]] == ["done"] * 3
     assert file.read_text() == "ok\n" * 90
+
+
+def test_a_folders_name_does_not_become_a_file(project, perform):
+    assert "names a folder" in perform(write("new/"))[0]
+    assert not (project.root / "new").exists()

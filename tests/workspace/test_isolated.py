@@ -97,14 +97,14 @@ class TestInside:
         pyproject = project.write("pyproject.toml", "[project]\n")
         project.write("shared.json", "{}")
         (project.root / ".mcp.json").symlink_to("shared.json")
-        made = ["flue.config.toml", ".env", ".git/commondir", ".git/hooks"]
+        made = ["flue.config.toml", "flue.config.py", ".env", ".git/commondir", ".git/hooks"]
         results = shell(
             f"touch {' '.join(made)}; chmod 0 .git .",
             "ln -sf agent.py .mcp.json",
             "printf '[tool.flue]\\ndb = \"x.py\"\\n' >> pyproject.toml",
             "echo 'name = \"fine\"' >> pyproject.toml",
         )
-        assert [result.count("is protected") for result in results] == [4, 1, 1, 0]
+        assert [result.count("is protected") for result in results] == [5, 1, 1, 0]
         assert not any((project.root / name).exists() for name in made)
         assert project.root.stat().st_mode & 0o700 == 0o700
         assert os.readlink(project.root / ".mcp.json") == "shared.json"

@@ -2,7 +2,7 @@ import shutil
 from fnmatch import fnmatchcase
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from flue.authoring.tools import ToolError
@@ -55,6 +55,28 @@ def test_glob_finds_files(project, search):
         ["src/[id].tsx", "src/a.ts", "src/deep/b.ts"],
         ["No files found."],
     ]
+
+
+def test_a_glob_never_finds_nothing_for_its_form_alone(project, perform):
+    project.write("src/a.py", "")
+    top, below, *refused = perform(
+        glob(f"{project.root}/*.py"),
+        glob(f"{project.root}/src/*.py", path="src"),
+        glob("../*.py", path="src"),
+        grep("agent", include="!*.md"),
+    )
+    assert (top, below) == ("agent.py", "src/a.py")
+    assert all("A glob cannot" in result for result in refused)
+
+
+@needs_ripgrep
+def test_ignore_rules_from_above_hold_only_within_a_checkout(project, perform):
+    for name in ("../.gitignore", ".gitignore"):
+        project.write(name, "*.log\n")
+    for folder in ("../plain", "part"):
+        project.write(f"{folder}/a.log", "")
+    assert perform(glob("*.log"), sandbox="local('../plain')") == ["a.log"]
+    assert perform(glob("*.log"), sandbox="local('part')") == ["No files found."]
 
 
 def test_glob_takes_odd_names(project, search):
@@ -121,6 +143,7 @@ def test_any_glob_is_either_used_or_refused(pattern):
 
 @given(st.text("ab/*?[]{},\\.", min_size=1, max_size=8), st.lists(st.text("ab", min_size=1, max_size=2), min_size=1))
 def test_the_shortcuts_of_a_glob_never_lose_a_match(pattern, parts):
+    assume("../" not in pattern)
     path = "/".join(parts)
     for glob_ in map(Glob, (pattern, f"{{{pattern},**/{parts[0]}/*}}", f"./{path}", f"[ab]*/**/{parts[-1]}")):
         if glob_.matches(path):

@@ -45,7 +45,7 @@ def test_a_background_process_does_not_hold_the_call(project, perform):
 @both
 def test_a_command_that_ignores_term_is_killed_at_its_timeout(perform, sandbox):
     (result,) = perform(bash("trap '' TERM; echo begun; sleep 600", timeout=1), sandbox=sandbox)
-    assert result.startswith("begun\n[exit code 124")
+    assert result == "begun\n[exit code 124: timed out; the limit was 1 s]"
 
 
 @both
@@ -59,3 +59,7 @@ def test_no_command_outlives_its_run(project, model, sandbox, number):
     process.send_signal(number)
     assert finish(process).status == (130 if number == signal.SIGINT else -9)
     wait_until(lambda: not any(is_running(member.pid) for member in family))
+
+
+def test_a_commands_own_124_is_not_called_a_timeout(perform):
+    assert perform(bash("exit 124")) == ["[exit code 124]"]

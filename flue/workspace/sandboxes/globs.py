@@ -12,6 +12,10 @@ class Glob:
     def __init__(self, pattern: str) -> None:
         if not 0 < len(pattern) <= _LENGTH or "\0" in pattern:
             raise ToolError(f"A glob has 1 to {_LENGTH} characters, as in **/*.py.")
+        if pattern.startswith("!") or ".." in pattern.split("/")[:-1]:
+            raise ToolError(
+                "A glob cannot start with `!` or go up with `../`. Say what to find, and where with `path`."
+            )
         plain = [f"{text}**" if text.endswith("/") else text for text in _expand(pattern)]
         try:
             self.matches = re.compile("|".join(map(_translate, plain)), re.DOTALL).fullmatch

@@ -10,6 +10,7 @@ from typing import TypeVar
 from flue.authoring.tools import ToolError
 from flue.processes import child_environment
 from flue.workspace.sandboxes.fence import Fence
+from flue.workspace.sandboxes.git import checkout_of
 from flue.workspace.sandboxes.globs import Glob
 from flue.workspace.sandboxes.interface import SEARCH_SECONDS, TIMED_OUT, Match
 from flue.workspace.sandboxes.programs import host_program, stream
@@ -58,15 +59,18 @@ class Search:
         if not self._ripgrep:
             yield [sys.executable, "-I", "-S", str(Path(__file__).with_name("plain_search.py")), self._start, *plain]
             return
+        command = [self._ripgrep, *_EVERY_SEARCH, *flags]
+        if self._start == "." and checkout_of(self._fence.root) == self._fence.root:
+            command.append("--no-ignore-parent")  # the rules above are not this project's, and they cost time
         # A file type and ignore rules rank below .gitignore, whereas --glob would bring back what that leaves out.
         names, globs = (self._only.names, self._only.rough) if self._only else ([], [])
-        command = [self._ripgrep, *_EVERY_SEARCH, *flags]
         command += [word for name in names for word in (f"--type-add=wanted:{name}", "--type=wanted")]
         if globs == [f"**/{name}" for name in names]:
             yield [*command, self._start]
             return
         import tempfile
 
+        # Ignore the files with these names, except those that the globs match.
         rules = [*names, *(f"!{name}/" for name in names), *(f"!{glob}" for glob in globs)]
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="flue-") as file:
             print(*rules, sep="\n", file=file, flush=True)
@@ -75,6 +79,7 @@ class Search:
     async def _run(self, flags: list[str], plain: list[str], end: bytes, parse: Callable[[str], T | None]) -> list[T]:
         """In parallel, results come in any order, so all are needed. Where they abound, a search in order is short."""
         many = self._limit * _SURPLUS if self._ripgrep else self._limit
+        command: list[str]
         with self._command(flags, plain) as command:
             found = await self._collect(command, end, parse, many)
             if self._ripgrep and len(found) == many:

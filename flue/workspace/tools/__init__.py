@@ -1,6 +1,7 @@
 """The six workspace tools."""
 
 import errno
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated
@@ -12,6 +13,7 @@ from flue.authoring.tools import Tool, ToolError, tool_from
 from flue.masking import MASK
 from flue.messages import Image
 from flue.text import mend
+from flue.workspace.sandboxes.fence import inside
 from flue.workspace.sandboxes.globs import Glob
 from flue.workspace.sandboxes.interface import TIMED_OUT, Sandbox
 from flue.workspace.tools.editing import replace_text
@@ -41,6 +43,8 @@ class Tools:
 
     async def write(self, path: Location, content: str) -> str:
         """Make a file, and the folders above it, or replace one whole. To change a part of a file, use edit."""
+        if path.endswith("/"):
+            raise ToolError(f"{path} names a folder. Write a file in it, and the folder is made.")
         data = mend(content).encode()
 
         def change(old: bytes | None) -> bytes:
@@ -76,19 +80,21 @@ class Tools:
         """
         _refuse_mask(MASK in command)
         _refuse_nul(command)
+        deadline = time.monotonic() + timeout
         with reported("the command"):
             done = await self._sandbox.exec(mend(command), timeout)
         output = _tail(self._mask(mend(done.output)))
         if not done.exit_code:
             return output
-        late = f": timed out; the limit was {timeout:g} s" if done.exit_code == TIMED_OUT else ""
+        timed_out = done.exit_code == TIMED_OUT and time.monotonic() >= deadline  # a command may give that code itself
+        late = f": timed out; the limit was {timeout:g} s" if timed_out else ""
         raise ToolError(f"{output.rstrip()}\n[exit code {done.exit_code}{late}]".lstrip("\n"))
 
     async def grep(
         self,
         pattern: Annotated[str, "A regular expression for one line. Start it with (?i) to ignore case."],
         path: Location = ".",
-        include: Annotated[str, "Search only files that match this glob, such as *.py."] = "",
+        include: Annotated[str, "Search only files that match this glob, such as *.py or *.{js,ts}."] = "",
         literal: Annotated[bool, "Take the pattern as plain text."] = False,
     ) -> str:
         """Search the content of files, but not of those that git ignores. Gives up to 100 path:line:text."""
@@ -100,8 +106,13 @@ class Tools:
         return _listing(lines, MATCHES, "matches")
 
     async def glob(self, pattern: str, path: Location = ".") -> str:
-        """List up to 1,000 files that git does not ignore. `*.py` matches at any depth, `src/**/*.py` under src."""
-        pattern = mend(pattern).removeprefix(self._sandbox.cwd + "/")
+        """List up to 1,000 files that git does not ignore. `*.py` matches at any depth, `src/**/*.py` under src.
+
+        The pattern starts at `path`. To look in a folder that git ignores, give that folder as `path`.
+        """
+        pattern = mend(pattern)
+        if inside(pattern, self._sandbox.cwd):
+            pattern, path = "/" + pattern.removeprefix(self._sandbox.cwd), "."
         with reported("the search"):
             return _listing(await self._sandbox.glob(Glob(pattern), path, PATHS + 1), PATHS, "files")
 

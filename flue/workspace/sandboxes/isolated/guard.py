@@ -4,10 +4,12 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from flue.workspace.sandboxes import git
 from flue.workspace.sandboxes.fence import flue_settings, inside, is_real_folder
 from flue.workspace.sandboxes.files import content_of
-from flue.workspace.sandboxes.isolated import git
 from flue.workspace.sandboxes.isolated.survey import Survey
+
+_CONFIGS = "flue.config.*"  # any but the real one stops every later run
 
 
 class Guard:
@@ -22,6 +24,7 @@ class Guard:
         self._links = {path: target for path in watched if (target := _target(path))}
         folders = {folder for path in watched for folder in path.parents if inside(folder, root)}
         self._modes = {folder: folder.stat().st_mode for folder in sorted(folders) if is_real_folder(folder)}
+        self._configs = set(root.glob(_CONFIGS))
         self._pyproject = content_of(root / "pyproject.toml")
 
     def undo(self) -> list[str]:
@@ -36,7 +39,8 @@ class Guard:
                 folder.chmod(mode)
 
     def _undo_new_files(self) -> list[str]:
-        made = (path for path in self._absent if os.path.lexists(path) and is_real_folder(path.parent))
+        configs = sorted(set(self._root.glob(_CONFIGS)) - self._configs)
+        made = (path for path in (*self._absent, *configs) if os.path.lexists(path) and is_real_folder(path.parent))
         return [self._set_aside(path) for path in made if not (path.name == ".git" and git.is_plain(path))]
 
     def _undo_changed_links(self) -> list[str]:

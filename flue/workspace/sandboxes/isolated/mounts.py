@@ -9,7 +9,7 @@ from pathlib import Path
 
 from flue.workspace.sandboxes.fence import inside, is_real_folder, real
 from flue.workspace.sandboxes.files import named_in
-from flue.workspace.sandboxes.isolated.git import main_git_folder
+from flue.workspace.sandboxes.git import main_git_folder
 from flue.workspace.sandboxes.isolated.survey import Survey
 
 _PRIVATE = ("/home", "/root", "/run", "/tmp", "/var/tmp")

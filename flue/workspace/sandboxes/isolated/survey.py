@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from flue.workspace.sandboxes import git
 from flue.workspace.sandboxes.fence import CACHE, OBEYED, Fence, inside, is_env_name
-from flue.workspace.sandboxes.isolated import git
 
 
 class Survey:

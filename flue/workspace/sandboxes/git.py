@@ -1,4 +1,4 @@
-"""What the isolated shell must know about git. It is read from files, because git on the host would obey them."""
+"""What a sandbox must know about git. It is read from files, because git on the host would obey them."""
 
 import hashlib
 import os
