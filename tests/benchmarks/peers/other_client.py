@@ -32,7 +32,7 @@ def client():
 
 
 @asynccontextmanager
-async def httpx2(method, url, headers, body):
+async def httpx2(method, url, headers, body, seconds):
     async with client().stream(method, url, headers=headers, content=body) as answer:
         chunks = answer.aiter_bytes()
         yield Response(answer.status_code, answer.headers, lambda: anext(chunks, b""))
@@ -41,14 +41,14 @@ async def httpx2(method, url, headers, body):
 
 
 @asynccontextmanager
-async def aiohttp(method, url, headers, body):
+async def aiohttp(method, url, headers, body, seconds):
     async with client().request(method, url, headers=headers, data=body) as answer:
         yield Response(answer.status, answer.headers, answer.content.readany)
         await answer.read()
 
 
 @asynccontextmanager
-async def pyreqwest(method, url, headers, body):
+async def pyreqwest(method, url, headers, body, seconds):
     # By default it holds back 64 kB before it passes anything on, which would end live streaming.
     builder = client().request(method, url).headers(headers).body_bytes(body).streamed_read_buffer_limit(1)
     async with builder.build_streamed() as answer:
