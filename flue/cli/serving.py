@@ -19,7 +19,6 @@ from flue.editor.server import serve
 from flue.editor.session import Served
 from flue.editor.wire import Wire
 from flue.errors import FlueError
-from flue.project.agents import load_agent
 from flue.project.config import Project, find_root
 from flue.project.envfile import default_env_file
 from flue.project.trust import untrusted_files
@@ -81,8 +80,7 @@ class _AgentFile:
         elsewhere = file.parent.is_dir() and not file.is_relative_to(find_root())
         project, _ = session.enter_project(flags, file.parent if elsewhere else None)
         self._setup = session.make_setup(flags, project, protected=(file,))
-        lifetime.before_user_code()
-        self._agent = load_agent(path, name, project.root)
+        self._agent = session.import_agent(path, name, self._setup)
         self._data, self._stores, self._working_in = data, stores, list[Path]()
 
     async def open(self, folder: Path) -> Served:
