@@ -49,7 +49,9 @@ def load(path: Path, name: str | None, flags: Flags) -> tuple[Agent, Setup]:
     return session.import_agent(path, name, setup), setup
 
 
-def run_here(reader: Reader, agent: Agent, setup: Setup, flags: Flags, concurrency: int) -> int:
+def run_here(reader: Reader, path: Path, name: str | None, flags: Flags, concurrency: int) -> int:
+    agent, setup = load(path, name, flags)
+
     @asynccontextmanager
     async def opener(note: Note) -> AsyncIterator[RunLine]:
         async with open_store(setup.project, session.store_setting(flags)) as store:

@@ -5,7 +5,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from flue.authoring.agent import Agent
+from flue.authoring.json_schema import SchemaShape
 from flue.batch.lanes import RunLine
 from flue.batch.lines import Reader
 from flue.batch.runner import Finish, Runner, make_room
@@ -13,21 +16,21 @@ from flue.batch.submitter import Submitter
 from flue.batch.temporal import Terms, connect
 from flue.batch.worker import serve
 from flue.cli import lifetime, session
-from flue.cli.batching import Note, run_batch
+from flue.cli.batching import Note, load, run_batch
 from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.display.activity import format_usage
 from flue.errors import FlueError
 from flue.events import Logged
 from flue.inputs import parse_json, read_text
-from flue.runtime.job import Setup
 from flue.store.opening import CACHE_FOLDER, NO_STORE, open_store
 
 
 def submit(
-    reader: Reader, agent: Agent, setup: Setup, flags: Flags, concurrency: int, address: str, queue: str | None
+    reader: Reader, path: Path, name: str | None, flags: Flags, concurrency: int, address: str, queue: str | None
 ) -> int:
-    schema = flags.schema and parse_json(read_text(flags.schema, "usage_error"), str(flags.schema), "usage_error")
+    schema = flags.schema and _read_schema(flags.schema)
+    agent, setup = load(path, name, replace(flags, schema=None))  # a pipe can be read only once
     terms = Terms(agent.name, flags.model, setup.limits, schema)
     db, queue = session.store_setting(flags), queue or _default_queue(agent)
 
@@ -42,8 +45,9 @@ def submit(
     return run_batch(reader, opener, flags, concurrency)
 
 
-def work(agent: Agent, setup: Setup, flags: Flags, concurrency: int, address: str, queue: str | None) -> int:
+def work(path: Path, name: str | None, flags: Flags, concurrency: int, address: str, queue: str | None) -> int:
     """Only a signal or a failure ends it."""
+    agent, setup = load(path, name, flags)
     activity, queue = console.activity(quiet=flags.quiet), queue or _default_queue(agent)
 
     def note(text: str) -> None:
@@ -68,6 +72,12 @@ def work(agent: Agent, setup: Setup, flags: Flags, concurrency: int, address: st
         lifetime.run_async(run())
     note("stopped; unfinished lines go back to Temporal")
     return 130
+
+
+def _read_schema(file: Path) -> object:
+    schema = parse_json(read_text(file, "usage_error"), str(file), "usage_error")
+    SchemaShape(schema, str(file))  # refuses a bad one here, not once for each line
+    return schema
 
 
 def _default_queue(agent: Agent) -> str:

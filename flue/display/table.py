@@ -1,35 +1,43 @@
 """Plain aligned tables, the same on a terminal and in a pipe."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from flue.text import mend, printable
 
 _NOTHING = "-"
-_QUANTITY = re.compile(r"[-+≥]?\$?\d[\d,.]*(?:[kKM%]| ms| s| min \d+ s)?")
+_QUANTITY = re.compile(r"[-+≥]?\$?\d[\d,.]*(?:[kKM%]| ms| s| min \d+ s| h \d+ min)?")
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """A line per row, each with its newline. Nothing is cut; None shows as a dash; quantities align to the right."""
-    columns = [_column(header, values) for header, *values in zip(headers, *rows, strict=True)]
+    columns = [_cells(values) for values in zip(headers, *rows, strict=True)]
+    for cells in columns:
+        if _holds_quantities(cells[1:]):
+            cells[:] = _padded(cells, str.rjust)
+        elif cells is not columns[-1]:
+            cells[:] = _padded(cells, str.ljust)
     return "".join("  ".join(cells).rstrip() + "\n" for cells in zip(*columns, strict=True))
 
 
-def _column(header: str, values: Sequence[object]) -> list[str]:
-    """Each step asks once whether the whole column needs it, since a store may list 100,000 rows."""
-    cells = [header, *(value if isinstance(value, str) else _text(value) for value in values)]
-    if not "".join(cells).isprintable():
-        cells = [cell if cell.isprintable() else " ".join(printable(mend(cell)).split()) for cell in cells]
-    known = set(cells[1:]) - {_NOTHING, "", "unknown"}
-    pad = str.rjust if known and all(map(_QUANTITY.fullmatch, known)) else str.ljust
-    if "".join(cells).isascii():
+def _cells(values: Sequence[object]) -> list[str]:
+    cells = [value if isinstance(value, str) else _text(value) for value in values]
+    return [cell if cell.isprintable() else " ".join(printable(mend(cell)).split()) for cell in cells]
+
+
+def _holds_quantities(cells: list[str]) -> bool:
+    known = set(cells) - {_NOTHING, "", "unknown"}
+    return bool(known) and all(map(_QUANTITY.fullmatch, known))
+
+
+def _padded(cells: list[str], pad: Callable[[str, int], str]) -> list[str]:
+    if all(map(str.isascii, cells)):
         widest = max(map(len, cells))
         return [pad(cell, widest) for cell in cells]
     from rich.cells import cell_len
 
-    widths = list(map(cell_len, cells))
-    widest = max(widths)
-    return [pad(cell, widest - width + len(cell)) for cell, width in zip(cells, widths, strict=True)]
+    widest = max(map(cell_len, cells))
+    return [pad(cell, widest - cell_len(cell) + len(cell)) for cell in cells]
 
 
 def _text(value: object) -> str:

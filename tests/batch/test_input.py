@@ -111,6 +111,7 @@ def test_a_tool_whose_child_reads_stdin_swallows_no_lines(project, flags):
         (["agent.py", "--key", "k", "--no-store"], "usage_error", "--no-store"),
         (["agent.py", "--key", ""], "usage_error", "--key"),
         (["agent.py", "--attach-file", "-"], "usage_error", "--input"),
+        (["agent.py", "--schema", "-"], "usage_error", "--input"),
         (["agent.py", "--task-queue", "q"], "usage_error", "--temporal"),
         (["agent.py", "--audit", "agent.py"], "usage_error", "--audit"),
         (["agent.py", "--db", "agent.py/store.db"], "store_unavailable", "store.db"),

@@ -136,12 +136,14 @@ def test_a_worker_that_is_stopped_hands_its_lines_on(cluster, model):
 
 
 def test_the_batchs_terms_reach_the_worker(cluster, project, model):
-    project.write("schema.json", '{"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}')
+    project.write("in.jsonl", jsonl("a", "b"))
+    schema = '{"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}'
     project.write("rules.txt", "the house rules")
     model.script(call(("finish", {"n": 1})), say("no result"))
     cluster.worker("--model", "flue/echo")
-    terms = ("--model", "openai-compatible/other", "--schema", "schema.json", "--attach-file", "rules.txt")
-    run = cluster.batch(jsonl("a", "b"), *terms, "--max-turns", "1", "--concurrency", "1", "--db", cluster.db)
+    terms = ("--model", "openai-compatible/other", "--schema", "-", "--attach-file", "rules.txt")
+    flags = ("--input", "in.jsonl", "--max-turns", "1", "--concurrency", "1", "--db", cluster.db)
+    run = cluster.batch(schema, *terms, *flags)
     assert (run.lines[0]["result"], run.lines[1]["error"]["type"]) == ({"n": 1}, "limit_exceeded")
     assert (model.requests[0]["model"], "the house rules" in str(model.requests[0])) == ("other", True)
 

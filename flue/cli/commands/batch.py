@@ -54,17 +54,15 @@ def command(
     _check(flags, input, key, temporal, task_queue)
     reader = batching.open_input(input, key, flags)
     if temporal is None:
-        agent, setup = batching.load(path, name, flags)
-        return batching.run_here(reader, agent, setup, flags, concurrency or (1 if flags.approval == "ask" else 8))
+        return batching.run_here(reader, path, name, flags, concurrency or (1 if flags.approval == "ask" else 8))
     batching.require_temporal()
     from flue.cli import distributed
 
-    agent, setup = batching.load(path, name, flags)
-    return distributed.submit(reader, agent, setup, flags, concurrency or 100, temporal, task_queue)
+    return distributed.submit(reader, path, name, flags, concurrency or 100, temporal, task_queue)
 
 
 def _check(flags: options.Flags, input: Path, key: str | None, temporal: str | None, queue: str | None) -> None:
-    if [*map(str, (input, *flags.attach_file, *flags.attach_image))].count("-") > 1:
+    if [*map(str, (input, flags.schema, *flags.attach_file, *flags.attach_image))].count("-") > 1:
         raise click.UsageError("stdin can be read only once; pass the lines with --input FILE.")
     if key is not None and flags.no_store:
         raise click.UsageError("--key needs a store to remember it; drop --no-store.")

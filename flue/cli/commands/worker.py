@@ -36,5 +36,4 @@ def command(
     batching.require_temporal()
     from flue.cli import distributed
 
-    agent, setup = batching.load(path, name, flags)
-    return distributed.work(agent, setup, flags, concurrency, temporal, task_queue)
+    return distributed.work(path, name, flags, concurrency, temporal, task_queue)
