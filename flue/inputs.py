@@ -1,6 +1,9 @@
 """Reading what users hand over: files, messages, attachments and JSON, each within a stated limit."""
 
+import math
+import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +61,15 @@ def check_nesting(value: Any, name: str, error: ErrorType) -> None:
             return
         level = [item for container in containers for item in container]
     raise FlueError(error, f"{name} is nested more than {NESTING} levels deep; flatten it")
+
+
+def seconds_from(variable: str, default: float) -> float:
+    """A time limit that the environment may change."""
+    text = os.environ.get(variable, "").strip()
+    with suppress(ValueError):
+        if 0 < (seconds := float(text or default)) < math.inf:
+            return seconds
+    raise FlueError("config_invalid", f"{variable} is {text!r}; set it to a number of seconds above 0")
 
 
 def attach_file(path: Path) -> Attachment:

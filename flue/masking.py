@@ -4,12 +4,13 @@ import os
 import re
 from collections.abc import Iterable
 
-from flue.text import to_json
+import msgspec
 
 MASK = "[masked]"
 
 _SECRET_NAME = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD)S?(?![A-Z])", re.IGNORECASE)
-_URL_PASSWORD = r"(://[^\s/:@\"'\\]{0,256}:)([^\s/\"'\\]{1,1024})@"
+_PLACEHOLDER = r"(?:\$?\{[\w.]*\}|\$[A-Z_]+|%s|<\w+>)@"  # in source code, where a password will go
+_URL_PASSWORD = r"(://[^\s/:@\"'\\]{0,256}:)(?!" + _PLACEHOLDER + r")([^\s/\"'\\]{1,1024})@"
 _SHORTEST = 8
 
 _registered: set[str] = set()
@@ -47,4 +48,5 @@ class Masker:
 
 def _as_written(secret: str) -> tuple[str, str, str]:
     """Plain, in JSON and in a Python literal. They differ for a key of several lines, or a password with a quote."""
-    return secret, to_json(secret).decode()[1:-1], repr(secret)[1:-1]
+    in_json = msgspec.json.encode(secret.encode(errors="replace").decode()).decode()
+    return secret, in_json[1:-1], repr(secret)[1:-1]

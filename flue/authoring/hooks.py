@@ -185,6 +185,7 @@ def use_mcp_connection(
     headers: Mapping[str, str] | None = None,
     tools: Sequence[str] | None = None,
     optional: bool = False,
+    cwd: str | os.PathLike[str] | None = None,
 ) -> None:
     """Offer an MCP server's tools, or only those in `tools`, as `mcp__<name>__<tool>`. It is read once per run."""
     render = current("use_mcp_connection")
@@ -193,8 +194,16 @@ def use_mcp_connection(
         raise ValueError("use_mcp_connection() takes either url or command")
     if isinstance(command, str) or isinstance(tools, str):
         raise TypeError("command and tools are lists, as in command=['python', 'server.py']")
-    program, only = tuple(map(os.fspath, command or ())), None if tools is None else tuple(tools)
-    render.mcp[name] = McpConnection(name, url, program, dict(env or {}), dict(headers or {}), only, optional)
+    render.mcp[name] = McpConnection(
+        name=name,
+        url=url,
+        command=tuple(map(os.fspath, command or ())),
+        env=dict(env or {}),
+        headers=dict(headers or {}),
+        tools=None if tools is None else tuple(tools),
+        optional=optional,
+        cwd=os.fspath(cwd) if cwd else None,
+    )
 
 
 def _refuse_in_render(what: str) -> None:

@@ -91,6 +91,7 @@ class McpConnection(Struct, frozen=True):
     headers: dict[str, str] = {}
     tools: tuple[str, ...] | None = None
     optional: bool = False
+    cwd: str | None = None
 
 
 class Inputs(Struct, frozen=True):

@@ -28,9 +28,12 @@ class Shape:
         if self._native_schema is None:
             return _convert_foreign(self.type, value)
         try:
-            return msgspec.convert(value, self.type, strict=strict, dec_hook=_convert_foreign, str_keys=True)
+            converted = msgspec.convert(value, self.type, strict=strict, dec_hook=_convert_foreign, str_keys=True)
         except AssertionError as error:  # from a __post_init__
             raise ValueError(str(error) or "an assertion of its type failed") from None
+        if any(hasattr(part, "__dataclass_fields__") for part in self._parts):
+            _fill_defaults(converted)
+        return converted
 
     @functools.cached_property
     def adapter(self) -> Any:
@@ -83,6 +86,26 @@ def shape_of(type: Any) -> Shape:
 
 
 _cached_shape: Callable[[Any, str], Shape] = functools.lru_cache(maxsize=1024)(lambda type, _: Shape(type))
+
+
+def _fill_defaults(value: Any) -> None:
+    """msgspec leaves a dataclass's defaults on its class, and then leaves them out of its JSON."""
+    import dataclasses
+
+    values, seen = [value], set()
+    for item in values:
+        if isinstance(item, dict):
+            values += item.values()
+        elif isinstance(item, list | tuple | set | frozenset):
+            values += item
+        elif isinstance(item, msgspec.Struct):
+            values += msgspec.structs.astuple(item)
+        elif dataclasses.is_dataclass(item) and id(item) not in seen:  # a __post_init__ may link it to its parent
+            seen.add(id(item))
+            for field in dataclasses.fields(item):
+                if hasattr(item, field.name):
+                    values.append(getattr(item, field.name))
+                    object.__setattr__(item, field.name, values[-1])
 
 
 def _needs_pydantic(part: Any) -> bool:

@@ -13,9 +13,8 @@ from typing import Any
 
 import click
 
-from flue.cli.options import DISPLAYS
 from flue.display.activity import Activity
-from flue.display.outputs import output
+from flue.display.outputs import DISPLAYS, output
 from flue.envelope import Result
 from flue.errors import FlueError
 from flue.events import Event, Listener, Logged, Settled
@@ -59,6 +58,8 @@ class Console:
         os.close(spare)
         self._stdout = fcntl.fcntl(1, fcntl.F_DUPFD_CLOEXEC, 3)
         os.dup2(2, 1)
+        # A forked worker that outlived us would keep the reader of stdout waiting.
+        os.register_at_fork(after_in_child=lambda: os.dup2(2, self._stdout, inheritable=False))
         sys.stdout, sys.stderr = (
             io.TextIOWrapper(_Stderr(number, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
             for number in (1, 2)

@@ -13,7 +13,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(path_type=Path, readable=False)
 FOLDER = click.Path(path_type=Path, exists=True, file_okay=False, resolve_path=True)
 POSITIVE = click.FloatRange(0, min_open=True)
-DISPLAYS = ("text", "json", "task", "record", "record-stream", "event-stream")
 
 
 class Flags(Struct, kw_only=True):
@@ -79,7 +78,7 @@ display = group(
     click.option(
         "-d",
         "--display",
-        type=click.Choice(DISPLAYS, case_sensitive=False),
+        type=click.Choice(["text", "json", "task", "record", "record-stream", "event-stream"], case_sensitive=False),
         help="What stdout holds [default: text].",
     ),
 )

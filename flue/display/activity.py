@@ -59,6 +59,7 @@ class Activity:
                 self._stream(event)
             case Answered():
                 self._end_stream(event.parent)
+                self._write(self._break())  # what the user's code prints next gets a line of its own
             case ToolStarted():
                 self._start_call(event)
             case ToolFinished():
@@ -201,7 +202,10 @@ def format_arguments(call: ToolCall) -> str:
 def format_seconds(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds // 60:.0f} min {seconds % 60:.0f} s"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 120 else f"{minutes // 60} h {minutes % 60} min"
 
 
 def format_cost(cost: float | None) -> str:

@@ -42,9 +42,11 @@ class ResultTries:
                 if not is_object and "value" not in arguments:
                     raise ValueError("Object missing required field `value`")
                 typed = shape.convert(arguments.get("value", arguments) if boxed else arguments)
+                handover = Handover(json_copy(typed), typed)
+                if not boxed:
+                    _refuse_if_all_dropped(arguments, schema, handover.json)
             except ValueError as error:
                 raise ToolError(f"The result is not valid: {error}. Call {FINISH} again with that corrected.") from None
-            handover = Handover(json_copy(typed), typed)
             self._problems.clear()
             return handover
 
@@ -67,3 +69,10 @@ def _box(schema: dict[str, Any]) -> dict[str, Any]:
     definitions = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
     inner = {key: value for key, value in schema.items() if key not in definitions}
     return {"properties": {"value": inner}, "required": ["value"]} | definitions
+
+
+def _refuse_if_all_dropped(arguments: dict[str, Any], schema: dict[str, Any], kept: Any) -> None:
+    """Types ignore unknown fields, so one whose fields all have defaults would take anything for a result."""
+    fields = schema.get("properties", {})
+    if arguments and fields and not any(name in fields or name in kept for name in arguments):
+        raise ValueError(f"it has none of the fields {', '.join(fields)}")

@@ -225,3 +225,26 @@ def test_an_updater_that_fails_on_a_concurrent_write_is_blamed_at_its_line(flue_
     error = failure(seller)
     assert error.type == "agent_error"
     assert "test_hooks.py" in error.message
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: str = "low"
+
+
+@dataclass
+class Report:
+    safe: bool = True
+    findings: tuple[Finding, ...] = ()
+
+
+def test_a_results_json_holds_the_defaults_that_the_model_left_out(flue_model):
+    flue_model.add(call("finish", findings=[{}]))
+    done = flue.run(offering(), "go", result=Report)
+    assert done.reply == '{"safe":true,"findings":[{"severity":"low"}]}'
+
+
+def test_arguments_that_miss_every_field_are_no_result_of_defaults(flue_model):
+    flue_model.add(call("finish", value={"safe": False}), call("finish", safe=False))
+    assert flue.run(offering(), "go", result=Report).result == Report(safe=False)
+    assert "none of the fields safe, findings" in results(flue_model)[0][0]

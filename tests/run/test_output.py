@@ -4,14 +4,16 @@ import json
 import os
 import pty
 import re
+import signal
 import subprocess
 import time
 
 import pytest
 
-from flue.display.activity import Activity
+from flue.display.activity import Activity, format_seconds
 from flue.envelope import Result
 from flue.events import ReasoningDelta, Settled, TextDelta
+from flue.masking import Masker
 from tests.support.command import FLUE, finish
 from tests.support.model import Reply, call, chunk, refuse, say, turn
 
@@ -65,6 +67,19 @@ def test_prints_of_the_agent_file_and_its_children_go_to_stderr(project, model):
     run = project.run()
     assert run.reply == "done"
     assert all(text in run.stderr for text in ("at import", "raw", "from a tool", "from a child"))
+
+
+def test_a_forked_worker_does_not_hold_stdout_open(project):
+    project.agent("""
+        if not (pid := os.fork()):
+            time.sleep(600)
+        pathlib.Path("pid").write_text(str(pid))
+        a = agent(lambda: None)
+    """)
+    try:
+        assert project.run(stderr=subprocess.DEVNULL, timeout=15).reply == "done"
+    finally:
+        os.kill(int((project.root / "pid").read_text()), signal.SIGKILL)
 
 
 def test_stdin_is_not_read_unasked(project):
@@ -296,6 +311,17 @@ def test_a_secret_is_masked_also_where_it_is_escaped(project, model):
     model.script(call("as_json", "as_literal"), say("done"))
     project.run(env={"PRIVATE_KEY": 'BEGIN\nmade "up"\nEND'})
     assert model.said("tool") == ['{"key":"[masked]"}', "KeyError: '[masked]'"]
+
+
+@pytest.mark.parametrize("placeholder", ["{password}", "${DB_PASSWORD}", "$PASSWORD", "%s", "<password>"])
+def test_a_placeholder_in_a_url_is_not_masked_but_a_password_that_holds_one_is(placeholder):
+    assert Masker()(source := f"postgres://app:{placeholder}@db") == source
+    assert Masker()(f"postgres://app:{placeholder}x@db") == "postgres://app:[masked]@db"
+
+
+def test_durations_are_given_in_fitting_units():
+    shown = [format_seconds(seconds) for seconds in (0.25, 61.26, 179.6, 7500)]
+    assert shown == ["250 ms", "61.3 s", "3 min 0 s", "2 h 5 min"]
 
 
 def test_help_version_and_completion(project):
