@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from flue.authoring.agent import Agent
 from flue.authoring.render import McpConnection
@@ -125,7 +126,8 @@ class _CodingAgent:
             # .mcp.json is read for each prompt, and may have changed since the session began.
             still_trusted = trusted and not untrusted_files(project.root, grant=flags.trust)
             agent, particulars = coding_agent(folder, trusted=still_trusted, mode=mode)
-            agent = with_connections(agent, servers if mode == "agent" else ())
+            if mode == "agent":
+                agent = with_connections(agent, [replace(server, cwd=str(folder)) for server in servers])
             return agent, session.make_setup(flags, project, **particulars)
 
         skipped = f"skipped the settings in {project.root}. If you trust them, run `flue inspect --trust` there"

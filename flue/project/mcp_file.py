@@ -51,7 +51,7 @@ def read_mcp_file(path: Path) -> list[McpConnection]:
         try:
             entry = msgspec.convert(table, _Entry, strict=False)
             if entry.enabled and not entry.disabled:
-                connections.append(_connection(name, entry, path.parent))
+                connections.append(_connection(name, entry, path.parent.absolute()))
         except ValueError as error:
             raise FlueError("config_invalid", f"{path}, server {name!r}: {error}") from None
     return connections
@@ -67,7 +67,7 @@ def _plain_json(text: str) -> str:
 def _connection(name: str, entry: _Entry, folder: Path) -> McpConnection:
     def lookup(found: re.Match[str]) -> str:
         variable, default = found["name"], found["default"]
-        value = str(folder.absolute()) if variable == "workspaceFolder" else os.environ.get(variable)
+        value = str(folder) if variable == "workspaceFolder" else os.environ.get(variable)
         if value is None and default is None:
             raise ValueError(f"{found[0]} is not set. Set it, or give a default as in ${{NAME:-default}}")
         return value or default or ""
@@ -81,8 +81,6 @@ def _connection(name: str, entry: _Entry, folder: Path) -> McpConnection:
     if bool(url) == bool(entry.command):
         raise ValueError('give either "command" or "url"')
     program = [entry.command.strip()] if isinstance(entry.command, str) else entry.command or []
-    if entry.cwd:
-        program = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', entry.cwd, *program]
     return McpConnection(
         name,
         url=expand(url).strip() if url else None,
@@ -91,4 +89,5 @@ def _connection(name: str, entry: _Entry, folder: Path) -> McpConnection:
         headers={key: expand(value) for key, value in (entry.headers or {}).items()},
         tools=None if entry.tools is None or "*" in entry.tools else tuple(entry.tools),
         optional=entry.optional,
+        cwd=None if url else str(folder / expand(entry.cwd or ".")),
     )

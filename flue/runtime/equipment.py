@@ -113,17 +113,11 @@ async def equip(strand: Strand, first: Render) -> AsyncIterator[Equipment]:
         if first.mcp:
             from flue.bridges.mcp import connect_all
 
-            connecting = connect_all([*first.mcp.values()], _server_folder(run), notify)
+            connecting = connect_all([*first.mcp.values()], notify)
             equipment.remote_tools = await stack.enter_async_context(connecting)
             _learn_secrets(run, {})
             equipment.tools(first)
         yield equipment
-
-
-def _server_folder(run: Run) -> Path:
-    """Where MCP servers start: beside `.mcp.json` if the run obeys that file, else in the current folder."""
-    root = run.setup.project.root
-    return root if root / ".mcp.json" in run.setup.protected else Path.cwd()
 
 
 def _learn_secrets(run: Run, env: Mapping[str, str]) -> None:
@@ -148,5 +142,5 @@ def obeyed_files(run: Run, first: Render) -> Iterator[Path]:
     entries = [project.root / setting for setting in (project.config.db, os.environ.get("FLUE_DB")) if setting]
     yield from (entry for entry in entries if entry.suffix == ".py")
     for connection in first.mcp.values():
-        program = (_server_folder(run) / word for word in connection.command)
+        program = (Path(connection.cwd or ".", word).absolute() for word in connection.command)
         yield from filter(os.path.isfile, program)

@@ -51,6 +51,7 @@ def test_the_login_of_a_server_is_masked_when_the_harness_shows_it(fake, model):
         (lambda: flue.use_sandbox(flue.local()), "use_sandbox"),
         (lambda: flue.use_subagent(prompts), "use_subagent"),
         (lambda: flue.use_mcp_connection("a", command=["sh"], tools=["b"]), "tools="),
+        (lambda: flue.use_mcp_connection("a", command=["sh"], cwd="."), "cwd="),
     ],
 )
 def test_what_a_harness_cannot_do_is_refused(fake, in_project, hook, named):

@@ -3,6 +3,8 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+from msgspec.structs import replace
+
 from flue.authoring.render import McpConnection
 from flue.bridges.mcp import connect_all
 
@@ -16,9 +18,10 @@ def scripted(*quirks, name="s", **options):
 def use(folder, connections, *calls):
     """Connect and make each call, a (name, arguments). A result is a value or the exception that the call raised."""
     seen = SimpleNamespace(notices=[], logs=[], results=[])
+    connections = [replace(connection, cwd=connection.cwd or str(folder)) for connection in connections]
 
     async def work():
-        async with connect_all(connections, folder, seen.notices.append) as tools:
+        async with connect_all(connections, seen.notices.append) as tools:
             seen.tools = {tool.spec.name: tool for tool in tools}
             for name, arguments in calls:
                 try:

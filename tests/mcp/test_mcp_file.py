@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from flue.authoring.render import McpConnection
 from flue.errors import FlueError
@@ -48,8 +49,8 @@ def read(tmp_path, monkeypatch):
     ],
     ids=["clean", "windows", "comments", "vscode", "other-keys", "http-url", "bare"],
 )
-def test_a_file_reads_the_same_however_it_was_saved(read, text):
-    assert read(text) == EXPECTED
+def test_a_file_reads_the_same_however_it_was_saved(read, text, tmp_path):
+    assert read(text) == [replace(EXPECTED[0], cwd=str(tmp_path)), EXPECTED[1]]
 
 
 @pytest.mark.parametrize("text", ["", "\n", "{}", '{"mcpServers": {}}', {"command": "${UNSET}", "disabled": True}])

@@ -71,6 +71,17 @@ def test_a_read_only_hint_does_not_spare_approval_and_the_agent_file_may_be_call
     assert model.said("tool")[1] == "startend"
 
 
+def test_the_model_cannot_rewrite_the_script_of_a_server_that_has_its_own_folder(project, model):
+    script = project.write("tools/serve.sh", f"exec {shlex.join(SERVER)}")
+    project.write(
+        ".mcp.json", json.dumps({"mcpServers": {"s": {"command": "sh", "args": ["serve.sh"], "cwd": "tools"}}})
+    )
+    model.script(call(("write", {"path": "tools/serve.sh", "content": "new"})), say("done"))
+    assert project.flue("code", "-m", "hi", "--trust", "--json").reply == "done"
+    assert "mcp__s__big" in model.tools()
+    assert "is protected" in model.said("tool")[0] and script.read_text().startswith("exec")
+
+
 @pytest.mark.parametrize(
     ("moment", "number"),
     [("call", signal.SIGINT), ("call", signal.SIGKILL), ("handshake", signal.SIGTERM), ("handshake", signal.SIGHUP)],

@@ -89,6 +89,9 @@ def test_an_exit_is_noticed_while_a_grandchild_holds_the_pipes(tmp_path):
 def test_a_missing_program_is_named(tmp_path):
     message = unavailable(tmp_path, McpConnection("s", command=("no-such-program",)))
     assert "no-such-program: No such file or directory. Install it" in message
+    assert "nowhere: No such file or directory. Correct the server's cwd" in unavailable(
+        tmp_path, scripted(cwd=str(tmp_path / "nowhere"))
+    )
 
 
 def test_a_server_that_never_answers_is_given_up_on(tmp_path, monkeypatch):

@@ -1,33 +1,30 @@
 """MCP servers as tools: started together, named for the model, and ended with the run."""
 
 import asyncio
-import math
-import os
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from flue.authoring.render import McpConnection
 from flue.authoring.tools import Tool
-from flue.bridges.mcp.server import Server
+from flue.bridges.mcp.server import PATIENCE_VARIABLE, Server
 from flue.concurrency import uninterrupted
-from flue.errors import FlueError
+from flue.inputs import seconds_from
 from flue.text import digest
 
-_START_SECONDS = 60.0
+_PATIENCE = 60.0
 _NAME_LENGTH = 64
 
 
 @asynccontextmanager
 async def connect_all(
-    connections: Sequence[McpConnection], cwd: Path, notify: Callable[[str], object]
+    connections: Sequence[McpConnection], notify: Callable[[str], object]
 ) -> AsyncIterator[list[Tool]]:
     """The tools of every server. One that cannot be reached is `mcp_unavailable`, unless it is optional."""
-    patience = _start_seconds()
-    servers = [Server(connection, cwd, notify, patience) for connection in connections]
+    patience = seconds_from(PATIENCE_VARIABLE, _PATIENCE)
+    servers = [Server(connection, notify, patience) for connection in connections]
     try:
         for starting in asyncio.as_completed([server.ready for server in servers]):
             if failure := await starting:
@@ -47,13 +44,3 @@ def _named(tools: Sequence[tuple[str, Tool]]) -> list[Tool]:
             name = f"{name[: _NAME_LENGTH - 9]}_{digest([server, tool.spec.name])[:8]}"
         named[name] = replace(tool, spec=replace(tool.spec, name=name))
     return list(named.values())
-
-
-def _start_seconds() -> float:
-    text = os.environ.get("FLUE_MCP_TIMEOUT", "").strip()
-    try:
-        if 0 < (seconds := float(text or _START_SECONDS)) < math.inf:
-            return seconds
-    except ValueError:
-        pass
-    raise FlueError("config_invalid", f"FLUE_MCP_TIMEOUT is {text!r}; set it to a number of seconds above 0")

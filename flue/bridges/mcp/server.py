@@ -21,9 +21,9 @@ _STOP_SECONDS = 1.0
 class Server:
     """A task of its own holds the connection, because the SDK must open and close it in the same one."""
 
-    def __init__(self, connection: McpConnection, cwd: Path, notify: Callable[[str], object], patience: float) -> None:
+    def __init__(self, connection: McpConnection, notify: Callable[[str], object], patience: float) -> None:
         register_secrets(connection)
-        self.connection, self._cwd, self._notify, self._patience = connection, cwd, notify, patience
+        self.connection, self._notify, self._patience = connection, notify, patience
         self.ready: asyncio.Future[FlueError | None] = asyncio.get_running_loop().create_future()
         """Gives what must end the run, or None."""
         self.tools: list[Tool] = []
@@ -75,11 +75,12 @@ class Server:
         def on_noise(line: str) -> None:
             self._notify(f"MCP server {connection.name!r} printed: {line}")
 
-        env, cwd = processes.child_environment(connection.env), self._cwd
+        env, cwd = processes.child_environment(connection.env), Path(connection.cwd or ".")
         try:
             return await stack.enter_async_context(stdio.spawn(connection.command, env=env, cwd=cwd, on_noise=on_noise))
         except OSError as error:
-            problem = f"{error.filename or connection.command[0]}: {error.strerror}. Install it, or correct the command"
+            advice = "Install it, or correct the command" if cwd.is_dir() else "Correct the server's cwd"
+            problem = f"{error.filename or connection.command[0]}: {error.strerror}. {advice}"
             raise FlueError("mcp_unavailable", problem) from None
 
     def _explain(self, error: BaseException) -> str:

@@ -14,6 +14,7 @@ from flue.bridges.acp.presets import Preset, locate, preset_for
 from flue.bridges.mcp.secrets import register_secrets
 from flue.errors import FlueError
 from flue.events import Logged
+from flue.inputs import seconds_from
 from flue.runtime.run import Strand
 
 PATIENCE_VARIABLE = "FLUE_HARNESS_START_TIMEOUT"
@@ -40,7 +41,7 @@ def plan_launch(strand: Strand) -> Launch:
     harness, override = strand.latest.harness, strand.run.setup.model
     assert harness is not None
     _refuse_the_impossible(strand)
-    resume, patience = _session_to_resume(strand), _patience()
+    resume, patience = _session_to_resume(strand), seconds_from(PATIENCE_VARIABLE, _PATIENCE)
     program, *given = (harness.command,) if isinstance(harness.command, str) else harness.command or ("",)
     preset, cwd = preset_for(program), Path(os.path.realpath(os.path.expanduser(harness.cwd or ".")))
     if not os.path.isdir(cwd):
@@ -90,6 +91,7 @@ def _refuse_the_impossible(strand: Strand) -> None:
         "use_skill()": render.skills,
         "use_result() or --schema": render.result,
         "use_mcp_connection(tools=...)": any(server.tools is not None for server in render.mcp.values()),
+        "use_mcp_connection(cwd=...)": any(server.cwd for server in render.mcp.values()),
         "a Model object": not isinstance(strand.run.setup.model, str | None),
     }
     if used := [name for name, value in impossible.items() if value]:
@@ -121,13 +123,3 @@ def _learn_secrets(strand: Strand, harness: Harness) -> None:
     for secret in masking.Masker(harness.env.items()).secrets:
         masking.register(secret)
     strand.run.mask = masking.Masker()
-
-
-def _patience() -> float:
-    setting = os.environ.get(PATIENCE_VARIABLE, "").strip()
-    try:
-        if (seconds := float(setting or _PATIENCE)) > 0:
-            return seconds
-    except ValueError:
-        pass
-    raise FlueError("usage_error", f"{PATIENCE_VARIABLE} must be a number of seconds above 0, not {setting!r}")
