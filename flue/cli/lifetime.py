@@ -1,6 +1,7 @@
 """Signals and the exit: a stop takes under two seconds, whatever the user's code is doing."""
 
 import atexit
+import faulthandler
 import gc
 import os
 import signal
@@ -21,6 +22,7 @@ T = TypeVar("T")
 _BLOCKED_SECONDS = 0.4  # then code that blocks the event loop is interrupted
 _STOP_SECONDS = 1.6  # then the process ends, however far it got
 _EXIT_SECONDS = 2.0  # for the user's threads and exit handlers
+_FROZEN_SECONDS = 5.0  # past a timeout, for a process in which no Python code can run
 _LONGEST_ALARM = 1e8  # that every system accepts
 
 _task: "asyncio.Task[Any] | None" = None
@@ -97,11 +99,14 @@ def watchdog(seconds: float) -> Iterator[None]:
     import asyncio
 
     _set_alarm(seconds + _BLOCKED_SECONDS, _unblock)
+    # A call into C that keeps the interpreter's lock stops every handler and thread of ours, but not this one.
+    faulthandler.dump_traceback_later(min(seconds, _LONGEST_ALARM) + _FROZEN_SECONDS, file=2, exit=True)
     not_blocked = asyncio.get_running_loop().call_later(seconds, _clear_alarm)
     try:
         yield
     finally:
         not_blocked.cancel()
+        faulthandler.cancel_dump_traceback_later()
         _clear_alarm()
 
 

@@ -54,12 +54,10 @@ async def execute(agent: Agent, job: Job, setup: Setup, store: Store, listener: 
 
 
 async def _id_of(store: Store, agent: Agent, uid: str) -> str:
-    instance = {"uid": uid, "agent": agent.name}
-    rows = await store.query("SELECT id FROM flue_conversations WHERE uid = :uid AND agent = :agent", instance)
-    if not rows:
+    if (id := await store.id_of(agent.name, uid)) is None:
         message = f"agent {agent.name!r} has no conversation with the uid {uid!r}; `flue list --json` shows them"
         raise FlueError("agent_instance_not_found", message)
-    return str(rows[0][0])
+    return id
 
 
 async def _run(agent: Agent, admission: Admission, setup: Setup, stack: AsyncExitStack) -> tuple[Result, Any]:

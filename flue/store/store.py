@@ -96,6 +96,12 @@ class Store:
             return Conversation(uid, id, agent, self._decoded(msgspec.json.decode, data), checkpoint, length)
         return None
 
+    async def id_of(self, agent: str, uid: str) -> str | None:
+        rows = await self.query(
+            "SELECT id FROM flue_conversations WHERE uid = :uid AND agent = :agent", {"uid": uid, "agent": agent}
+        )
+        return rows[0][0] if rows else None
+
     async def last_submission(self, conversation: Conversation, key: str | None = None) -> Submission | None:
         """The latest one, or the latest with this key."""
         rows = await self.query(

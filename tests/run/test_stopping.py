@@ -203,3 +203,12 @@ def test_a_tool_cannot_end_the_process(project, model, body):
     model.script(call("leave"), say("still here"))
     assert project.run().reply == "still here"
     assert "sys.exit(0)" in model.said("tool")[0] or "StopIteration" in model.said("tool")[0]
+
+
+def test_a_timeout_ends_even_a_call_that_freezes_the_interpreter(project, model):
+    project.agent("import re\ndef match(): re.match('(a+)+$', 'a' * 99 + 'b')\n@agent\ndef a(): use_tool(match)")
+    model.script(call("match"), say("next"))
+    run = project.run("--id", "c", "--timeout", "1", timeout=30)
+    assert (run.status, run.stdout) == (1, "")
+    assert "in match" in run.stderr
+    assert project.run("--id", "c").reply == "next"

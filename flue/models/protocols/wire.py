@@ -1,17 +1,15 @@
 """What the wire protocols share: post a request, then read events until the turn is complete."""
 
-import os
 import time
 from abc import abstractmethod
 from collections.abc import Generator, Iterable, Sequence
-from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
 from msgspec import Raw
 
 from flue import __version__
-from flue.errors import FlueError
+from flue.inputs import seconds_from
 from flue.messages import AssistantMessage, Message, Reasoning, Tokens, ToolResult, UserMessage
 from flue.models import http
 from flue.models.draft import Draft
@@ -41,7 +39,7 @@ class WireModel(Model):
     def __init__(self, name: str, endpoint: Endpoint) -> None:
         self.name, self.id, self.endpoint = name, name.partition("/")[2], endpoint
         self._last: tuple[str, tuple[Message, ...], list[Raw]] = ("", (), [])
-        self._idle_seconds = _idle_seconds()
+        self._idle_seconds = seconds_from("FLUE_IDLE_TIMEOUT", _IDLE_SECONDS)
 
     @abstractmethod
     def write(self, request: Request) -> tuple[str, Json]:
@@ -175,10 +173,3 @@ def ended_badly(reason: str) -> ProviderError:
 
 def present(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
-
-
-def _idle_seconds() -> float:
-    with suppress(ValueError):
-        if (seconds := float(os.environ.get("FLUE_IDLE_TIMEOUT") or _IDLE_SECONDS)) > 0:
-            return seconds
-    raise FlueError("config_invalid", "FLUE_IDLE_TIMEOUT must be a number of seconds above 0; correct or unset it")
