@@ -12,6 +12,7 @@ from tests.support.model import Reply, ScriptedServer, call, say
 
 PORT = 8099  # the namespace is this process's own
 COMMANDS = {"TOUCH": "touch made.txt", "REMOVE": "rm kept.txt", "SLEEP": "touch started.txt; tail -f started.txt"}
+FILES = {"WRITE": "note.txt", "SECRET": ".env"}
 
 
 def decide(messages, tools):
@@ -23,9 +24,9 @@ def decide(messages, tools):
     if word in COMMANDS:
         shell = next(name for name in tools if name in ("bash", "run_shell_command"))
         return shell, {"command": COMMANDS[word], "description": "run it"}
-    if word == "WRITE":
+    if word in FILES:
         name, key = ("write", "filePath") if "write" in tools else ("write_file", "file_path")
-        return name, {key: f"{sys.argv[1]}/note.txt", "content": "noted\n"}
+        return name, {key: f"{sys.argv[1]}/{FILES[word]}", "content": "noted\n"}
     if word == "MCP":
         return next(name for name in tools if name.endswith("_shout")), {"text": "hi"}
     if word == "RECALL":

@@ -133,6 +133,12 @@ def test_a_written_file_is_an_artifact(real):
     assert (done.json["artifacts"], done.json["usage"]["toolCalls"]) == (["note.txt"], 1)
 
 
+@pytest.mark.parametrize("real", ["qwen"], indirect=True)
+def test_a_harness_that_takes_the_offered_file_system_meets_the_fence(real):
+    assert "off limits" in real.delegate("<SECRET>", "--approval", "allow").stderr
+    assert not (real.root / ".env").exists()
+
+
 @only_opencode
 def test_the_model_can_be_chosen(real):
     assert real.delegate("<MODEL>", "--model", "mock/m2").reply == "m2"
