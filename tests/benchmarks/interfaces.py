@@ -92,11 +92,11 @@ def cases(flue, scratch, url):
 
 
 def survey(flue, scratch, url, runs, only):
+    chosen = {name: case for name, case in cases(flue, scratch, url).items() if not only or only in name}
+    # In rounds, so that a slow spell of the machine falls on all alike. The first is a warm-up.
+    _, *rounds = ({name: case(1)[:3] for name, case in chosen.items()} for _ in range(runs + 1))
     print("| Interface | Seconds | CPU | MB | Seconds at 10x | CPU | MB |\n|---|--:|--:|--:|--:|--:|--:|")
-    for name, case in cases(flue, scratch, url).items():
-        if only and only not in name:
-            continue
-        case(1)
-        usual = map(statistics.median, zip(*(case(1)[:3] for _ in range(runs)), strict=True))
+    for name, case in chosen.items():
+        usual = map(statistics.median, zip(*(timings[name] for timings in rounds), strict=True))
         larger = "{:.2f} | {:.2f} | {:.0f}".format(*case(10)[:3]) if any(map(str.isdigit, name)) else "| |"
-        print("| {} | {:.2f} | {:.2f} | {:.0f} | {} |".format(name, *usual, larger), flush=True)
+        print("| {} | {:.3f} | {:.2f} | {:.0f} | {} |".format(name, *usual, larger), flush=True)
