@@ -8,7 +8,7 @@ import msgspec
 
 MASK = "[masked]"
 
-_SECRET_NAME = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD)S?(?![A-Z])", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"SECRET|PASSW|(?:KEY|TOKEN)(?!BOARD|MAP|RING|WORD|IZ)", re.IGNORECASE)
 _PLACEHOLDER = r"(?:\$?\{[\w.]*\}|\$[A-Z_]+|%s|<\w+>)@"  # in source code, where a password will go
 _URL_PASSWORD = r"(://[^\s/:@\"'\\]{0,256}:)(?!" + _PLACEHOLDER + r")([^\s/\"'\\]{1,1024})@"
 _SHORTEST = 8

@@ -10,8 +10,7 @@ from msgspec.structs import asdict
 from flue import coder
 from flue.authoring import Agent, use_instruction
 from flue.cli.console import console
-from flue.errors import FlueError
-from flue.project.config import Project, find_root
+from flue.project.config import find_root
 from flue.project.trust import MCP_FILE
 from flue.workspace.sandboxes.isolated import isolated, isolation_problem
 from flue.workspace.sandboxes.local import Local, local
@@ -54,14 +53,3 @@ def _mcp_servers(root: Path) -> list[dict[str, Any]]:
     from flue.project.mcp_file import read_mcp_file
 
     return [asdict(connection) for connection in read_mcp_file(root / MCP_FILE)]
-
-
-def refuse_planted_store(project: Project) -> None:
-    """A store that came with a checkout holds a stranger's history, and git may track what is added to it."""
-    store, named = project.root / ".flue_cache/run.db", project.config.db or os.environ.get("FLUE_DB")
-    if not named and os.path.isfile(store) and store.stat().st_mode & 0o077:
-        raise FlueError(
-            "store_unavailable",
-            f"{store} is not private, so it may have come with the checkout. Remove it, or choose another with --db;"
-            " if it is yours, run chmod 600 on it",
-        )

@@ -111,7 +111,7 @@ class _CodingAgent:
         self._flags, self._stores, self._roots = flags, stores, set[Path]()
 
     async def open(self, folder: Path) -> Served:
-        from flue.cli.coding import coding_agent, refuse_planted_store
+        from flue.cli.coding import coding_agent
 
         flags, roots = self._flags, self._roots | {find_root(folder)}
         if len(roots) > 1 and not flags.env and any(map(default_env_file, roots)):
@@ -119,8 +119,7 @@ class _CodingAgent:
             raise FlueError("usage_error", message)
         self._roots = roots
         project, trusted = session.enter_project(flags, folder, needs_trust=True)
-        if not (flags.db or flags.no_store):
-            refuse_planted_store(project)
+        session.refuse_planted_store(flags, project)
 
         def prepare(mode: str, servers: Sequence[McpConnection]) -> tuple[Agent, Setup]:
             # .mcp.json is read for each prompt, and may have changed since the session began.

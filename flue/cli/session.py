@@ -77,6 +77,18 @@ def store_setting(flags: Flags) -> str | None:
     return ":memory:" if flags.no_store else flags.db
 
 
+def refuse_planted_store(flags: Flags, project: Project) -> None:
+    """A store that came with a checkout holds a stranger's history, and git may track what is added to it."""
+    store = project.root / ".flue_cache/run.db"
+    named = flags.db or flags.no_store or project.config.db or os.environ.get("FLUE_DB")
+    if not named and os.path.isfile(store) and store.stat().st_mode & 0o077:
+        raise FlueError(
+            "store_unavailable",
+            f"{store} is not private, so it may have come with the checkout. Remove it, or choose another with --db;"
+            " if it is yours, run chmod 600 on it",
+        )
+
+
 def make_setup(
     flags: Flags,
     project: Project,

@@ -63,7 +63,7 @@ def command(
       flue code --activate-command review -m "the last commit" --json
     """
     from flue.cli import session
-    from flue.cli.coding import coding_agent, refuse_planted_store
+    from flue.cli.coding import coding_agent
     from flue.runtime.job import Job
 
     flags = options.Flags(**shared)
@@ -89,8 +89,7 @@ def command(
         key=key,
         must_exist=conversation is not None,
     )
-    if not (flags.db or flags.no_store):
-        refuse_planted_store(project)
+    session.refuse_planted_store(flags, project)
     agent, particular = coding_agent(
         workspace, trusted=trusted, mode=mode, sandbox=sandbox, network=network, ripgrep=ripgrep, rules=rules
     )

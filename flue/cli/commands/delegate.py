@@ -74,6 +74,7 @@ def command(
     task, attachments = session.read_message(message, flags), session.read_attachments(flags)
     job = Job(message=task, attachments=attachments, id=id, key=key, private=True)
     project, _ = session.enter_project(flags, workspace, needs_trust=True)
+    session.refuse_planted_store(flags, project)
     flags.timeout = flags.timeout or timeout_secs or (minutes and minutes * 60)
     flags.approval = flags.approval or "ask"
     if not flags.audit:
