@@ -35,6 +35,12 @@ def read_text(path: Path, error: ErrorType) -> str:
     return decode_text(read_bytes(path, error), _label(path), error)
 
 
+def empty_stdin() -> None:
+    """For a command whose input is stdin: a tool's child process that read it, as ssh does, would swallow some."""
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+
 def decode_text(data: bytes, name: str, error: ErrorType, errors: str = "strict") -> str:
     try:
         if b"\0" not in data:

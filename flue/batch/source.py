@@ -9,7 +9,7 @@ from pathlib import Path
 
 from flue.concurrency import in_thread
 from flue.errors import FlueError
-from flue.inputs import TEXT_BYTES
+from flue.inputs import TEXT_BYTES, empty_stdin
 
 _CHUNK = 2**14
 _CHUNKS_AHEAD = 256  # so that a short pipe is read to its end, and its length known, early on
@@ -28,7 +28,7 @@ class Source:
         except OSError as error:
             raise self._unreadable(error) from None
         if os.path.samestat(status, os.fstat(0)):
-            _empty_stdin()
+            empty_stdin()
         self.is_terminal = self._file.isatty()
         self._bytes = self._newlines = 0
         self._ended = False
@@ -83,12 +83,6 @@ class Source:
 
     def _unreadable(self, error: OSError) -> FlueError:
         return FlueError("usage_error", f"cannot read {self._name}: {error.strerror}. Check --input")
-
-
-def _empty_stdin() -> None:
-    """A tool's child process inherits stdin, and one that reads it, as ssh does, would swallow lines unnoticed."""
-    with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)
 
 
 def _too_long() -> FlueError:

@@ -7,8 +7,6 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from importlib.util import find_spec
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from flue.authoring.agent import Agent
 from flue.batch.lanes import Lanes, RunLine
 from flue.batch.lines import Reader
@@ -21,8 +19,6 @@ from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.errors import FlueError
 from flue.events import Event, Settled
-from flue.messages import ToolCall
-from flue.runtime.approval import Answer, Asker
 from flue.runtime.job import Setup
 from flue.store.opening import open_store
 
@@ -44,8 +40,6 @@ def load(path: Path, name: str | None, flags: Flags) -> tuple[Agent, Setup]:
     """The agent, and the setup that all its lines share."""
     project, _ = session.enter_project(flags)
     setup = session.make_setup(flags, project, protected=(path.absolute(),))
-    if ask := setup.policy.ask:
-        setup = replace(setup, policy=replace(setup.policy, ask=_one_at_a_time(ask)))
     return session.import_agent(path, name, setup), setup
 
 
@@ -95,16 +89,6 @@ def require_temporal() -> None:
     if not find_spec("temporalio"):
         message = 'Temporal\'s SDK is not installed; run `pip install ".[temporal]"` in a clone of flue'
         raise FlueError("usage_error", message)
-
-
-def _one_at_a_time(ask: Asker) -> Asker:
-    turn = asyncio.Lock()
-
-    async def ask_in_turn(call: ToolCall) -> Answer | None:
-        async with turn:
-            return await ask(call)
-
-    return ask_in_turn
 
 
 def _write(text: str) -> bool:

@@ -23,7 +23,8 @@ from flue.display.activity import format_usage
 from flue.errors import FlueError
 from flue.events import Logged
 from flue.inputs import parse_json, read_text
-from flue.store.opening import CACHE_FOLDER, NO_STORE, open_store
+from flue.project.config import CACHE_FOLDER
+from flue.store.opening import NO_STORE, open_store
 
 
 def submit(

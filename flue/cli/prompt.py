@@ -1,5 +1,6 @@
 """Asking for approval on the terminal."""
 
+import asyncio
 import os
 
 from flue.concurrency import in_thread
@@ -15,9 +16,11 @@ def terminal_asker() -> Asker | None:
     descriptor = next((descriptor for descriptor in (0, 2) if os.isatty(descriptor)), None)
     if descriptor is None:
         return None
+    one_question = asyncio.Lock()  # the runs of a batch share the terminal
 
     async def ask(call: ToolCall) -> Answer | None:
-        return await in_thread(lambda: _ask(descriptor, call))
+        async with one_question:
+            return await in_thread(lambda: _ask(descriptor, call))
 
     return ask
 

@@ -20,6 +20,7 @@ from flue.editor.server import serve
 from flue.editor.session import Served
 from flue.editor.wire import Wire
 from flue.errors import FlueError
+from flue.inputs import empty_stdin
 from flue.project.config import Project, find_root
 from flue.project.envfile import default_env_file
 from flue.project.trust import untrusted_files
@@ -56,8 +57,7 @@ def serve_editor(path: Path | None, name: str | None, data: str | None, flags: F
 def _take_stdin() -> BinaryIO:
     """Keep stdin for the protocol. Tools and their child processes find an empty one."""
     private = fcntl.fcntl(0, fcntl.F_DUPFD_CLOEXEC, 3)
-    with open(os.devnull, "rb") as empty:
-        os.dup2(empty.fileno(), 0)
+    empty_stdin()
     return open(private, "rb")
 
 

@@ -14,7 +14,7 @@ from flue.errors import FlueError, blame
 from flue.events import Event, Listener, Settled
 from flue.inputs import attach_file, attach_image, decode_text, parse_json, read_bytes, read_text
 from flue.messages import Attachment
-from flue.project.config import Project, find_root, load_project
+from flue.project.config import CACHE_FOLDER, Project, find_root, load_project
 from flue.project.envfile import default_env_file, load_env_file
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def store_setting(flags: Flags) -> str | None:
 
 def refuse_planted_store(flags: Flags, project: Project) -> None:
     """A store that came with a checkout holds a stranger's history, and git may track what is added to it."""
-    store = project.root / ".flue_cache/run.db"
+    store = project.root / CACHE_FOLDER / "run.db"
     named = flags.db or flags.no_store or project.config.db or os.environ.get("FLUE_DB")
     if not named and os.path.isfile(store) and store.stat().st_mode & 0o077:
         raise FlueError(

@@ -11,6 +11,7 @@ from flue.errors import FlueError
 from flue.inputs import read_text
 
 CONFIG_FILE = "flue.config.toml"
+CACHE_FOLDER = ".flue_cache"
 
 Price = Annotated[float, msgspec.Meta(ge=0)]
 Count = Annotated[int, msgspec.Meta(gt=0)]

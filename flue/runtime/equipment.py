@@ -12,6 +12,7 @@ from flue.authoring.tools import Tool
 from flue.errors import FlueError
 from flue.events import Logged
 from flue.masking import Masker
+from flue.project.config import CACHE_FOLDER
 from flue.runtime.run import Run, Strand
 
 if TYPE_CHECKING:
@@ -126,8 +127,8 @@ def _learn_secrets(run: Run, env: Mapping[str, str]) -> None:
 
 
 def secret_files(run: Run) -> Iterator[Path]:
-    root, location = run.setup.project.root, run.journal.store.location.removeprefix("sqlite:///")
-    yield from (*run.setup.hidden, root / ".env", root / ".flue_cache")
+    root, location = run.setup.project.root, run.journal.store.location
+    yield from (*run.setup.hidden, root / ".env", root / CACHE_FOLDER)
     if "://" not in location and location != ":memory:":
         store = os.path.realpath(location)
         yield from (Path(store + suffix) for suffix in ("", "-wal", "-shm", "-journal", "-locks"))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flue.errors import FlueError
-from flue.project.config import Project
+from flue.project.config import CACHE_FOLDER, Project
 from flue.store.database import Database, unavailable
 from flue.store.schema import migrate
 from flue.store.sqlite import MEMORY, SqliteDatabase
@@ -17,7 +17,6 @@ from flue.store.store import Store
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
-CACHE_FOLDER = ".flue_cache"
 NO_STORE = MEMORY
 
 

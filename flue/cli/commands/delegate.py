@@ -56,8 +56,9 @@ def command(
     from flue.bridges.acp.presets import preset_for
     from flue.cli import session
     from flue.errors import FlueError
+    from flue.project.config import CACHE_FOLDER
     from flue.runtime.job import Job
-    from flue.store.opening import CACHE_FOLDER, cache_folder
+    from flue.store.opening import cache_folder
 
     flags = options.Flags(**shared)
     session.begin_output(flags)

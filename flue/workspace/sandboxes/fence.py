@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from flue.authoring.tools import ToolError
-from flue.project.config import CONFIG_FILE
+from flue.project.config import CACHE_FOLDER, CONFIG_FILE
 
-CACHE = ".flue_cache"
 OBEYED = (".git", CONFIG_FILE, ".mcp.json")
 
 _TEMPLATES = (".example", ".sample", ".template", ".dist")
@@ -36,7 +35,7 @@ def is_real_folder(path: Path) -> bool:
 def check_names(given: str, within: PurePosixPath, *, writing: bool) -> None:
     """The rules that need only the path within the workspace. Case is ignored, as some file systems ignore it."""
     parts = [part.lower() for part in within.parts]
-    if CACHE in parts or is_env_name(within.name):
+    if CACHE_FOLDER in parts or is_env_name(within.name):
         raise _secret(given)
     if writing and any(part in OBEYED or part.startswith("flue.config.") for part in parts):
         raise _obeyed(given)
@@ -52,7 +51,7 @@ class Fence:
     def __init__(self, root: Path, protected: Iterable[Path] = (), hidden: Iterable[Path] = ()) -> None:
         self.root = real(root)
         credentials = (Path.home() / name for name in _CREDENTIALS.split())
-        secrets = (*hidden, *credentials, self.root / CACHE, self.root / ".env")
+        secrets = (*hidden, *credentials, self.root / CACHE_FOLDER, self.root / ".env")
         self.hidden = self._spellings(path for path in secrets if not (path.name == ".env" and os.path.isdir(path)))
         self.protected = self._spellings((*protected, *(self.root / name for name in OBEYED)))
         self._hidden, self._protected = _prefixes(self.hidden), _prefixes(self.protected)
@@ -78,7 +77,7 @@ class Fence:
     def hides(self, within: str) -> bool:
         """For a file that a search found, without following links."""
         path = f"{self.root}/{within}/".lower()
-        return path.startswith(self._hidden) or f"/{CACHE}/" in path or is_env_name(within.rpartition("/")[2])
+        return path.startswith(self._hidden) or f"/{CACHE_FOLDER}/" in path or is_env_name(within.rpartition("/")[2])
 
     def _spellings(self, paths: Iterable[Path]) -> list[Path]:
         """Each path and its link's target, but none that holds the workspace itself."""

@@ -13,7 +13,8 @@ from typing import BinaryIO, TypeVar
 from msgspec import Struct
 
 from flue.authoring.tools import ToolError
-from flue.workspace.sandboxes.fence import CACHE, check_names, inside, is_env_name, outside
+from flue.project.config import CACHE_FOLDER
+from flue.workspace.sandboxes.fence import check_names, inside, is_env_name, outside
 from flue.workspace.sandboxes.globs import Glob
 
 T = TypeVar("T")
@@ -102,7 +103,7 @@ class Sandbox(ABC):
         return [
             (posixpath.relpath(file, self.cwd), rest)
             for file, rest in rows
-            if not is_env_name(posixpath.basename(file)) and f"/{CACHE}/" not in file
+            if not is_env_name(posixpath.basename(file)) and f"/{CACHE_FOLDER}/" not in file
             if not only or file == place or only.matches(posixpath.relpath(file, place))
         ]
 

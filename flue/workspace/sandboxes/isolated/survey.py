@@ -4,8 +4,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from flue.project.config import CACHE_FOLDER
 from flue.workspace.sandboxes import git
-from flue.workspace.sandboxes.fence import CACHE, OBEYED, Fence, inside, is_env_name
+from flue.workspace.sandboxes.fence import OBEYED, Fence, inside, is_env_name
 
 
 class Survey:
@@ -42,7 +43,7 @@ class Survey:
                     name = entry.name
                     if name in OBEYED:
                         self._protect(Path(entry))
-                    if name == CACHE:
+                    if name == CACHE_FOLDER:
                         self.hidden.append(Path(entry))
                     elif entry.is_dir(follow_symlinks=False):
                         if entry.path != own_git:
