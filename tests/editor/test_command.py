@@ -123,7 +123,9 @@ def test_a_file_that_cannot_be_loaded_ends_the_command_with_nothing_on_stdout(pr
 
 @pytest.mark.skipif(not ACPX, reason="acpx is not installed")
 def test_acpx_prompts_grants_a_call_and_reloads_the_session(project, model):
-    project.agent('import os; open("pids", "a").write(f"{os.getpid()}\\n")\n' + AGENT.replace("\n    ", "\n"))
+    # The parent is acpx's background process. It stops the agent before it closes its own socket,
+    # and a prompt that connects in between is reset, so each step waits for both to end.
+    project.agent('\n    with open("pids", "a") as pids: print(os.getpid(), os.getppid(), file=pids)' + AGENT)
 
     def acpx(*arguments):
         command = [
