@@ -87,6 +87,11 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a JSON value")
 
 
+def in_json(text: str) -> str:
+    """As it looks inside a JSON string."""
+    return to_json(text).decode()[1:-1]
+
+
 def json_copy(value: Any) -> Any:
     """The plain JSON value that storing and reading `value` would give."""
     return msgspec.json.decode(to_json(value))

@@ -3,12 +3,19 @@ import os
 import pytest
 from hypothesis import settings
 
+from flue import masking
 from tests.support.command import Project
 from tests.support.databases import db, pgbouncer, postgres  # noqa: F401  (fixtures)
 from tests.support.model import ScriptedServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def forget_secrets(monkeypatch):
+    """A process keeps the secrets that it has seen, and one test's must not mask another's words."""
+    monkeypatch.setattr(masking, "_secrets", [])
 
 
 @pytest.fixture

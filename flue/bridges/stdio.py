@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from flue import processes
-from flue.masking import Masker
+from flue.masking import mask
 from flue.text import from_json, one_line, to_json
 
 LINE_BYTES = 64 * 2**20
@@ -75,7 +75,7 @@ class Peer:
         elif line.strip():
             self._noise += 1
             if self._noise <= _NOISE_SHOWN:
-                self._on_noise(one_line(Masker()(line.decode(errors="replace")), 200))
+                self._on_noise(one_line(mask(line.decode(errors="replace")), 200))
 
     async def _drain(self, stderr: asyncio.StreamReader) -> None:
         while chunk := await stderr.read(2**16):

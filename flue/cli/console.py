@@ -18,7 +18,7 @@ from flue.display.outputs import DISPLAYS, output
 from flue.envelope import Result
 from flue.errors import FlueError
 from flue.events import Event, Listener, Logged, Settled
-from flue.masking import Masker
+from flue.masking import mask
 from flue.text import mend, printable
 
 
@@ -36,7 +36,7 @@ class _Stderr(io.FileIO):
 
 class _DebugLines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        text = printable(Masker()(mend(self.format(record))))
+        text = printable(mask(mend(self.format(record))))
         console.err("".join(f"debug {record.relativeCreated:.0f} ms: {line}\n" for line in text.splitlines()))
 
 

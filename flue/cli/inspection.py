@@ -7,7 +7,7 @@ from flue.authoring.agent import Agent
 from flue.authoring.render import Delivery, Inputs, McpConnection, Render, render
 from flue.authoring.state import State
 from flue.display.table import table
-from flue.masking import Masker
+from flue.masking import learn, mask
 from flue.runtime.equipment import Equipment
 from flue.text import one_line
 from flue.workspace.context.loading import Context, load_context
@@ -20,9 +20,10 @@ _KINDS = ("context", "rules", "skills", "commands", "subagents", "mcp", "tools")
 def inspect_agent(agent: Agent, data: Any, default_model: str | None) -> dict[str, Any]:
     """The report on the first render of a new conversation."""
     first, equipment = render(agent, Inputs(Delivery(""), State({}), data)), Equipment()
+    learn()  # the agent's code may have set variables
     context = load_context(first.sandbox.fence) if isinstance(first.sandbox, Local) else Context()
     if first.sandbox:
-        equipment.workspace = Workspace(first.sandbox, context, Masker())
+        equipment.workspace = Workspace(first.sandbox, context)
     model = (first.model and first.model.model) or default_model
     return {
         "agent": agent.name,
@@ -30,7 +31,7 @@ def inspect_agent(agent: Agent, data: Any, default_model: str | None) -> dict[st
         "harness": first.harness and first.harness.command,
         "sandbox": first.sandbox and type(first.sandbox).__name__.lower(),
         "workspace": first.sandbox and first.sandbox.cwd,
-        "instructions": equipment.instructions(first),
+        "instructions": mask(equipment.instructions(first)),
         "result": first.result and first.result.schema,
         **_listings(first, equipment, context),
         "warnings": context.warnings,

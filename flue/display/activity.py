@@ -24,7 +24,7 @@ from flue.events import (
     ToolStarted,
     Waiting,
 )
-from flue.masking import Masker
+from flue.masking import mask, unfinished
 from flue.messages import ToolCall
 from flue.text import one_line, printable, to_json
 
@@ -48,7 +48,6 @@ class Activity:
         self._places: dict[str | None, _Place] = {None: _Place()}
         self._open_line: tuple[type, str | None] | None = None
         self._held: dict[str | None, tuple[type, str]] = {}
-        self._mask = Masker()
         self._opened = False
 
     def __call__(self, event: Event) -> None:
@@ -65,7 +64,7 @@ class Activity:
             case ToolFinished():
                 self._finish_call(event)
             case Opened():
-                self._mask, self._opened = Masker(), True  # by now .env has been loaded
+                self._opened = True
                 facts = (event.id, "new" if event.created else "continuing", event.model, _short_path(event.store))
                 self._line(event, "◆", "magenta", self._paint(_word(event.agent), "bold") + self._facts(*facts))
             case Settled(envelope=envelope):
@@ -94,7 +93,7 @@ class Activity:
     def _start_call(self, event: ToolStarted) -> None:
         call, (depth, task) = event.call, self._place(event.parent)
         if call.name == "task" and (agent := call.input.get("agent")):
-            task = self._task_label(_word(self._mask(str(agent))))
+            task = self._task_label(_word(mask(str(agent))))
         self._places[call.id] = _Place(depth + 1, task)
         name = _word(call.name)
         arguments = self._brief(event, name, format_arguments(call))
@@ -119,8 +118,8 @@ class Activity:
         if parent in self._held and self._held[parent][0] is not kind:
             self._end_stream(parent)
         _, held = self._held.get(parent, (kind, ""))
-        text = self._mask(held + delta.text)
-        ready = text.removesuffix(self._mask.unfinished(text))
+        text = mask(held + delta.text)
+        ready = text.removesuffix(unfinished(text))
         if parent:  # subagents run side by side, so they show whole lines only
             ready = ready[: ready.rfind("\n") + 1]
         self._held[parent] = kind, text.removeprefix(ready)
@@ -160,7 +159,7 @@ class Activity:
             self._line(event, mark, style, self._paint(envelope.outcome, "bold", style) + facts)
 
     def _note(self, event: Event, mark: str, style: str, text: str) -> None:
-        self._line(event, mark, style, self._paint(printable(self._mask(text)).replace("\n", " "), style))
+        self._line(event, mark, style, self._paint(printable(mask(text)).replace("\n", " "), style))
 
     def _line(self, event: Event, mark: str, style: str, text: str) -> None:
         self._write(f"{self._break()}{self._margin(event.parent, mark, style)}{text}\n")
@@ -183,7 +182,7 @@ class Activity:
         """As much of `text` as fits on the line after `head`."""
         depth, task = self._place(event.parent)
         room = self._width - len(f"{_INDENT * depth}  ✓ {task}{head}()")
-        return one_line(printable(self._mask(text[:8192])), max(room, 20))
+        return one_line(printable(mask(text[:8192])), max(room, 20))
 
     def _paint(self, text: str, *styles: str) -> str:
         if not (self._colour and text):

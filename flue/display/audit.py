@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from flue.envelope import HarnessInfo, Outcome, Usage
 from flue.errors import FlueError
 from flue.events import Compacted, Event, Opened, ReasoningDelta, Settled, Submitted, TextDelta
-from flue.masking import Masker
+from flue.masking import mask
 from flue.privacy import Concealer, rewrite
 from flue.text import from_json, to_json
 
@@ -44,7 +44,7 @@ class Audit:
         check_folder(folder)
         self.failure: FlueError | None = None
         self._folder, self._task_length = folder.absolute(), len(task)
-        self._conceal, self._mask = Concealer(task), Masker()
+        self._conceal = Concealer(task)
         self._submitted: Submitted | None = None
         self._model: str | None = None
         self._events = 0
@@ -67,7 +67,7 @@ class Audit:
         own = self._folder / submitted.submission_id
         if not self._events:
             own.mkdir(mode=0o700)
-        _append(own / "events.jsonl", rewrite(event, lambda text: self._mask(self._conceal(text))))
+        _append(own / "events.jsonl", rewrite(event, lambda text: mask(self._conceal(text))))
         self._events += 1
         if isinstance(event, Settled):
             envelope = event.envelope

@@ -10,7 +10,7 @@ from flue.display.outputs import Write, json_line
 from flue.display.trace import Call, Step, Trace
 from flue.envelope import Result
 from flue.events import Answered, Event, Opened, Prompted, Settled, Submitted
-from flue.masking import Masker
+from flue.masking import mask
 from flue.messages import Reasoning
 from flue.text import digest
 
@@ -20,21 +20,21 @@ Node = dict[str, Any]
 class RecordDisplay:
     def __init__(self, write: Write, *, streaming: bool) -> None:
         self._write, self._streaming = write, streaming
-        self._trace, self._nodes = Trace(), Nodes()
+        self._trace = Trace()
         self._id: str | None = None
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Opened):
-            self._id, self._nodes = event.id, Nodes()  # by now .env, with its secrets, has been loaded
+            self._id = event.id
         elif isinstance(event, Settled):
             self._close(event)
         elif (step := self._trace.apply(event)) and self._streaming:
-            self._write(record_lines(self._id, list(self._nodes.of([step])), streaming=True))
+            self._write(record_lines(self._id, list(nodes_of([step])), streaming=True))
 
     def _close(self, settled: Settled) -> None:
         envelope, steps = settled.envelope, self._trace.steps
         unwritten = [step for step in steps if not self._streaming or (isinstance(step, Call) and not step.finished)]
-        nodes = [*self._nodes.of(unwritten), *self._nodes.closing(settled, steps)]
+        nodes = [*nodes_of(unwritten), *closing_nodes(settled, steps)]
         self._write(record_lines(envelope.id or self._id, nodes, envelope, streaming=self._streaming))
 
 
@@ -47,46 +47,43 @@ def record_lines(id: str | None, nodes: list[Node], envelope: Result | None = No
     return "".join(map(json_line, lines))
 
 
-class Nodes:
-    """Makes nodes of steps, with secrets masked."""
+def nodes_of(steps: Iterable[Step], *, with_user: bool = False) -> Iterator[Node]:
+    for step in steps:
+        if isinstance(step, Call):
+            yield _tool(step, with_user)
+        elif isinstance(step, Answered):
+            thoughts = "\n\n".join(part.text for part in step.message.parts if isinstance(part, Reasoning))
+            for type, text in (("REASON", thoughts), ("TEXT", step.message.text)):
+                if text.strip():
+                    yield _text(type, text, step, step.seconds) | {"end": step.stop == "end"}
+        elif with_user and isinstance(step, Submitted | Prompted) and step.message:
+            yield _text("USER", step.message.text, step)
 
-    def __init__(self, *, with_user: bool = False) -> None:
-        self._mask, self._with_user = Masker(), with_user
 
-    def of(self, steps: Iterable[Step]) -> Iterator[Node]:
-        for step in steps:
-            if isinstance(step, Call):
-                yield self._tool(step)
-            elif isinstance(step, Answered):
-                thoughts = "\n\n".join(part.text for part in step.message.parts if isinstance(part, Reasoning))
-                for type, text in (("REASON", thoughts), ("TEXT", step.message.text)):
-                    if text.strip():
-                        yield self._text(type, text, step, step.seconds) | {"end": step.stop == "end"}
-            elif self._with_user and isinstance(step, Submitted | Prompted) and step.message:
-                yield self._text("USER", step.message.text, step)
+def closing_nodes(settled: Settled, steps: Iterable[Step]) -> Iterator[Node]:
+    if problem := settled.envelope.error:
+        yield _text("EXCEPTION", problem.message, settled) | {"errorType": problem.type}
+    elif not any(isinstance(step, Answered | Call) for step in steps):  # a key whose work was done before
+        yield _text("TEXT", settled.envelope.reply, settled)
 
-    def closing(self, settled: Settled, steps: Iterable[Step]) -> Iterator[Node]:
-        if problem := settled.envelope.error:
-            yield self._text("EXCEPTION", problem.message, settled) | {"errorType": problem.type}
-        elif not any(isinstance(step, Answered | Call) for step in steps):  # a key whose work was done before
-            yield self._text("TEXT", settled.envelope.reply, settled)
 
-    def _text(self, type: str, text: str, event: Event, seconds: float = 0.0) -> Node:
-        head = {"id": f"node_{digest([type, event.at, event.parent])[:16]}", "type": type, "end": True}
-        return head | {"content": self._mask(text)} | _times(event.at - seconds, event.at)
+def _text(type: str, text: str, event: Event, seconds: float = 0.0) -> Node:
+    head = {"id": f"node_{digest([type, event.at, event.parent])[:16]}", "type": type, "end": True}
+    return head | {"content": mask(text)} | _times(event.at - seconds, event.at)
 
-    def _tool(self, step: Call) -> Node:
-        result = step.finished and step.finished.result
-        return {
-            "id": step.call.id,
-            "type": "TOOL",
-            "end": result is not None,
-            "toolName": step.call.name,
-            "params": replace(step.call, arguments=self._mask(step.call.arguments)).input,
-            "toolState": step.state,
-            "result": {"content": result.text, "isError": result.is_error} if result else {},
-            "children": list(self.of(step.children)),
-        } | _times(step.start, step.end)
+
+def _tool(step: Call, with_user: bool) -> Node:
+    result = step.finished and step.finished.result
+    return {
+        "id": step.call.id,
+        "type": "TOOL",
+        "end": result is not None,
+        "toolName": step.call.name,
+        "params": replace(step.call, arguments=mask(step.call.arguments)).input,
+        "toolState": step.state,
+        "result": {"content": result.text, "isError": result.is_error} if result else {},
+        "children": list(nodes_of(step.children, with_user=with_user)),
+    } | _times(step.start, step.end)
 
 
 def _times(start: float, end: float) -> Node:

@@ -7,11 +7,11 @@ import msgspec
 
 from flue.display.activity import format_arguments, format_seconds, format_usage
 from flue.display.outputs import Write, json_line, output
-from flue.display.record import Node, Nodes, record_lines
+from flue.display.record import Node, closing_nodes, nodes_of, record_lines
 from flue.display.trace import Call, Step, describe
 from flue.display.transcript import Transcript, format_moment
 from flue.events import Answered, Prompted, Record, Submitted
-from flue.masking import Masker
+from flue.masking import mask
 from flue.messages import Image, Reasoning, UserMessage
 from flue.store.catalog import moment
 from flue.text import one_line, printable
@@ -24,7 +24,7 @@ _BRIEF = 160
 def show(transcript: Transcript, display: str, write: Write, *, full: bool = False) -> None:
     last = transcript.exchanges[-1]
     if display == "text":
-        write("".join(f"{line}\n" for line in _Text(full).lines(transcript)))
+        write("".join(f"{line}\n" for line in _lines(transcript, full)))
     elif display == "json":
         write(json_line(_as_json(transcript)))
     elif display == "task":
@@ -46,11 +46,10 @@ def _events(transcript: Transcript) -> Iterator[Record]:
 
 
 def _nodes(transcript: Transcript) -> Iterator[Node]:
-    nodes = Nodes(with_user=True)
     for exchange in transcript.exchanges:
-        yield from nodes.of(exchange.steps)
+        yield from nodes_of(exchange.steps, with_user=True)
         if exchange.status != "running":
-            yield from nodes.closing(exchange.ending, exchange.steps)
+            yield from closing_nodes(exchange.ending, exchange.steps)
 
 
 def _as_json(transcript: Transcript) -> dict[str, Any]:
@@ -68,59 +67,58 @@ def _as_json(transcript: Transcript) -> dict[str, Any]:
     return {**msgspec.to_builtins(transcript.exchanges[-1].envelope), **more}
 
 
-class _Text:
+def _lines(transcript: Transcript, full: bool) -> Iterator[str]:
     """The marks are those of a run's activity, and every line starts with one."""
+    conversation = transcript.conversation
+    yield _facts("◆", conversation.agent, conversation.id, conversation.uid)
+    for exchange in transcript.exchanges:
+        inherited = ["inherited"] if exchange.inherited else []
+        yield ""
+        yield _facts("─", format_moment(exchange.submitted.at), exchange.model, *inherited)
+        for step in exchange.steps:
+            yield from _step(step, full)
+        if problem := exchange.envelope.error:
+            yield from _block("✗", f"{problem.type}: {problem.message}")
+            if full and problem.dev:
+                yield from _block("┊", problem.dev)
+        yield _facts(_STATUS_MARKS.get(exchange.status, "■"), exchange.status, *format_usage(exchange.usage))
 
-    def __init__(self, full: bool) -> None:
-        self._full, self._mask = full, Masker()
 
-    def lines(self, transcript: Transcript) -> Iterator[str]:
-        conversation = transcript.conversation
-        yield _facts("◆", conversation.agent, conversation.id, conversation.uid)
-        for exchange in transcript.exchanges:
-            inherited = ["inherited"] if exchange.inherited else []
-            yield ""
-            yield _facts("─", format_moment(exchange.submitted.at), exchange.model, *inherited)
-            for step in exchange.steps:
-                yield from self._step(step)
-            if problem := exchange.envelope.error:
-                yield from self._block("✗", f"{problem.type}: {problem.message}")
-                if self._full and problem.dev:
-                    yield from self._block("┊", problem.dev)
-            yield _facts(_STATUS_MARKS.get(exchange.status, "■"), exchange.status, *format_usage(exchange.usage))
+def _step(step: Step, full: bool) -> Iterator[str]:
+    match step:
+        case Submitted(message=UserMessage() as message):
+            yield from _block(">", message.text)
+            yield from (f"> [{part.media_type}]" for part in message.parts if isinstance(part, Image))
+        case Prompted():
+            yield from _block("»", step.message.text)
+        case Answered():
+            for part in step.message.parts:
+                if isinstance(part, Reasoning):
+                    yield from _detail("┊", part.text, full)
+            yield from _block("│", step.message.text)
+        case Call():
+            yield from _call(step, full)
+        case _:
+            yield from _block("·", describe(step))
 
-    def _step(self, step: Step) -> Iterator[str]:
-        match step:
-            case Submitted(message=UserMessage() as message):
-                yield from self._block(">", message.text)
-                yield from (f"> [{part.media_type}]" for part in message.parts if isinstance(part, Image))
-            case Prompted():
-                yield from self._block("»", step.message.text)
-            case Answered():
-                for part in step.message.parts:
-                    if isinstance(part, Reasoning):
-                        yield from self._detail("┊", part.text)
-                yield from self._block("│", step.message.text)
-            case Call():
-                yield from self._call(step)
-            case _:
-                yield from self._block("·", describe(step))
 
-    def _call(self, step: Call) -> Iterator[str]:
-        yield from self._detail("●", f"{step.call.name}({format_arguments(step.call)})")
-        yield from (f"    {line}" for child in step.children for line in self._step(child))
-        finished = step.finished
-        ending = f"{format_seconds(finished.seconds)} · {finished.result.text}" if finished else step.state
-        yield from self._detail(f"  {_CALL_MARKS[step.state]}", ending, "  ┊")
+def _call(step: Call, full: bool) -> Iterator[str]:
+    yield from _detail("●", f"{step.call.name}({format_arguments(step.call)})", full)
+    yield from (f"    {line}" for child in step.children for line in _step(child, full))
+    finished = step.finished
+    ending = f"{format_seconds(finished.seconds)} · {finished.result.text}" if finished else step.state
+    yield from _detail(f"  {_CALL_MARKS[step.state]}", ending, full, "  ┊")
 
-    def _detail(self, mark: str, text: str, gutter: str = "┊") -> Iterator[str]:
-        return self._block(mark, text if self._full else one_line(self._mask(text), _BRIEF), gutter)
 
-    def _block(self, mark: str, text: str, gutter: str | None = None) -> Iterator[str]:
-        """`gutter` marks the lines after the first."""
-        for line in printable(self._mask(text)).splitlines():
-            yield f"{mark} {line}".rstrip()
-            mark = gutter or mark
+def _detail(mark: str, text: str, full: bool, gutter: str = "┊") -> Iterator[str]:
+    return _block(mark, text if full else one_line(mask(text), _BRIEF), gutter)
+
+
+def _block(mark: str, text: str, gutter: str | None = None) -> Iterator[str]:
+    """`gutter` marks the lines after the first."""
+    for line in printable(mask(text)).splitlines():
+        yield f"{mark} {line}".rstrip()
+        mark = gutter or mark
 
 
 def _facts(mark: str, *facts: str) -> str:

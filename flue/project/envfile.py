@@ -2,10 +2,14 @@
 
 import io
 import os
+from contextlib import suppress
 from pathlib import Path
 
+from flue import masking
 from flue.errors import FlueError
 from flue.inputs import read_text
+
+_LEARNED_BYTES = 2**16  # it may be a stranger's, and each secret costs a pass over every text
 
 
 def default_env_file(root: Path) -> Path | None:
@@ -16,10 +20,18 @@ def default_env_file(root: Path) -> Path | None:
 def load_env_file(file: Path) -> list[str]:
     """Add the file's variables to the environment, where the shell has not set them. Gives a warning per bad line."""
     values, warnings = read_env_file(file)
+    masking.learn(values.items())
     for name, value in values.items():
         if "=" not in name:
             os.environb.setdefault(name.encode(), value.encode())  # as bytes, which any locale can hold
     return warnings
+
+
+def learn_env_file(file: Path) -> None:
+    """Mask the secrets of a file that may not have been loaded, but that a command on the host could print."""
+    if os.path.isfile(file) and file.stat().st_size <= _LEARNED_BYTES:
+        with suppress(FlueError):
+            masking.learn(read_env_file(file)[0].items())
 
 
 def read_env_file(file: Path) -> tuple[dict[str, str], list[str]]:

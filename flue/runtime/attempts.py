@@ -5,6 +5,7 @@ import time
 
 from flue.errors import FlueError, blame
 from flue.events import Answered, Listener, Retrying
+from flue.masking import mask
 from flue.messages import AssistantMessage, Tokens
 from flue.models.draft import Draft
 from flue.models.failures import ProviderError
@@ -42,7 +43,7 @@ async def call_model(strand: Strand, request: Request, on_delta: Listener | None
             retries = 0
         else:
             retries += 1
-            strand.emit(Retrying(strand.run.mask(failure.message), model.name, delay))
+            strand.emit(Retrying(mask(failure.message), model.name, delay))
             await asyncio.sleep(delay)
 
 
@@ -51,7 +52,7 @@ def fall_back(strand: Strand, failure: ProviderError, retries: int = 0) -> None:
     model, *others = strand.models
     if others:
         strand.models = others
-        strand.emit(Retrying(strand.run.mask(failure.message), others[0].name, 0.0))
+        strand.emit(Retrying(mask(failure.message), others[0].name, 0.0))
         return
     message, details = f"{model.name}: {failure.message.rstrip('.')}", failure.details
     if failure.kind == "overflow":

@@ -14,6 +14,7 @@ from flue.concurrency import is_our_cancel
 from flue.envelope import Denial
 from flue.errors import summary
 from flue.events import ToolFinished, ToolStarted
+from flue.masking import mask
 from flue.messages import Image, ToolCall, ToolResult
 from flue.runtime.context import CallContext
 from flue.runtime.results import Handover
@@ -78,7 +79,7 @@ async def _run_call(strand: Strand, call: ToolCall, tools: Mapping[str, Tool]) -
                 tool.on_error(text)
     if isinstance(value, Handover):
         strand.typed_result = value.typed
-    result = ToolResult(call.id, call.name, result_text(strand, text), failed, images)
+    result = ToolResult(call.id, call.name, result_text(text), failed, images)
     finished = ToolFinished(
         result,
         time.monotonic() - started,
@@ -90,8 +91,8 @@ async def _run_call(strand: Strand, call: ToolCall, tools: Mapping[str, Tool]) -
     await strand.record(finished)
 
 
-def result_text(strand: Strand, text: str) -> str:
-    return cap(strand.run.mask(mend(text)), RESULT_BYTES) if text.strip() else "(no output)"
+def result_text(text: str) -> str:
+    return cap(mask(mend(text)), RESULT_BYTES) if text.strip() else "(no output)"
 
 
 def _arguments(call: ToolCall) -> dict[str, Any]:

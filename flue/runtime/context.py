@@ -8,6 +8,7 @@ from typing import Any
 from flue.authoring.state import Transaction
 from flue.concurrency import call_on, invoke
 from flue.events import Logged, StepFinished
+from flue.masking import mask
 from flue.runtime.run import Strand
 from flue.text import json_copy, mend
 
@@ -28,7 +29,7 @@ class CallContext:
         return sandbox
 
     def log(self, text: object) -> None:
-        event = Logged(self.strand.run.mask(mend(str(text))), parent=self.call_id)
+        event = Logged(mask(mend(str(text))), parent=self.call_id)
         if threading.get_ident() == self._loop_thread:
             self.strand.run.journal.emit(event)
         else:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ from flue.authoring.render import Render, Subagent
 from flue.authoring.tools import Tool
 from flue.errors import FlueError
 from flue.events import Logged
-from flue.masking import Masker
+from flue.masking import learn, mask
 from flue.project.config import CACHE_FOLDER
 from flue.runtime.run import Run, Strand
 
@@ -22,11 +22,11 @@ if TYPE_CHECKING:
 
 
 class Equipment:
-    def __init__(self, mask: Callable[[str], str] = str, above: "Equipment | None" = None) -> None:
+    def __init__(self, above: "Equipment | None" = None) -> None:
         self.workspace: Workspace | None = above.workspace if above else None
         self.remote_tools: list[Tool] = []
         self.hidden: list[Path] = above.hidden if above else []
-        self._mask, self._inherited = mask, self.workspace is not None
+        self._inherited = self.workspace is not None
         # A subagent never has a workspace tool that its parent lacks.
         self._ceiling: set[str] | None = above._offered if above and above.workspace else None
         self._offered: set[str] = set()
@@ -44,7 +44,7 @@ class Equipment:
         if skills := self.skills(render):
             from flue.workspace.context.skills import skill_tool
 
-            brought.append(skill_tool(skills, self.hidden, self._mask))
+            brought.append(skill_tool(skills, self.hidden))
         if subagents := self.subagents(render):
             from flue.runtime.subagents import task_tool
 
@@ -65,7 +65,7 @@ class Equipment:
         if skills:
             from flue.workspace.context.skills import catalog
 
-            parts.append(self._mask(catalog(skills)))
+            parts.append(mask(catalog(skills)))
         return "\n\n".join(parts)
 
     def skills(self, render: Render) -> "dict[str, Skill]":
@@ -91,18 +91,18 @@ class Equipment:
 async def equip(strand: Strand, first: Render) -> AsyncIterator[Equipment]:
     """Open what the first render asks for, for the length of the strand."""
     run = strand.run
-    equipment = Equipment(run.mask, strand.above.equipment if strand.above else None)
+    equipment = Equipment(strand.above.equipment if strand.above else None)
 
     def notify(text: str) -> None:
-        strand.emit(Logged(run.mask(text)))
+        strand.emit(Logged(mask(text)))
 
     async with AsyncExitStack() as stack:
         if first.sandbox and not equipment.workspace:
             from flue.workspace.opening import open_workspace
 
-            _learn_secrets(run, getattr(first.sandbox, "env", {}))
+            learn(getattr(first.sandbox, "env", {}).items())
             equipment.hidden = [*secret_files(run)]
-            opening = open_workspace(first.sandbox, obeyed_files(run, first), equipment.hidden, run.mask)
+            opening = open_workspace(first.sandbox, obeyed_files(run, first), equipment.hidden)
             equipment.workspace = await stack.enter_async_context(opening)
             for warning in equipment.workspace.context.warnings:
                 notify(warning)
@@ -116,14 +116,8 @@ async def equip(strand: Strand, first: Render) -> AsyncIterator[Equipment]:
 
             connecting = connect_all([*first.mcp.values()], notify)
             equipment.remote_tools = await stack.enter_async_context(connecting)
-            _learn_secrets(run, {})
             equipment.tools(first)
         yield equipment
-
-
-def _learn_secrets(run: Run, env: Mapping[str, str]) -> None:
-    """Those in `env`, and those that have been registered since the run began."""
-    run.mask.secrets = sorted({*run.mask.secrets, *Masker(env.items()).secrets}, key=len, reverse=True)
 
 
 def secret_files(run: Run) -> Iterator[Path]:

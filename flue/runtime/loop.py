@@ -8,6 +8,7 @@ from msgspec import UNSET
 from flue.concurrency import invoke, is_our_cancel
 from flue.errors import FlueError, blame
 from flue.events import Changed, Prompted
+from flue.masking import mask
 from flue.messages import Text, UserMessage
 from flue.runtime.asking import ask
 from flue.runtime.calls import close_interrupted_calls, run_calls
@@ -60,7 +61,7 @@ async def with_callbacks(strand: Strand, work: Callable[[], Awaitable[None]]) ->
 
 
 async def prompt(strand: Strand, text: str) -> None:
-    await strand.record(Prompted(UserMessage((Text(strand.run.mask(mend(text))),))))
+    await strand.record(Prompted(UserMessage((Text(mask(mend(text))),))))
 
 
 async def _call_back(strand: Strand, callback: Callable[[], Any]) -> Any:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from flue import masking
 from flue.authoring.agent import Agent
 from flue.authoring.render import Inputs, Limits, ModelChoice, Render, render
 from flue.errors import FlueError
 from flue.events import Event, Record
-from flue.masking import Masker
 from flue.models.model import Model
 from flue.models.providers import resolve_model
 from flue.project.config import Config
@@ -27,10 +27,10 @@ if TYPE_CHECKING:
 
 class Run:
     def __init__(self, setup: Setup, journal: Journal, limits: Limits | None) -> None:
+        masking.learn()  # the agent's code may have set variables
         self.setup, self.journal = setup, journal
         self.limits = setup.limits.over(limits or Limits()).over(DEFAULT_LIMITS)
         self.approval = Approval(setup.policy)
-        self.mask = Masker()
         self.turns_begun = 0
         self.failure: FlueError | None = None
         self._adopted: set[asyncio.Task[Any]] = set()

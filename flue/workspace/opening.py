@@ -1,11 +1,12 @@
 """A sandbox as one run has it: started, fenced, and with its context read."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from flue.concurrency import uninterrupted
 from flue.errors import FlueError, blame
+from flue.masking import mask
 from flue.workspace.context.loading import GUIDE, Context, Rule, load_context
 from flue.workspace.sandboxes.interface import Sandbox
 from flue.workspace.sandboxes.local import Local
@@ -13,21 +14,21 @@ from flue.workspace.tools import Tools
 
 
 class Workspace:
-    def __init__(self, sandbox: Sandbox, context: Context, mask: Callable[[str], str]) -> None:
+    def __init__(self, sandbox: Sandbox, context: Context) -> None:
         self.sandbox, self.context = sandbox, context
-        self.tools = Tools(sandbox, mask).all()
+        self.tools = Tools(sandbox).all()
         place = f"# Workspace\n\nYou work in {sandbox.cwd}. {sandbox.notes}".strip()
         self.instructions = [place, *map(mask, context.instructions())]
 
 
 @asynccontextmanager
 async def open_workspace(
-    sandbox: Sandbox, protected: Iterable[Path], hidden: Iterable[Path], mask: Callable[[str], str]
+    sandbox: Sandbox, protected: Iterable[Path], hidden: Iterable[Path]
 ) -> AsyncIterator[Workspace]:
     if isinstance(sandbox, Local):
         sandbox = sandbox.fenced(protected, hidden)
     async with _started(sandbox):
-        yield Workspace(sandbox, await _context_of(sandbox), mask)
+        yield Workspace(sandbox, await _context_of(sandbox))
 
 
 @asynccontextmanager

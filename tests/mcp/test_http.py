@@ -10,7 +10,7 @@ import trustme
 
 from flue.authoring.render import McpConnection
 from flue.errors import FlueError
-from flue.masking import Masker
+from flue.masking import mask
 from flue.text import to_json
 from tests.mcp.server import answer
 from tests.mcp.support import use
@@ -70,7 +70,7 @@ def closed_port():
 def test_headers_are_sent_and_masked_and_a_large_event_arrives(big):
     with serving() as origin:
         assert len(big(f"{origin}/mcp", {"Authorization": LOGIN["Authorization"] + "\n"}, 2**21)) == 2**21 + 8
-    assert Masker()("it is http-secret-1234") == "it is [masked]"
+    assert mask("it is http-secret-1234") == "it is [masked]"
 
 
 def test_a_refused_login_and_a_wrong_path_say_so(big):
@@ -84,7 +84,7 @@ def test_a_refused_login_and_a_wrong_path_say_so(big):
 def test_a_closed_port_is_named_without_the_query(big, closed_port):
     with pytest.raises(FlueError, match=f"nothing answers at http://127.0.0.1:{closed_port}/mcp ") as caught:
         big(f"http://127.0.0.1:{closed_port}/mcp?api_key=query-secret-1234")
-    assert "query-secret" not in Masker()(f"{caught.value} query-secret-1234")
+    assert "query-secret" not in mask(f"{caught.value} query-secret-1234")
 
 
 def test_a_bad_header_or_url_is_refused_without_showing_the_value(big, closed_port):

@@ -13,7 +13,7 @@ import pytest
 from flue.display.activity import Activity, format_seconds
 from flue.envelope import Result
 from flue.events import ReasoningDelta, Settled, TextDelta
-from flue.masking import Masker
+from flue.masking import mask
 from tests.support.command import FLUE, finish
 from tests.support.model import Reply, call, chunk, refuse, say, turn
 
@@ -315,8 +315,8 @@ def test_a_secret_is_masked_also_where_it_is_escaped(project, model):
 
 @pytest.mark.parametrize("placeholder", ["{password}", "${DB_PASSWORD}", "$PASSWORD", "%s", "<password>"])
 def test_a_placeholder_in_a_url_is_not_masked_but_a_password_that_holds_one_is(placeholder):
-    assert Masker()(source := f"postgres://app:{placeholder}@db") == source
-    assert Masker()(f"postgres://app:{placeholder}x@db") == "postgres://app:[masked]@db"
+    assert mask(source := f"postgres://app:{placeholder}@db") == source
+    assert mask(f"postgres://app:{placeholder}x@db") == "postgres://app:[masked]@db"
 
 
 def test_durations_are_given_in_fitting_units():

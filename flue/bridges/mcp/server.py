@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from flue import masking, processes
+from flue import processes
 from flue.authoring.render import McpConnection
 from flue.authoring.tools import Tool
 from flue.bridges import stdio
@@ -91,7 +91,7 @@ class Server:
             return
         name, problem = self.connection.name, self._explain(error)
         if self.connection.optional:
-            self._notify(masking.Masker()(f"going on without the optional MCP server {name!r}: {problem}"))
+            self._notify(f"going on without the optional MCP server {name!r}: {problem}")
             self.ready.set_result(None)
         else:
             message = f"MCP server {name!r} is unavailable: {problem}"

@@ -25,7 +25,6 @@ def command(path: Path | None, name: str | None, data: str | None, cwd: Path | N
     from flue.cli.console import console
     from flue.cli.inspection import as_table, inspect_agent
     from flue.display.outputs import json_line
-    from flue.masking import Masker
     from flue.project.agents import load_agent
 
     flags = options.Flags(**shared)
@@ -43,7 +42,7 @@ def command(path: Path | None, name: str | None, data: str | None, cwd: Path | N
         agent, _ = coding_agent(path or cwd or Path.cwd(), trusted=trusted)
     model = os.environ.get("FLUE_MODEL", "").strip() or project.config.model
     report = inspect_agent(agent, None if data is None else session.read_data(data), model)
-    report |= {"instructions": Masker()(report["instructions"]), "trusted": trusted}
+    report["trusted"] = trusted
     for warning in report["warnings"]:
         console.note(warning)
     console.out(json_line(report) if flags.json else as_table(report))

@@ -12,12 +12,11 @@ from flue.display.page.charts import anchor, timeline, turns
 from flue.display.summaries import format_known_cost
 from flue.display.trace import describe
 from flue.display.transcript import Transcript, format_moment
-from flue.masking import Masker
+from flue.masking import mask
 from flue.text import mend, one_line, printable, to_json
 
 
 def page(transcript: Transcript) -> str:
-    mask = Masker()
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,

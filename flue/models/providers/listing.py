@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from flue.errors import FlueError, blame
-from flue.masking import Masker
+from flue.masking import mask
 from flue.messages import Text, UserMessage
 from flue.models import catalog, http
 from flue.models.catalog.prices import rate_now, rates_for
@@ -108,7 +108,7 @@ class Survey:
         try:
             return _entries(await _get(provider, "/models"))
         except FlueError as error:
-            self.problems.append(Masker()(f"{provider.name} did not list its models: {error.message}"))
+            self.problems.append(mask(f"{provider.name} did not list its models: {error.message}"))
             return ()
 
     def _row(self, provider: Provider, entry: catalog.Entry) -> Row:
@@ -134,7 +134,7 @@ async def _timed(provider: str, model: str | None, attempt: Awaitable[object]) -
     try:
         await attempt
     except FlueError as error:
-        problem = {"message": Masker()(mend(error.message)), "type": error.type}
+        problem = {"message": mask(mend(error.message)), "type": error.type}
     return Ping(provider, problem is None, round(time.monotonic() - started, 3), model, problem)
 
 

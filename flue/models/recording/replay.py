@@ -13,7 +13,7 @@ from flue.models.model import Model, Request
 from flue.models.recording import tape
 from flue.models.stand_in import StandIn
 from flue.project.config import find_root
-from flue.text import from_json
+from flue.text import from_json, in_json
 
 RECORDING_BYTES = 2**29
 
@@ -129,7 +129,7 @@ class _Replayed(Model):
             if text:
                 write(text.replace(tape.ROOT, root))
         for slot, call in enumerate(reply.calls):
-            draft.call(slot, call.id, call.name, call.arguments.replace(tape.ROOT, tape.in_json(root)))
+            draft.call(slot, call.id, call.name, call.arguments.replace(tape.ROOT, in_json(root)))
         draft.stop, draft.tokens = reply.stop, reply.tokens
 
 

@@ -11,11 +11,11 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from flue.masking import MASK, Masker
+from flue.masking import MASK, mask
 from flue.messages import AssistantMessage, Image, Message, Reasoning, Stop, Tokens, UserMessage, Value
 from flue.models.draft import Draft
 from flue.models.model import Request
-from flue.text import digest, from_json, to_json
+from flue.text import digest, from_json, in_json, to_json
 
 ROOT = "<project-root>"
 
@@ -112,11 +112,6 @@ def is_recording(text: str) -> bool:
         return False
 
 
-def in_json(text: str) -> str:
-    """As it looks inside a JSON string."""
-    return to_json(text).decode()[1:-1]
-
-
 class Question(NamedTuple):
     """A request, as encoded lines."""
 
@@ -129,8 +124,6 @@ class Scribe:
     """Writes lines that hold no secret and do not depend on where the project lies."""
 
     def __init__(self, root: Path) -> None:
-        self._mask = Masker()
-        self._mask.secrets += [in_json(secret) for secret in self._mask.secrets]  # as in a call's arguments
         self._root = str(root) if root != root.parent else None
         self._known: dict[int, tuple[Message, str]] = {}
 
@@ -153,7 +146,7 @@ class Scribe:
         if isinstance(value, str):
             if self._root and self._root in value:
                 value = re.sub(_PATH_START + re.escape(self._root) + _PATH_END, ROOT, value)
-            return self._mask(value)
+            return mask(value)
         if isinstance(value, dict):
             return {key: self.clean(item) for key, item in value.items()}
         return [self.clean(item) for item in value] if isinstance(value, list) else value

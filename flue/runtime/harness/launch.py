@@ -8,13 +8,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from flue import masking
-from flue.authoring.render import Harness
 from flue.bridges import stdio
 from flue.bridges.acp.presets import Preset, locate, preset_for
 from flue.bridges.mcp.secrets import register_secrets
 from flue.errors import FlueError
 from flue.events import Logged
 from flue.inputs import seconds_from
+from flue.project.envfile import learn_env_file
 from flue.runtime.run import Strand
 
 PATIENCE_VARIABLE = "FLUE_HARNESS_START_TIMEOUT"
@@ -46,7 +46,10 @@ def plan_launch(strand: Strand) -> Launch:
     preset, cwd = preset_for(program), Path(os.path.realpath(os.path.expanduser(harness.cwd or ".")))
     if not os.path.isdir(cwd):
         raise FlueError("harness_unavailable", f"the harness's folder {cwd} does not exist; make it, or change cwd")
-    _learn_secrets(strand, harness)
+    masking.learn(harness.env.items())
+    learn_env_file(cwd / ".env")
+    for connection in strand.latest.mcp.values():
+        register_secrets(connection)
     # The whole environment, because that is where many harnesses find their login.
     env = {**os.environ, "PWD": str(cwd), **preset.env, **harness.env}
     return Launch(
@@ -115,11 +118,3 @@ def _session_to_resume(strand: Strand) -> str | None:
         message = f"conversation {id!r} was held with a model, and a harness cannot continue it; use another --id"
         raise FlueError("resume_unsupported", message)
     return stored.session_id if stored else asked
-
-
-def _learn_secrets(strand: Strand, harness: Harness) -> None:
-    for connection in strand.latest.mcp.values():
-        register_secrets(connection)
-    for secret in masking.Masker(harness.env.items()).secrets:
-        masking.register(secret)
-    strand.run.mask = masking.Masker()

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -75,7 +75,7 @@ def activated(skill: Skill, hidden: Sequence[Path] = ()) -> str:
     return text
 
 
-def skill_tool(skills: Mapping[str, Skill], hidden: Sequence[Path], mask: Callable[[str], str]) -> Tool:
+def skill_tool(skills: Mapping[str, Skill], hidden: Sequence[Path]) -> Tool:
     @tool(read_only=True)
     def activate_skill(
         name: str, resource: Annotated[str, "One of the skill's files, to read it."] = "", offset: Line = 1
@@ -88,7 +88,7 @@ def skill_tool(skills: Mapping[str, Skill], hidden: Sequence[Path], mask: Callab
         if not skill.folder:
             raise ToolError(f"The skill {name!r} has no files.")
         with reported(resource), open_regular(_fence(skill, hidden).locate(resource)) as file:
-            return read_page(file, resource, offset, PAGE_LINES, mask)
+            return read_page(file, resource, offset, PAGE_LINES)
 
     return tool_from(activate_skill)
 

@@ -2,7 +2,7 @@
 
 import errno
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
@@ -10,7 +10,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from flue.authoring.tools import Tool, ToolError, tool_from
-from flue.masking import MASK
+from flue.masking import MASK, mask
 from flue.messages import Image
 from flue.text import mend
 from flue.workspace.sandboxes.fence import inside
@@ -30,8 +30,8 @@ Line = Annotated[int, Meta(ge=1)]
 
 
 class Tools:
-    def __init__(self, sandbox: Sandbox, mask: Callable[[str], str]) -> None:
-        self._sandbox, self._mask = sandbox, mask
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
 
     def all(self) -> list[Tool]:
         return [replace(tool_from(getattr(self, name)), read_only=name in READ_ONLY) for name in NAMES]
@@ -39,7 +39,7 @@ class Tools:
     async def read(self, path: Location, offset: Line = 1, limit: Line = PAGE_LINES) -> str | Image:
         """Read a text file, at most 2,000 lines or 50 KB from line `offset` on, or look at an image."""
         with reported(path):
-            return await self._sandbox.scan(path, lambda file: read_page(file, path, offset, limit, self._mask))
+            return await self._sandbox.scan(path, lambda file: read_page(file, path, offset, limit))
 
     async def write(self, path: Location, content: str) -> str:
         """Make a file, and the folders above it, or replace one whole. To change a part of a file, use edit."""
@@ -50,7 +50,7 @@ class Tools:
         def change(old: bytes | None) -> bytes:
             if MASK in content:
                 before = (old or b"").decode(errors="replace")
-                _refuse_mask(content.count(MASK) > before.count(MASK) or self._mask(before) != before)
+                _refuse_mask(content.count(MASK) > before.count(MASK) or mask(before) != before)
             return data
 
         with reported(path):
@@ -83,7 +83,7 @@ class Tools:
         deadline = time.monotonic() + timeout
         with reported("the command"):
             done = await self._sandbox.exec(mend(command), timeout)
-        output = _tail(self._mask(mend(done.output)))
+        output = _tail(mask(mend(done.output)))
         if not done.exit_code:
             return output
         timed_out = done.exit_code == TIMED_OUT and time.monotonic() >= deadline  # a command may give that code itself
@@ -102,7 +102,7 @@ class Tools:
         with reported("the search"):
             only = Glob(include) if include else None
             found = await self._sandbox.grep(mend(pattern), path, only, literal, MATCHES + 1)
-        lines = [f"{file}:{number}:{_start(self._mask(text))}" for file, number, text in found]
+        lines = [f"{file}:{number}:{_start(mask(text))}" for file, number, text in found]
         return _listing(lines, MATCHES, "matches")
 
     async def glob(self, pattern: str, path: Location = ".") -> str:

@@ -1,10 +1,10 @@
 """One page of a file of any size."""
 
-from collections.abc import Callable
 from typing import BinaryIO
 
 from flue.authoring.tools import ToolError
 from flue.errors import FlueError
+from flue.masking import mask
 from flue.messages import IMAGE_BYTES, Image, image_type
 
 PAGE_LINES = 2000
@@ -15,7 +15,7 @@ _SECRET_LENGTH = 1024
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
-def read_page(file: BinaryIO, name: str, offset: int, limit: int, mask: Callable[[str], str]) -> str | Image:
+def read_page(file: BinaryIO, name: str, offset: int, limit: int) -> str | Image:
     head = file.read(8192)
     if image_type(head) or name.lower().endswith(_IMAGES):
         try:
