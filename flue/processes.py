@@ -50,6 +50,8 @@ async def _end(process: asyncio.subprocess.Process) -> None:
         _kill(strays)
         _groups.discard(process.pid)
     await _exit_of(process)
+    # A stray may still hold the pipes, and asyncio has no public way to close our ends before the loop does.
+    process._transport.close()  # type: ignore[attr-defined]
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import subprocess
 import sys
 from dataclasses import dataclass
 
@@ -128,3 +129,14 @@ def test_a_listener_that_raises_is_blamed_at_its_line(in_project):
     with pytest.raises(flue.FlueError, match=r"on_event failed at .*test_library\.py") as caught:
         flue.run(hello, "hi", on_event=listen)
     assert (caught.value.type, caught.value.result.outcome) == ("agent_error", "failed")
+
+
+def test_pipes_that_a_stray_process_holds_are_closed_with_the_run(project):
+    project.agent("""
+        import flue, gc
+        server = [sys.executable, "-c", "import os, time; os.fork() or (os.setsid(), time.sleep(5))"]
+        print(flue.run(lambda: use_mcp_connection("s", command=server, optional=True), "hi").message)
+        gc.collect()
+    """)
+    done = subprocess.run([sys.executable, "agent.py"], cwd=project.root, env=project.env, capture_output=True)
+    assert (done.stdout, done.stderr) == (b"done\n", b"")
