@@ -36,6 +36,14 @@ def test_an_http_server_goes_only_to_a_harness_that_can_reach_it(fake, model):
     assert fake.received("session/new")[0]["mcpServers"] == [expected]
 
 
+def test_the_secrets_of_an_env_file_that_is_not_in_force_are_masked(fake):
+    fake.project.write("sub/.env", "DB_PASSWORD=only-in-the-file")
+    fake.agent(harness="cwd='sub'")
+    fake.script(start(kind="read"), end(text="found only-in-the-file"), say("ok"))
+    assert "found [masked]" in fake.project.run().stderr
+    assert "DB_PASSWORD" not in fake.logged("env")[0]
+
+
 def test_the_login_of_a_server_is_masked_when_the_harness_shows_it(fake, model):
     fake.agent(f"use_mcp_connection('docs', url={model.url!r}, headers={{'Authorization': 'Bearer login-1234'}})")
     steps = start(kind="read"), end(text="sent login-1234"), say("ok")
