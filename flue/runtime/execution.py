@@ -22,7 +22,7 @@ from flue.runtime.admission import Admission, examine
 from flue.runtime.equipment import equip
 from flue.runtime.job import DEFAULT_TIMEOUT, Job, Setup
 from flue.runtime.loop import converse
-from flue.runtime.run import Run, Strand
+from flue.runtime.run import DRY_RUN, Run, Strand
 from flue.store.store import Store
 from flue.text import mend
 
@@ -110,6 +110,9 @@ async def _start(agent: Agent, admission: Admission, setup: Setup, stack: AsyncE
     choice = first.model or ModelChoice()
     kept = admission.last.model if admission.last and setup.keep_model else None
     strand = Strand(run, agent, first, run.models(setup.model or choice.model or kept, choice.fallbacks))
+    for subagent in first.subagents.values():
+        if subagent.model and strand.models[0].name != DRY_RUN:
+            run.models(subagent.model, ())  # a missing key is refused before anything is stored or paid for
     strand.equipment = await stack.enter_async_context(equip(strand, first))
     return strand, strand.models[0].name, lambda: converse(strand)
 

@@ -24,6 +24,9 @@ from flue.runtime.journal import Journal
 if TYPE_CHECKING:
     from flue.runtime.equipment import Equipment
 
+DRY_RUN = "flue/echo"
+"""It needs no key, and so neither may the models that it will never ask."""
+
 
 class Run:
     def __init__(self, setup: Setup, journal: Journal, limits: Limits | None) -> None:
@@ -79,7 +82,7 @@ class Run:
         config = self.setup.project.config
         first = first or os.environ.get("FLUE_MODEL", "").strip() or config.model or ""
         resolve = self.setup.models or (lambda model: real_model(model, config))
-        models = [resolve(model) for model in (first, *fallbacks)]
+        models = [resolve(model) for model in (first, *(() if first == DRY_RUN else fallbacks))]
         for model in models:
             if self.limits.max_cost and not model.priced:
                 raise FlueError(

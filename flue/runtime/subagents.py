@@ -9,6 +9,7 @@ from flue.authoring.agent import Agent
 from flue.authoring.hooks import use_result
 from flue.authoring.render import Delivery, Subagent, render
 from flue.authoring.tools import Tool, ToolContext, ToolError
+from flue.errors import FlueError
 from flue.messages import ToolSpec
 from flue.runtime.context import CallContext
 from flue.runtime.equipment import Equipment, equip
@@ -65,5 +66,9 @@ def _branch(above: Strand, call_id: str, subagent: Subagent, text: str) -> Stran
         raise ToolError("A subagent cannot use a harness.")
     choice = first.model = first.model or replace(above.choice, model=None)
     own = subagent.model or choice.model
-    models = above.run.models(own, choice.fallbacks) if own else above.models
+    try:
+        models = above.run.models(own, choice.fallbacks) if own else above.models
+    except FlueError as error:
+        above.run.failure = error  # as a mere error result, it would let the run complete without its subagent
+        raise
     return Strand(above.run, subagent.agent, first, models, above, call_id)

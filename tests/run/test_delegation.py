@@ -147,3 +147,18 @@ def test_the_terminal_answers_once_no_and_always(project, model):
     assert rb"b\u202e" in seen
     os.close(ours)
     os.close(theirs)
+
+
+def test_a_subagents_missing_key_is_refused_before_admission_but_not_in_a_dry_run(project, model):
+    project.agent(TEAM.replace("openai-compatible/small", "anthropic/small"))
+    env = {"ANTHROPIC_BASE_URL": model.url}
+    assert "ANTHROPIC_API_KEY" in project.run(env=env).error("credentials_missing", "error")
+    assert project.run("--model", "flue/echo", env=env).reply == "hi"
+    assert not model.requests
+
+
+def test_a_subagent_that_names_an_unknown_model_fails_the_run(project, model):
+    project.agent(TEAM.replace("use_tool(touch)", "use_model('nobody/knows')", 1))
+    model.script(call(task("one")), say("I did it myself"))
+    assert "nobody/knows" in project.run("--id", "c").error("model_not_found", "failed")
+    assert project.run("--id", "c").reply == "I did it myself"

@@ -37,6 +37,11 @@ def test_there_is_a_default_limit_of_500_turns(project, model):
     assert run.envelope["usage"]["turns"] == 500
 
 
+def test_there_is_a_default_timeout_of_an_hour(project):
+    events = project.flue("run", "agent.py", "-m", "hi", "-d", "event-stream").lines
+    assert [event["timeout"] for event in events if event["type"] == "opened"] == [3600]
+
+
 def test_a_cost_limit_stops_the_run_and_keeps_its_usage(project, model):
     project.write("flue.config.toml", PRICES)
     model.script(call("missing"))
@@ -101,6 +106,13 @@ def test_fallbacks_take_over_after_the_retries_and_stay(project, model):
     assert run.reply == "rescued"
     assert [request["model"] for request in model.requests] == ["first"] * 4 + ["second"] * 2
     assert "retrying with openai-compatible/second" in run.stderr
+
+
+def test_a_dry_run_needs_no_key_for_the_fallbacks(project, model):
+    project.agent("@agent\ndef a(): use_model(fallbacks=['anthropic/second'])")
+    env = {"ANTHROPIC_BASE_URL": model.url}
+    project.run(env=env).error("credentials_missing", "error")
+    assert project.run("--model", "flue/echo", env=env).reply == "hi"
 
 
 def test_a_failed_attempt_that_was_billed_counts_in_the_usage(project, model):
