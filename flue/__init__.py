@@ -33,30 +33,21 @@ if TYPE_CHECKING:
     from flue.workspace.sandboxes.isolated import isolated as isolated
     from flue.workspace.sandboxes.local import local as local
 
-_HOMES = {
-    "AssistantMessage": "messages",
-    "Attachment": "messages",
-    "Draft": "models.draft",
-    "Executed": "workspace.sandboxes.interface",
-    "FlueError": "errors",
-    "Image": "messages",
-    "Model": "models.model",
-    "ProviderError": "models.failures",
-    "Request": "models.model",
-    "Result": "envelope",
-    "Sandbox": "workspace.sandboxes.interface",
-    "Skill": "workspace.context.skills",
-    "Text": "messages",
-    "Tokens": "messages",
-    "ToolResult": "messages",
-    "UserMessage": "messages",
-    "arun": "api",
-    "isolated": "workspace.sandboxes.isolated",
-    "local": "workspace.sandboxes.local",
-    "run": "api",
-    "use_sandbox": "workspace.hooks",
-    "use_skill": "workspace.hooks",
+_NAMES = {
+    "api": "arun run",
+    "envelope": "Result",
+    "errors": "FlueError",
+    "messages": "AssistantMessage Attachment Image Text Tokens ToolResult UserMessage",
+    "models.draft": "Draft",
+    "models.failures": "ProviderError",
+    "models.model": "Model Request",
+    "workspace.context.skills": "Skill",
+    "workspace.hooks": "use_sandbox use_skill",
+    "workspace.sandboxes.interface": "Executed Sandbox",
+    "workspace.sandboxes.isolated": "isolated",
+    "workspace.sandboxes.local": "local",
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
 if not TYPE_CHECKING:
 

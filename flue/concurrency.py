@@ -56,6 +56,12 @@ def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> 
         loop.call_soon_threadsafe(callback)
 
 
+async def wait_at_most(seconds: float | None, event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
 async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a user's function, sync or async. It cannot swallow a cancel of the caller."""
     if inspect.iscoroutinefunction(function):

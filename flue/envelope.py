@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from msgspec import UNSET, Struct
 
-from flue.errors import ErrorType, FlueError, summary
+from flue.errors import ErrorType, FlueError, innermost, summary
 from flue.masking import learn, mask
 from flue.messages import Value
 from flue.text import from_json, mend, to_json
@@ -34,8 +34,7 @@ class Problem(Value, frozen=True):
     @classmethod
     def of(cls, error: BaseException) -> Self:
         """Describe whatever ended a run, with secrets masked."""
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = innermost(error)
         if not isinstance(error, Exception | SystemExit):
             return cls("the run was stopped by a signal or cancelled", "submission_aborted")
         if not isinstance(error, FlueError):

@@ -44,6 +44,8 @@ ErrorType = Literal[
     "internal_error",
 ]
 
+PROCESS_DIED = "its process died before it finished; send the next message"
+
 _OUR_FRAMES = (os.path.dirname(__file__) + os.sep, "<frozen ", os.path.join(os.path.dirname(os.__file__), "importlib"))
 
 
@@ -73,6 +75,11 @@ def blame(type: ErrorType, doing: str, error: BaseException) -> FlueError:
         file, line = error.filename, error.lineno
     place = f" at {file}:{line}" if file else ""
     return FlueError(type, f"{doing}{place}: {summary(error)}{_hint(error, file)}", dev="".join(report.format()))
+
+
+def innermost(error: BaseException) -> BaseException:
+    """What went wrong, without the group that each layer of tasks puts around it."""
+    return innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def summary(error: BaseException) -> str:

@@ -15,6 +15,8 @@ TEXT_BYTES = 16 * 2**20
 """The limit of a message, a text attachment, creation data and any settings file."""
 NESTING = 100
 ID_LENGTH = 255
+DEFAULT_TIMEOUT = 3600.0
+"""For a run, and for the wait for another."""
 
 
 def read_bytes(path: Path, error: ErrorType, limit: int = TEXT_BYTES) -> bytes:
@@ -53,7 +55,7 @@ def decode_text(data: bytes, name: str, error: ErrorType, errors: str = "strict"
 def parse_json(text: str, name: str, error: ErrorType) -> Any:
     try:
         value: Any = from_json(text)
-    except (ValueError, RecursionError) as cause:
+    except ValueError as cause:
         raise FlueError(error, f"{name} is not valid JSON: {cause}. Correct it and try again") from None
     check_nesting(value, name, error)
     return value
@@ -79,9 +81,11 @@ def seconds_from(variable: str, default: float) -> float:
 
 
 def attach_file(path: Path) -> Attachment:
-    """A text file, or an image if that is what it holds."""
-    data = read_bytes(path, "invalid_request", IMAGE_BYTES)
-    name = mend(_label(path))
+    return attach(mend(_label(path)), read_bytes(path, "invalid_request", IMAGE_BYTES))
+
+
+def attach(name: str, data: bytes) -> Attachment:
+    """Text, or an image if that is what it holds."""
     if image_type(data):
         return Attachment(name, image=Image.from_bytes(data, name))
     if len(data) > TEXT_BYTES:

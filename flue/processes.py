@@ -14,8 +14,8 @@ _groups: set[int] = set()
 # Waits for the end of its stdin, which comes when flue dies, and then ends a process group.
 _TETHER = 'read _; kill -TERM "-$0" && sleep 1 && kill -KILL "-$0"'
 
-_INHERITED = """HOME LANG LC_ALL LC_CTYPE LOGNAME PATH SHELL TERM TMPDIR TZ USER VIRTUAL_ENV
-CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE SSL_CERT_DIR SSL_CERT_FILE"""
+CERTIFICATES = "CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE SSL_CERT_DIR SSL_CERT_FILE"
+_INHERITED = f"HOME LANG LC_ALL LC_CTYPE LOGNAME PATH SHELL TERM TMPDIR TZ USER VIRTUAL_ENV {CERTIFICATES}"
 
 
 def child_environment(extra: Mapping[str, str]) -> dict[str, str]:

@@ -71,14 +71,15 @@ def from_json(data: bytes | str, type: Any = Any) -> Any: ...
 def from_json(data: bytes | str, type: Any = Any) -> Any:
     """Parse JSON, also with the broken Unicode that msgspec refuses. Raises ValueError."""
     try:
-        return msgspec.json.decode(data, type=type)
-    except msgspec.ValidationError:
-        raise
-    except (msgspec.DecodeError, UnicodeError):
-        import json
+        try:
+            return msgspec.json.decode(data, type=type)
+        except msgspec.ValidationError:
+            raise
+        except (msgspec.DecodeError, UnicodeError):
+            import json
 
-        text = data if isinstance(data, str) else data.decode(errors="replace")
-        return msgspec.convert(json.loads(text, parse_constant=_refuse_constant), type)
+            text = data if isinstance(data, str) else data.decode(errors="replace")
+            return msgspec.convert(json.loads(text, parse_constant=_refuse_constant), type)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 

@@ -14,6 +14,7 @@ from flue.errors import FlueError
 class SchemaShape(Shape):
     def __init__(self, schema: Any, name: str) -> None:
         super().__init__(Any)
+        self.given = schema
         if not isinstance(schema, dict):
             raise FlueError("usage_error", f'{name} must hold a JSON Schema object, such as {{"type": "object"}}')
         try:

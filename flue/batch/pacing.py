@@ -6,13 +6,15 @@ import random
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, nullcontext
 
+from flue.concurrency import wait_at_most
 from flue.errors import FlueError
 from flue.messages import Tokens
 from flue.models.draft import Draft
 from flue.models.failures import ProviderError
 from flue.models.model import Model, Request
+from flue.models.providers import priced
 
 PATIENCE = 600.0
 """How long a batch waits on a refused call, or on a model that lets nothing through."""
@@ -37,9 +39,7 @@ class _Gate(ABC):
         async with self._queue:
             while (delay := self._delay()) != 0:
                 self._landed.clear()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(delay):
-                        await self._landed.wait()
+                await wait_at_most(delay, self._landed)
         self._flying += 1
         try:
             yield
@@ -147,13 +147,7 @@ def paced(models: Models, max_cost: float | None, note: Callable[[str], object])
     throttles: dict[str, Throttle] = {}
 
     def resolve(wanted: str | Model) -> Model:
-        model = models(wanted)
-        if budget and not model.priced:
-            raise FlueError(
-                "model_not_found",
-                f"--max-cost needs a price, and none is known for {model.name}. Set input_price and output_price"
-                f' under [models."{model.name}"] in flue.config.toml, or drop the limit',
-            )
+        model = priced(models(wanted)) if budget else models(wanted)
         if budget:
             budget.check()  # before admission, so a line that cannot start stores nothing
         if model.name not in throttles:

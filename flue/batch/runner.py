@@ -17,7 +17,6 @@ from flue.errors import FlueError
 from flue.events import Event, Opened
 from flue.runtime.execution import execute
 from flue.runtime.job import Job, Setup
-from flue.runtime.run import real_model
 from flue.store.opening import NO_STORE, open_store
 from flue.store.store import Store
 
@@ -40,10 +39,10 @@ class Runner:
         if audit:
             check_folder(audit)
         max_cost = setup.limits.max_cost
-        models = setup.models or (lambda model: real_model(model, setup.project.config))
+        models = paced(setup.resolve, max_cost, note)
         self.agent = _without_harness(agent) if max_cost else agent
         # Left in the limits, the batch's would override the agent's own, which is for each line.
-        self.setup = replace(setup, models=paced(models, max_cost, note), limits=replace(setup.limits, max_cost=None))
+        self.setup = replace(setup, models=models, limits=replace(setup.limits, max_cost=None))
         self._store, self._audit = store, audit
 
     async def run(self, job: Job, setup: Setup | None = None) -> Finish:

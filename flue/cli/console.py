@@ -13,8 +13,9 @@ from typing import Any
 
 import click
 
+from flue.cli.options import DISPLAYS
 from flue.display.activity import Activity
-from flue.display.outputs import DISPLAYS, output
+from flue.display.outputs import output
 from flue.envelope import Result
 from flue.errors import FlueError
 from flue.events import Event, Listener, Logged, Settled

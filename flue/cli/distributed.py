@@ -5,8 +5,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from flue.authoring.agent import Agent
 from flue.authoring.json_schema import SchemaShape
 from flue.batch.lanes import RunLine
@@ -22,7 +20,6 @@ from flue.cli.options import Flags
 from flue.display.activity import format_usage
 from flue.errors import FlueError
 from flue.events import Logged
-from flue.inputs import parse_json, read_text
 from flue.project.config import CACHE_FOLDER
 from flue.store.opening import NO_STORE, open_store
 
@@ -30,8 +27,8 @@ from flue.store.opening import NO_STORE, open_store
 def submit(
     reader: Reader, path: Path, name: str | None, flags: Flags, concurrency: int, address: str, queue: str | None
 ) -> int:
-    schema = flags.schema and _read_schema(flags.schema)
-    agent, setup = load(path, name, replace(flags, schema=None))  # a pipe can be read only once
+    agent, setup = load(path, name, flags)
+    schema = setup.result.given if isinstance(setup.result, SchemaShape) else None
     terms = Terms(agent.name, flags.model, setup.limits, schema)
     db, queue = session.store_setting(flags), queue or _default_queue(agent)
 
@@ -73,12 +70,6 @@ def work(path: Path, name: str | None, flags: Flags, concurrency: int, address: 
         lifetime.run_async(run())
     note("stopped; unfinished lines go back to Temporal")
     return 130
-
-
-def _read_schema(file: Path) -> object:
-    schema = parse_json(read_text(file, "usage_error"), str(file), "usage_error")
-    SchemaShape(schema, str(file))  # refuses a bad one here, not once for each line
-    return schema
 
 
 def _default_queue(agent: Agent) -> str:

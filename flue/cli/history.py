@@ -12,6 +12,7 @@ from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.errors import FlueError
 from flue.events import Waiting
+from flue.inputs import DEFAULT_TIMEOUT
 from flue.project.config import Project, find_root
 from flue.project.envfile import default_env_file, read_env_file
 from flue.project.trust import untrusted_files
@@ -21,7 +22,6 @@ from flue.store.store import Store
 
 T = TypeVar("T")
 
-_PATIENCE = 3600.0
 _NO_ENV = Path(os.devnull)
 
 
@@ -46,7 +46,7 @@ def with_store(flags: Flags, work: Callable[[Store], Awaitable[T]], *, otherwise
 
 
 def waiting(flags: Flags) -> Wait:
-    return Wait(flags.timeout or _PATIENCE, lambda id: console.activity()(Waiting(id)))
+    return Wait(flags.timeout or DEFAULT_TIMEOUT, lambda id: console.activity()(Waiting(id)))
 
 
 def _enter(flags: Flags, db: str | None) -> Project:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+DISPLAYS = ("text", "json", "task", "record", "record-stream", "event-stream")
 FILE = click.Path(path_type=Path, readable=False)
 FOLDER = click.Path(path_type=Path, exists=True, file_okay=False, resolve_path=True)
 POSITIVE = click.FloatRange(0, min_open=True)
@@ -76,10 +77,7 @@ store = group(db, click.option("--no-store", is_flag=True, help="Keep nothing af
 display = group(
     click.option("--json", is_flag=True, help="Print one JSON envelope; the same as --display json."),
     click.option(
-        "-d",
-        "--display",
-        type=click.Choice(["text", "json", "task", "record", "record-stream", "event-stream"], case_sensitive=False),
-        help="What stdout holds [default: text].",
+        "-d", "--display", type=click.Choice(DISPLAYS, case_sensitive=False), help="What stdout holds [default: text]."
     ),
 )
 output = group(display, quiet, audit)

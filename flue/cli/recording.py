@@ -6,10 +6,10 @@ from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.errors import FlueError
 from flue.models.model import Model
+from flue.models.providers import resolve_model
 from flue.models.recording.recorder import Recorder
 from flue.models.recording.replay import Replay
 from flue.project.config import Project
-from flue.runtime.run import real_model
 
 
 def recorded_models(flags: Flags, project: Project) -> Callable[[str | Model], Model]:
@@ -23,4 +23,4 @@ def recorded_models(flags: Flags, project: Project) -> Callable[[str | Model], M
 
     assert flags.record
     recorder = Recorder(flags.record, project.root)
-    return lambda model: recorder.around(real_model(model, project.config))
+    return lambda model: recorder.around(resolve_model(model, project.config))

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import click
 
+from flue import __version__
 from flue.cli import lifetime
 
 # Each is the function `command` in the module of its name. The summaries are here so that --help imports none of them.
@@ -40,16 +41,8 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
 
-def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
-    if asked and not context.resilient_parsing:
-        from flue import __version__
-
-        click.echo(f"flue {__version__}")
-        context.exit()
-
-
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.option("--version", is_flag=True, expose_value=False, callback=_print_version, help="Show the version and exit.")
+@click.version_option(__version__, message="flue %(version)s")
 def flue() -> None:
     """Run agents that are written as plain Python functions.
 

@@ -80,12 +80,12 @@ class Activity:
                     self._note(event, "·", "dim", line)
             case DataWritten():
                 self._note(event, "·", "dim", self._brief(event, "", f"{event.name}: {to_json(event.value).decode()}"))
-            case Compacted():
-                self._note(event, "·", "dim", "compacted: older turns gave way to a summary")
+            case Compacted() | HarnessConnected():
+                from flue.display.trace import describe
+
+                self._note(event, "·", "dim", describe(event))
             case Repaired():
                 self._note(event, "↻", "yellow", f"the provider rejected earlier {event.dropped}; retrying without")
-            case HarnessConnected(harness=harness):
-                self._note(event, "·", "dim", f"{harness.id} {harness.version or ''} · session {harness.session_id}")
             case Planned():
                 for step in event.steps:
                     self._note(event, "·", "dim", f"{_PLAN_MARKS.get(step.status, '[ ]')} {step.text}")

@@ -7,8 +7,6 @@ from flue.text import to_json
 
 Write = Callable[[str], object]
 
-DISPLAYS = ("text", "json", "task", "record", "record-stream", "event-stream")
-
 
 def output(display: str, write: Write, store: str = "") -> Listener:
     """A listener that writes the display. `store` is where the conversation is kept."""

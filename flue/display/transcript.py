@@ -6,13 +6,12 @@ from msgspec import Struct
 
 from flue.display.trace import Call, Step, Trace, walk
 from flue.envelope import Problem, Result, Usage
+from flue.errors import PROCESS_DIED
 from flue.events import Record, Settled, Submitted
 from flue.runtime.tally import Tally
 from flue.store.catalog import Status, agent_of, existing, is_owned, moment
 from flue.store.database import damaged
 from flue.store.store import Conversation, Store
-
-_DIED = Problem("its process died before it finished; send the next message", "submission_interrupted")
 
 
 class Exchange(Struct, frozen=True):
@@ -75,7 +74,7 @@ async def read_transcript(store: Store, id: str, name: str | None) -> Transcript
                 agent=conversation.agent,
                 submission_id=messages[start].submission_id,
                 outcome=outcome,
-                error=None if running else _DIED,
+                error=None if running else Problem(PROCESS_DIED, "submission_interrupted"),
                 uid=conversation.uid,
                 created=start == 0,
                 usage=tally.usage(ending.at),

@@ -1,10 +1,6 @@
 """Where a provider is reached, and with what."""
 
-from typing import Literal
-
 from msgspec import Struct
-
-Protocol = Literal["openai-chat", "openai-responses", "anthropic", "gemini"]
 
 
 class Key(Struct, frozen=True):

@@ -13,6 +13,7 @@ from flue.inputs import read_text
 CONFIG_FILE = "flue.config.toml"
 CACHE_FOLDER = ".flue_cache"
 
+Protocol = Literal["openai-chat", "openai-responses", "anthropic", "gemini"]
 Price = Annotated[float, msgspec.Meta(ge=0)]
 Count = Annotated[int, msgspec.Meta(gt=0)]
 
@@ -22,7 +23,7 @@ class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ProviderConfig(_Table, frozen=True):
-    protocol: Literal["openai-chat", "openai-responses", "anthropic", "gemini"] | None = None
+    protocol: Protocol | None = None
     base_url: str | None = None
     api_key_env: str | None = None
     headers: dict[str, str] = {}
@@ -44,6 +45,10 @@ class Config(_Table, frozen=True):
     model: str | None = None
     providers: dict[str, ProviderConfig] = {}
     models: dict[str, ModelConfig] = {}
+
+    @property
+    def default_model(self) -> str:
+        return (os.environ.get("FLUE_MODEL", "").strip() or self.model or "").strip()
 
 
 class Project(msgspec.Struct, frozen=True):

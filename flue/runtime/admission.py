@@ -6,7 +6,7 @@ from msgspec import UNSET, Struct
 from ulid import ULID
 
 from flue.envelope import Result
-from flue.errors import FlueError
+from flue.errors import PROCESS_DIED, FlueError
 from flue.events import Listener, Settled, Submitted
 from flue.messages import Text, UserMessage
 from flue.runtime.job import Job
@@ -30,8 +30,7 @@ class Admission(Struct, frozen=True):
         job, journal = self.job, self.journal
         if self.last and self.last.outcome is None:
             # We hold the lock, so its owner is dead.
-            died = FlueError("submission_interrupted", "its process died before it finished; send the next message")
-            await journal.settle(journal.envelope(died))
+            await journal.settle(journal.envelope(FlueError("submission_interrupted", PROCESS_DIED)))
         if job.private:
             from flue.privacy import Concealer, rewrite
 

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from flue.errors import FlueError
 from flue.events import Answered, Repaired
 from flue.messages import Image, Message, ToolCall, ToolResult, ToolSpec
-from flue.models.draft import Part
 from flue.models.failures import ProviderError
 from flue.models.model import Request
 from flue.runtime.attempts import call_model, fall_back
@@ -18,13 +17,16 @@ from flue.text import digest, one_line
 
 
 async def ask(strand: Strand, compactor: Compactor, instructions: str, tools: Sequence[ToolSpec]) -> None:
-    choice, conversation = strand.choice, strand.run.journal.conversation
+    choice, journal = strand.choice, strand.run.journal
     settings = (choice.thinking, choice.temperature, choice.max_tokens)
-    request = Request(instructions, tools, (), *settings, conversation.uid, digest([instructions, tools]))
+    request = Request(instructions, tools, (), *settings, journal.conversation.uid, digest([instructions, tools]))
     await compactor.make_room(request)
     strand.run.begin_turn()
     turn = await _answer(strand, compactor, request)
-    parts = tuple(_with_unique_id(part, strand.run.journal.call_ids) for part in turn.message.parts)
+    parts = tuple(
+        replace(part, id=journal.unique_id(part.id)) if isinstance(part, ToolCall) else part
+        for part in turn.message.parts
+    )
     await strand.record(replace(turn, message=replace(turn.message, parts=parts)))
     if turn.stop == "length":
         raise FlueError("output_truncated", "the reply was cut by the token limit; raise max_tokens in use_model()")
@@ -55,14 +57,3 @@ def _holds(messages: Sequence[Message], what: Literal["reasoning", "images"]) ->
     if what == "images":
         return any(isinstance(part, Image) for part in parts)
     return any(not isinstance(part, Image) and part.vendor for part in parts)
-
-
-def _with_unique_id(part: Part, taken: set[str]) -> Part:
-    """Some servers send no call ids, or the same ones in every turn."""
-    if not isinstance(part, ToolCall):
-        return part
-    id, number = part.id, len(taken)
-    while not id or id in taken:
-        id, number = f"call_{number}", number + 1
-    taken.add(id)
-    return replace(part, id=id)

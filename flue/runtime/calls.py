@@ -98,7 +98,7 @@ def result_text(text: str) -> str:
 def _arguments(call: ToolCall) -> dict[str, Any]:
     try:
         return call.parse()
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise ToolError(f"The arguments are not a valid JSON object ({error}), so nothing was run.") from None
 
 

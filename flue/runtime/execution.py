@@ -18,9 +18,10 @@ from flue.concurrency import call_on, uninterrupted
 from flue.envelope import Result
 from flue.errors import FlueError
 from flue.events import Listener, Opened, Settled, Waiting
+from flue.inputs import DEFAULT_TIMEOUT
 from flue.runtime.admission import Admission, examine
 from flue.runtime.equipment import equip
-from flue.runtime.job import DEFAULT_TIMEOUT, Job, Setup
+from flue.runtime.job import Job, Setup
 from flue.runtime.loop import converse
 from flue.runtime.run import DRY_RUN, Run, Strand
 from flue.store.store import Store

@@ -11,14 +11,14 @@ from flue.authoring.agent import Agent
 from flue.authoring.render import Limits
 from flue.authoring.shapes import Shape
 from flue.errors import FlueError
-from flue.inputs import ID_LENGTH, TEXT_BYTES, check_nesting
+from flue.inputs import DEFAULT_TIMEOUT, ID_LENGTH, TEXT_BYTES, check_nesting
 from flue.messages import Attachment
 from flue.models.model import Model
+from flue.models.providers import resolve_model
 from flue.project.config import Project
 from flue.runtime.approval import Policy
 from flue.text import from_json, mend, to_json
 
-DEFAULT_TIMEOUT = 3600.0
 DEFAULT_LIMITS = Limits(max_turns=500, timeout=DEFAULT_TIMEOUT)
 LEAST_START_SECONDS = 5.0  # a short timeout is meant for the run, and must not fail a healthy start
 
@@ -80,6 +80,9 @@ class Setup(Struct, frozen=True, kw_only=True):
     """The harness session to continue."""
     watchdog: Callable[[float], AbstractContextManager[object]] = nullcontext
     """Interrupts code that still blocks the event loop after so many seconds, as only the process's owner may."""
+
+    def resolve(self, model: str | Model) -> Model:
+        return self.models(model) if self.models else resolve_model(model, self.project.config)
 
     @property
     def timeout(self) -> float:

@@ -22,7 +22,7 @@ class Journal:
     def __init__(self, store: Store, conversation: Conversation, listener: Listener) -> None:
         self.store, self.conversation = store, conversation
         self.history, self.tally = History(), Tally()
-        self.call_ids: set[str] = set()
+        self._call_ids: set[str] = set()
         self.failure: BaseException | None = None
         """Set once a record could not be stored or shown; the run must then fail."""
         self.conceal: Callable[[Record], Record] = lambda record: record
@@ -74,6 +74,14 @@ class Journal:
         except Exception as error:
             self.failure = self.failure or error
 
+    def unique_id(self, id: str) -> str:
+        """For a new tool call. Some servers and harnesses send no ids, or the same ones in every turn."""
+        number = len(self._call_ids)
+        while not id or id in self._call_ids:
+            id, number = f"call_{number}", number + 1
+        self._call_ids.add(id)
+        return id
+
     def envelope(self, error: BaseException | None, now: float | None = None) -> Result:
         """The current submission's outcome, as of `now` or else of its last record."""
         problem, tally = None if error is None else Problem.of(error), self.tally
@@ -114,7 +122,7 @@ class Journal:
         if isinstance(record, Answered | Compacted):
             for message in record.messages if isinstance(record, Compacted) else [record.message]:
                 if isinstance(message, AssistantMessage):
-                    self.call_ids.update(call.id for call in message.calls)
+                    self._call_ids.update(call.id for call in message.calls)
 
 
 async def _heed_cancel() -> None:

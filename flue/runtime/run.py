@@ -1,7 +1,6 @@
 """What the parts of one run share, and one agent's strand of it."""
 
 import asyncio
-import os
 from collections.abc import Coroutine, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +13,7 @@ from flue.authoring.render import Inputs, Limits, ModelChoice, Render, render
 from flue.errors import FlueError
 from flue.events import Event, Record
 from flue.models.model import Model
-from flue.models.providers import resolve_model
-from flue.project.config import Config
+from flue.models.providers import priced
 from flue.runtime.approval import Approval
 from flue.runtime.history import History
 from flue.runtime.job import DEFAULT_LIMITS, Setup
@@ -79,29 +77,9 @@ class Run:
 
     def models(self, first: str | Model | None, fallbacks: Sequence[str | Model]) -> list[Model]:
         """The model to ask, then its fallbacks."""
-        config = self.setup.project.config
-        first = first or os.environ.get("FLUE_MODEL", "").strip() or config.model or ""
-        resolve = self.setup.models or (lambda model: real_model(model, config))
-        models = [resolve(model) for model in (first, *(() if first == DRY_RUN else fallbacks))]
-        for model in models:
-            if self.limits.max_cost and not model.priced:
-                raise FlueError(
-                    "model_not_found",
-                    f"a cost limit needs a price, and none is known for {model.name}. Set input_price and output_price"
-                    f' under [models."{model.name}"] in flue.config.toml, or drop the limit',
-                )
-        return models
-
-
-def real_model(model: str | Model, config: Config) -> Model:
-    """What a run uses when nothing stands in for the providers."""
-    if not model:
-        raise FlueError(
-            "model_not_found",
-            'no model is named. Pass --model provider/model, call use_model("provider/model") or set FLUE_MODEL;'
-            " flue/echo is a dry run that needs no key",
-        )
-    return resolve_model(model, config) if isinstance(model, str) else model
+        first = first or self.setup.project.config.default_model
+        models = [self.setup.resolve(model) for model in (first, *(() if first == DRY_RUN else fallbacks))]
+        return list(map(priced, models)) if self.limits.max_cost else models
 
 
 class Strand:

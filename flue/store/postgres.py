@@ -4,13 +4,12 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import Any, Literal
 
 from sqlalchemy import Engine
 from sqlalchemy.exc import SQLAlchemyError
 
-from flue.concurrency import call_on, uninterrupted
+from flue.concurrency import call_on, uninterrupted, wait_at_most
 from flue.errors import FlueError
 from flue.store.database import PATIENCE_SECONDS, Execute, T, overtaken, unavailable
 from flue.store.link import ConnectionLost, Link
@@ -117,6 +116,4 @@ async def _wait(job: Future[Any], seconds: float) -> None:
     """Until the job ends or the time is up. The job goes on in any case."""
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
     job.add_done_callback(lambda _: call_on(loop, ended.set))
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await ended.wait()
+    await wait_at_most(seconds, ended)

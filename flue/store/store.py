@@ -4,13 +4,14 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import cache
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from flue.concurrency import wait_at_most
 from flue.envelope import Outcome, Usage
 from flue.errors import FlueError
 from flue.events import Compacted, Record, Settled, Submitted
@@ -68,9 +69,7 @@ class Store:
                 if turns[0] is turn:
                     await asyncio.sleep(pause := min(pause * 1.5, 0.1))
                 else:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(left):
-                            await turn.wait()
+                    await wait_at_most(left, turn)
             yield
         finally:
             try:

@@ -5,7 +5,7 @@ import signal
 import pytest
 import yaml
 
-from flue.display.outputs import DISPLAYS
+from flue.cli.options import DISPLAYS
 from tests.displays.schemas import ENVELOPE, EVENT
 from tests.history.scenes import start_hanging
 from tests.support.command import finish

@@ -1,16 +1,16 @@
 """What the MCP SDK raises, in words."""
 
-from flue.errors import FlueError, summary
+from flue.errors import FlueError, innermost, summary
 
 
 def describe(error: BaseException) -> str:
-    error = _innermost(error)
+    error = innermost(error)
     return str(error) if type(error).__module__.startswith("mcp.") else summary(error)
 
 
 def refusal(place: str, status: int | None, error: BaseException) -> FlueError:
     """Why no connection came about over HTTP. `status` is that of the last answer, if there was one."""
-    error = _innermost(error)
+    error = innermost(error)
     cause = summary(error.__cause__) if error.__cause__ else str(error)
     if status in (401, 403):
         problem = f"{place} answered HTTP {status}. Put a valid token in its headers; flue does no OAuth login"
@@ -21,10 +21,3 @@ def refusal(place: str, status: int | None, error: BaseException) -> FlueError:
     else:
         problem = f"nothing answers at {place} ({cause}). Check that the server runs, and its url"
     return FlueError("mcp_unavailable", problem)
-
-
-def _innermost(error: BaseException) -> BaseException:
-    """The SDK wraps what goes wrong in a group for each of its layers of tasks."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from flue.cli import options
+from flue.errors import FlueError
 
 
 @click.command("delegate")
@@ -55,7 +56,6 @@ def command(
     from flue.authoring.hooks import use_harness, use_mcp_connection
     from flue.bridges.acp.presets import preset_for
     from flue.cli import session
-    from flue.errors import FlueError
     from flue.project.config import CACHE_FOLDER
     from flue.runtime.job import Job
     from flue.store.opening import cache_folder
@@ -95,7 +95,6 @@ def command(
 
 def _last_session(audit: Path, name: str) -> str:
     from flue.display.audit import summaries
-    from flue.errors import FlueError
 
     for run in summaries(audit):
         if run.agent == name and run.harness:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from flue.cli import lifetime, options
+from flue.errors import FlueError
 
 if TYPE_CHECKING:
     from flue.models.providers.listing import Survey
@@ -29,7 +30,6 @@ def command(search: str | None, everything: bool, ping: bool, **shared: Any) -> 
     """
     from flue.cli import session
     from flue.cli.console import console
-    from flue.errors import FlueError
     from flue.models.providers.listing import Survey
 
     flags = options.Flags(**shared)
@@ -80,7 +80,6 @@ def _list(survey: "Survey", search: str | None, everything: bool, flags: options
 def _ping(survey: "Survey", flags: options.Flags) -> int:
     from flue.cli.console import console
     from flue.display.table import table
-    from flue.errors import FlueError
     from flue.text import printable, to_json
 
     if not (pings := lifetime.run_async(survey.pings(only_default=bool(flags.model)))):

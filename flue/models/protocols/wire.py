@@ -149,7 +149,7 @@ async def check_status(response: http.Response, endpoint: Endpoint) -> None:
         body = await response.read_all(_ERROR_BYTES)
         try:
             problem = from_json(body)
-        except (ValueError, RecursionError):
+        except ValueError:
             problem = body.decode(errors="replace")
         raise classify(response.status, response.headers, problem, endpoint.key)
 

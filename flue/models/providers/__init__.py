@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from flue.errors import FlueError
 from flue.models import catalog
 from flue.models.catalog.prices import Rate, cost_of, rates_for
 from flue.models.draft import Draft
@@ -12,9 +13,16 @@ from flue.models.providers.vendors import connect, find_provider
 from flue.project.config import Config, ModelConfig
 
 
-def resolve_model(name: str, config: Config) -> Model:
+def resolve_model(name: str | Model, config: Config) -> Model:
     """Raises `FlueError` if the name is unknown or its provider is not set up. Any model id is accepted."""
-    name = name.strip()
+    if not isinstance(name, str):
+        return name
+    if not (name := name.strip()):
+        raise FlueError(
+            "model_not_found",
+            'no model is named. Pass --model provider/model, call use_model("provider/model") or set FLUE_MODEL;'
+            " flue/echo is a dry run that needs no key",
+        )
     provider, _, id = name.partition("/")
     if (model := _from_provider(provider, id, config) if id else None) is None:
         from flue.models.providers.names import name_for
@@ -25,6 +33,16 @@ def resolve_model(name: str, config: Config) -> Model:
     model.context_window = settings.context_window or model.context_window or entry.window
     rates = rates_for(name, entry.rates, settings)
     return _Metered(model, rates, settings) if rates or settings.max_tokens else model
+
+
+def priced(model: Model) -> Model:
+    if not model.priced:
+        raise FlueError(
+            "model_not_found",
+            f"a cost limit needs a price, and none is known for {model.name}. Set input_price and output_price"
+            f' under [models."{model.name}"] in flue.config.toml, or drop the limit',
+        )
+    return model
 
 
 def _from_provider(name: str, id: str, config: Config) -> Model | None:

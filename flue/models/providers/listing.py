@@ -1,7 +1,6 @@
 """Which models there are, and whether the providers that are set up answer."""
 
 import asyncio
-import os
 import time
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
@@ -56,7 +55,7 @@ class Survey:
 
     def __init__(self, config: Config, model: str | None = None) -> None:
         self._config = config
-        self.default = (model or os.environ.get("FLUE_MODEL") or config.model or "").strip()
+        self.default = (model or config.default_model).strip()
         if self.default and "/" not in self.default:
             with suppress(FlueError):  # a ping reports it
                 self.default = name_for(self.default, config)
@@ -155,7 +154,7 @@ async def _get(provider: Provider, path: str) -> Any:
             return from_json(await response.read_all(_LIST_BYTES))
     except TimeoutError:
         raise _too_slow(_LIST_SECONDS) from None
-    except (ValueError, RecursionError):
+    except ValueError:
         raise ProviderError(f"{url} gave no JSON; check the base URL") from None
 
 

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from flue import masking
 from flue.errors import FlueError
-from flue.models.endpoint import Endpoint, Key, Protocol
+from flue.models.endpoint import Endpoint, Key
 from flue.models.model import Model
-from flue.project.config import CONFIG_FILE, Config
+from flue.project.config import CONFIG_FILE, Config, Protocol
 
 
 class Provider(Struct, frozen=True):

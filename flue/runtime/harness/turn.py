@@ -137,12 +137,9 @@ class Turn:
 
     async def _track(self, update: wire.CallUpdate, *, afresh: bool) -> HarnessCall:
         """The call that the update is about. `afresh` lets a new call have the id of a finished one."""
-        call, taken = self._calls.get(update.tool_call_id), self._strand.run.journal.call_ids
+        call = self._calls.get(update.tool_call_id)
         if call is None or (afresh and call.finished):
-            id = mend(update.tool_call_id)
-            while not id or id in taken:
-                id += f"_{len(taken)}"
-            taken.add(id)
+            id = self._strand.run.journal.unique_id(mend(update.tool_call_id))
             call = self._calls[update.tool_call_id] = HarnessCall(id, update)
             self._announced.append(call)
         call.update(update)

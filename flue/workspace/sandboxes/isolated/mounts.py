@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from flue.processes import CERTIFICATES
 from flue.workspace.sandboxes.fence import inside, is_real_folder, real
 from flue.workspace.sandboxes.files import named_in
 from flue.workspace.sandboxes.git import main_git_folder
@@ -18,7 +19,6 @@ _TOOLCHAINS = """.asdf .bun/bin .cargo/bin .cargo/registry .config/git/config .c
 .gitconfig .local/bin .local/lib .local/pipx .local/share/fnm .local/share/mise .local/share/pipx .local/share/pnpm
 .local/share/uv/python .local/share/uv/tools .m2/repository .nvm .pyenv .rbenv .rustup .sdkman .volta go/bin go/pkg"""
 _INSTALLATIONS = ("pyvenv.cfg", "conda-meta", "lib/node_modules", "Cellar")
-_CERTIFICATES = ("CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE")
 
 
 def mounts(survey: Survey, env: Mapping[str, str]) -> list[str]:
@@ -68,7 +68,7 @@ def _needed(survey: Survey, home: Path, env: Mapping[str, str]) -> Iterator[Path
     """What commands need in order to work, wherever it lies."""
     yield from (home / name for name in _TOOLCHAINS.split())
     yield from (survey.checkout, Path(sys.prefix), Path(sys.base_prefix), real("/etc/resolv.conf"))
-    yield from (Path(env[name]) for name in _CERTIFICATES if os.path.isabs(env.get(name, "")))
+    yield from (Path(env[name]) for name in CERTIFICATES.split() if os.path.isabs(env.get(name, "")))
     for folder in map(Path, env.get("PATH", "").split(":")):
         if folder.is_absolute() and not inside(folder, survey.root):  # there it could be a link to anything
             yield folder
