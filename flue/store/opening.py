@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from sqlalchemy import Engine
 
 NO_STORE = MEMORY
+
+_importing = threading.RLock()  # or a run on another thread could find the db entry half executed
 
 
 class NoStore(FlueError):
@@ -92,7 +95,8 @@ def _read_entry(file: Path, root: Path) -> Any:
 
     if not file.is_file():
         raise FlueError("config_invalid", f"the db entry {file} does not exist; write it, or choose another with --db")
-    db = getattr(import_file(file, root, "config_invalid"), "db", None)
+    with _importing:
+        db = getattr(import_file(file, root, "config_invalid"), "db", None)
     if not db or not (isinstance(db, str | os.PathLike) or type(db).__module__.startswith("sqlalchemy.")):
         raise FlueError("config_invalid", f"the db entry {file} must set `db` to a URL or a SQLAlchemy Engine")
     return db

@@ -1,6 +1,7 @@
 import asyncio
 import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -116,6 +117,13 @@ def test_an_owner_that_is_cancelled_while_it_takes_the_lock_leaves_it_free(tmp_p
                 await visit(other)
 
     asyncio.run(main())
+
+
+def test_threads_wait_for_a_db_entry_that_another_is_importing(in_project):
+    db = in_project.write("slow_entry.py", "import time; time.sleep(0.3); db = 'shared.db'")
+    with ThreadPoolExecutor(3) as threads:
+        results = list(threads.map(lambda message: flue.run(parrot, message, id="c", db=db), "abc"))
+    assert sorted(result.created for result in results) == [False, False, True]
 
 
 def test_runs_in_threads_of_one_process_take_turns(in_project, db):
