@@ -17,14 +17,14 @@ from flue.workspace.sandboxes.local import Local
 _KINDS = ("context", "rules", "skills", "commands", "subagents", "mcp", "tools")
 
 
-def inspect_agent(agent: Agent, data: Any, default_model: str | None) -> dict[str, Any]:
+def inspect_agent(agent: Agent, data: Any, default_model: str) -> dict[str, Any]:
     """The report on the first render of a new conversation."""
     first, equipment = render(agent, Inputs(Delivery(""), State({}), data)), Equipment()
     learn()  # the agent's code may have set variables
     context = load_context(first.sandbox.fence) if isinstance(first.sandbox, Local) else Context()
     if first.sandbox:
         equipment.workspace = Workspace(first.sandbox, context)
-    model = (first.model and first.model.model) or default_model
+    model = (first.model and first.model.model) or default_model or None
     return {
         "agent": agent.name,
         "model": None if first.harness else getattr(model, "name", model),

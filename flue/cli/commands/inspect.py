@@ -40,9 +40,7 @@ def command(path: Path | None, name: str | None, data: str | None, cwd: Path | N
     else:
         project, trusted = session.enter_project(flags, path or cwd, needs_trust=True)
         agent, _ = coding_agent(path or cwd or Path.cwd(), trusted=trusted)
-    report = inspect_agent(
-        agent, None if data is None else session.read_data(data), project.config.default_model or None
-    )
+    report = inspect_agent(agent, None if data is None else session.read_data(data), project.config.default_model)
     report["trusted"] = trusted
     for warning in report["warnings"]:
         console.note(warning)
