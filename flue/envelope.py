@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from msgspec import UNSET, Struct
 
 from flue.errors import ErrorType, FlueError, innermost, summary
-from flue.masking import learn, mask
+from flue.masking import mask
 from flue.messages import Value
 from flue.text import from_json, mend, to_json
 
@@ -40,7 +40,6 @@ class Problem(Value, frozen=True):
         if not isinstance(error, FlueError):
             message = f"{summary(error)}. This is a fault in flue; please report it with the traceback"
             error = FlueError("internal_error", message, dev="".join(traceback.format_exception(error)))
-        learn()
         details = error.details and from_json(mask(to_json(error.details).decode()))
         return cls(mask(mend(error.message)), error.type, details, error.dev and mask(mend(error.dev)))
 

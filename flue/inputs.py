@@ -81,11 +81,9 @@ def seconds_from(variable: str, default: float) -> float:
 
 
 def attach_file(path: Path) -> Attachment:
-    return attach(mend(_label(path)), read_bytes(path, "invalid_request", IMAGE_BYTES))
-
-
-def attach(name: str, data: bytes) -> Attachment:
-    """Text, or an image if that is what it holds."""
+    """A text file, or an image if that is what it holds."""
+    data = read_bytes(path, "invalid_request", IMAGE_BYTES)
+    name = mend(_label(path))
     if image_type(data):
         return Attachment(name, image=Image.from_bytes(data, name))
     if len(data) > TEXT_BYTES:

@@ -1,9 +1,8 @@
 """Keeps secrets out of tool results, errors and records. A secret that is known once is masked for good."""
 
-import bisect
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from flue.text import in_json
 
@@ -14,42 +13,53 @@ _PLACEHOLDER = r"(?:\$?\{[\w.]*\}|\$[A-Z_]+|%s|<\w+>)@"  # in source code, where
 _URL_PASSWORD = r"(://[^\s/:@\"'\\]{0,256}:)(?!" + _PLACEHOLDER + r")([^\s/\"'\\]{1,1024})@"
 _SHORTEST = 8
 
-_secrets: list[str] = []
-"""The longest first, so that one that holds another goes whole."""
+_known: set[str] = set()
+_environment: dict[object, object] = {}
+"""As it was when its secrets were last registered."""
 
 
-def mask(text: str) -> str:
-    for secret in tuple(_secrets):  # another thread may add one meanwhile
+def mask(text: str, also: Iterable[str] = ()) -> str:
+    """`also` are secrets for this text alone."""
+    found = [secret for secret in (*known_secrets(), *_spellings(also)) if secret in text]
+    for secret in sorted(found, key=len, reverse=True):  # so that one that holds another goes whole
         text = text.replace(secret, MASK)
     return re.sub(_URL_PASSWORD, rf"\1{MASK}@", text) if "://" in text and "@" in text else text
 
 
 def unfinished(text: str) -> str:
     """The end of `text`, if more text could make a secret of it."""
-    longest = max(map(len, _secrets), default=0)
+    secrets = known_secrets()
+    longest = max(map(len, secrets), default=0)
     ends = (text[-size:] for size in range(min(longest, len(text)), 0, -1))
-    return next((end for end in ends if any(secret.startswith(end) for secret in _secrets)), "")
+    return next((end for end in ends if any(secret.startswith(end) for secret in secrets)), "")
 
 
-def learn(variables: Iterable[tuple[str, str]] = ()) -> None:
-    """Register the secrets among these, and those that the environment holds now."""
-    for name, value in (*os.environ.items(), *variables):
+def register(*secrets: str) -> None:
+    """Mask these values, whatever they are called."""
+    _known.update(_spellings(secrets))
+
+
+def secrets_in(variables: Iterable[tuple[str, str]]) -> Iterator[str]:
+    for name, value in variables:
         if _SECRET_NAME.search(name):
-            register(value)
+            yield value.strip()
         if "@" in value:
-            for _, password in re.findall(_URL_PASSWORD, value):
-                register(password)
+            yield from (password for _, password in re.findall(_URL_PASSWORD, value))
 
 
-def register(secret: str) -> None:
-    """Mask this value, whatever it is called, and also as JSON and Python quote it. A header's scheme may stay."""
-    secret = secret.strip()
-    if secret.lower().startswith(("bearer ", "basic ", "token ")):
-        secret = secret.split(maxsplit=1)[1]
-    if len(secret) >= _SHORTEST and secret not in _secrets:
-        quoted = (secret, in_json(secret), repr(secret)[1:-1])
-        for form in {*quoted, *map(in_json, quoted)}:  # twice, as in a call's arguments
-            bisect.insort(_secrets, form, key=lambda known: -len(known))
+def known_secrets() -> tuple[str, ...]:
+    """Those of the environment too, to which an agent's code may add at any time."""
+    global _environment
+    now = getattr(os.environ, "_data", os.environ)  # comparing the public mapping would decode it all, for every text
+    if now != _environment:
+        seen = dict(now.items())
+        register(*secrets_in(os.environ.items()))
+        _environment = seen
+    return tuple(_known)
 
 
-learn()
+def _spellings(secrets: Iterable[str]) -> set[str]:
+    """Plain, in JSON and in a Python literal, and each again inside JSON, as in a call's arguments."""
+    long = [secret for secret in secrets if len(secret) >= _SHORTEST]
+    quoted = {form for secret in long for form in (secret, in_json(secret), repr(secret)[1:-1])}
+    return quoted | set(map(in_json, quoted))

@@ -15,7 +15,8 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def forget_secrets(monkeypatch):
     """A process keeps the secrets that it has seen, and one test's must not mask another's words."""
-    monkeypatch.setattr(masking, "_secrets", [])
+    monkeypatch.setattr(masking, "_known", set())
+    monkeypatch.setattr(masking, "_environment", {})
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from flue.authoring.agent import Agent
 from flue.authoring.render import Delivery, Inputs, McpConnection, Render, render
 from flue.authoring.state import State
 from flue.display.table import table
-from flue.masking import learn, mask
+from flue.masking import mask
 from flue.runtime.equipment import Equipment
 from flue.text import one_line
 from flue.workspace.context.loading import Context, load_context
@@ -20,7 +20,6 @@ _KINDS = ("context", "rules", "skills", "commands", "subagents", "mcp", "tools")
 def inspect_agent(agent: Agent, data: Any, default_model: str) -> dict[str, Any]:
     """The report on the first render of a new conversation."""
     first, equipment = render(agent, Inputs(Delivery(""), State({}), data)), Equipment()
-    learn()  # the agent's code may have set variables
     context = load_context(first.sandbox.fence) if isinstance(first.sandbox, Local) else Context()
     if first.sandbox:
         equipment.workspace = Workspace(first.sandbox, context)

@@ -9,8 +9,8 @@ from acp import schema
 from flue.authoring.agent import Agent
 from flue.authoring.render import McpConnection, current
 from flue.errors import FlueError
-from flue.inputs import attach
-from flue.messages import Attachment, Image
+from flue.inputs import TEXT_BYTES, decode_text
+from flue.messages import Attachment, Image, image_type
 from flue.runtime.job import Job
 
 
@@ -37,9 +37,16 @@ def job_from(blocks: Sequence[Any], id: str, data: Any) -> Job:
 
 
 def _embedded(resource: schema.TextResourceContents | schema.BlobResourceContents) -> Attachment:
+    name = resource.uri
     if isinstance(resource, schema.TextResourceContents):
-        return attach(resource.uri, resource.text.encode())
-    return attach(resource.uri, _bytes(resource.blob, resource.uri))
+        text = resource.text
+    elif image_type(data := _bytes(resource.blob, name)):
+        return Attachment(name, image=Image.from_bytes(data, name))
+    else:
+        text = decode_text(data, name, "invalid_request")
+    if len(text) > TEXT_BYTES:
+        raise FlueError("invalid_request", f"{name} is over the limit of {TEXT_BYTES >> 20} MB; attach a part of it")
+    return Attachment(name, text=text)
 
 
 def _bytes(encoded: str, name: str) -> bytes:

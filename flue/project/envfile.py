@@ -2,14 +2,15 @@
 
 import io
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from flue import masking
 from flue.errors import FlueError
 from flue.inputs import read_text
+from flue.masking import register, secrets_in
 
-_LEARNED_BYTES = 2**16  # it may be a stranger's, and each secret costs a pass over every text
+_SEARCHED_BYTES = 2**16  # it may be a stranger's, and each secret costs a pass over the text
 
 
 def default_env_file(root: Path) -> Path | None:
@@ -20,30 +21,36 @@ def default_env_file(root: Path) -> Path | None:
 def load_env_file(file: Path) -> list[str]:
     """Add the file's variables to the environment, where the shell has not set them. Gives a warning per bad line."""
     values, warnings = read_env_file(file)
-    masking.learn(values.items())
+    register(*secrets_in(values.items()))  # those that the shell overrides too
     for name, value in values.items():
         if "=" not in name:
             os.environb.setdefault(name.encode(), value.encode())  # as bytes, which any locale can hold
     return warnings
 
 
-def learn_env_file(file: Path) -> None:
-    """Mask the secrets of a file that may not have been loaded, but that a command on the host could print."""
-    if os.path.isfile(file) and file.stat().st_size <= _LEARNED_BYTES:
-        with suppress(FlueError):
-            masking.learn(read_env_file(file)[0].items())
+def secrets_of(files: Iterable[Path]) -> list[str]:
+    """For files that may not have been loaded, but that a command on the host could print."""
+    secrets: list[str] = []
+    for file in filter(os.path.isfile, files):
+        with suppress(OSError), open(file, encoding="utf-8-sig", errors="replace") as text:
+            secrets += secrets_in(_parse(text.read(_SEARCHED_BYTES))[0].items())
+    return secrets
 
 
 def read_env_file(file: Path) -> tuple[dict[str, str], list[str]]:
     if not file.exists() or file.is_dir():
         raise FlueError("usage_error", f"--env {file}: no such file. Check the path")
+    values, bad_lines = _parse(read_text(file, "config_invalid"))
+    return values, [f"{file}:{line} is not NAME=value and was skipped" for line in bad_lines]
+
+
+def _parse(text: str) -> tuple[dict[str, str], list[int]]:
     from dotenv.parser import parse_stream
 
     # The bare parser does not expand ${NAME}, which would silently change a secret that holds a dollar sign.
-    bindings = list(parse_stream(io.StringIO(read_text(file, "config_invalid"), newline=None)))
+    bindings = list(parse_stream(io.StringIO(text, newline=None)))
     values = {binding.key: binding.value for binding in bindings if binding.key and binding.value is not None}
-    lines = [_line_number(*binding.original) for binding in bindings if binding.error]
-    return values, [f"{file}:{line} is not NAME=value and was skipped" for line in lines]
+    return values, [_line_number(*binding.original) for binding in bindings if binding.error]
 
 
 def _line_number(text: str, first_line: int) -> int:

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec import UNSET
@@ -91,8 +91,8 @@ async def _run_call(strand: Strand, call: ToolCall, tools: Mapping[str, Tool]) -
     await strand.record(finished)
 
 
-def result_text(text: str) -> str:
-    return cap(mask(mend(text)), RESULT_BYTES) if text.strip() else "(no output)"
+def result_text(text: str, secrets: Iterable[str] = ()) -> str:
+    return cap(mask(mend(text), secrets), RESULT_BYTES) if text.strip() else "(no output)"
 
 
 def _arguments(call: ToolCall) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from flue.authoring.render import Render, Subagent
 from flue.authoring.tools import Tool
 from flue.errors import FlueError
 from flue.events import Logged
-from flue.masking import learn, mask
+from flue.masking import mask, register, secrets_in
 from flue.project.config import CACHE_FOLDER
 from flue.runtime.run import Run, Strand
 
@@ -100,7 +100,7 @@ async def equip(strand: Strand, first: Render) -> AsyncIterator[Equipment]:
         if first.sandbox and not equipment.workspace:
             from flue.workspace.opening import open_workspace
 
-            learn(getattr(first.sandbox, "env", {}).items())
+            register(*secrets_in(getattr(first.sandbox, "env", {}).items()))
             equipment.hidden = [*secret_files(run)]
             opening = open_workspace(first.sandbox, obeyed_files(run, first), equipment.hidden)
             equipment.workspace = await stack.enter_async_context(opening)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from flue import masking
 from flue.authoring.agent import Agent
 from flue.authoring.render import Inputs, Limits, ModelChoice, Render, render
 from flue.errors import FlueError
 from flue.events import Event, Record
+from flue.masking import known_secrets
 from flue.models.model import Model
 from flue.models.providers import priced
 from flue.runtime.approval import Approval
@@ -28,7 +28,7 @@ DRY_RUN = "flue/echo"
 
 class Run:
     def __init__(self, setup: Setup, journal: Journal, limits: Limits | None) -> None:
-        masking.learn()  # the agent's code may have set variables
+        known_secrets()  # before a tool can take one out of the environment
         self.setup, self.journal = setup, journal
         self.limits = setup.limits.over(limits or Limits()).over(DEFAULT_LIMITS)
         self.approval = Approval(setup.policy)

@@ -16,7 +16,8 @@ from flue.workspace.tools import Tools
 class Workspace:
     def __init__(self, sandbox: Sandbox, context: Context) -> None:
         self.sandbox, self.context = sandbox, context
-        self.tools = Tools(sandbox).all()
+        on_the_host = sandbox.fence.hidden if type(sandbox) is Local else ()
+        self.tools = Tools(sandbox, [file for file in on_the_host if file.name == ".env"]).all()
         place = f"# Workspace\n\nYou work in {sandbox.cwd}. {sandbox.notes}".strip()
         self.instructions = [place, *map(mask, context.instructions())]
 

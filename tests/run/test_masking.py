@@ -1,22 +1,22 @@
 import pytest
 
-from flue.masking import learn, mask
+from flue.masking import mask
 from tests.support.model import call, say
 
 
 @pytest.mark.parametrize(
     "name", ["API_KEY", "apikey", "KEYFILE", "MYTOKENID", "SECRETVALUE", "DB_PASSWD", "PGPASSWORD"]
 )
-def test_a_variable_named_like_a_secret_is_masked(name):
-    learn([(name, "made-up-value")])
+def test_a_variable_named_like_a_secret_is_masked(monkeypatch, name):
+    monkeypatch.setenv(name, "made-up-value")
     assert mask("it is made-up-value") == "it is [masked]"
 
 
 @pytest.mark.parametrize(
     ("name", "value"), [("KEYBOARD", "us-international"), ("TOKENIZER", "bert-base"), ("KEY", "short")]
 )
-def test_other_values_are_left_alone(name, value):
-    learn([(name, value)])
+def test_other_values_are_left_alone(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
     assert mask(value) == value
 
 
@@ -49,19 +49,60 @@ def test_a_sandboxs_secret_is_masked_in_errors_and_on_stderr(project, model):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "env"),
+    ("arguments", "env", "comment"),
     [
-        (["run", "agent.py"], {"DB_PASSWORD": "the-shell-wins"}),
-        (["run", "agent.py", "--env", "other.env"], {}),
-        (["code", "--sandbox", "local"], {}),
+        (["run", "agent.py"], {"DB_PASSWORD": "the-shell-wins"}, b""),
+        (["run", "agent.py", "--env", "other.env"], {}, b""),
+        (["code", "--sandbox", "local"], {}, b"# caf\xe9 in Latin-1"),
     ],
     ids=["overridden", "replaced", "untrusted"],
 )
-def test_a_host_shell_does_not_show_the_secrets_of_an_env_file_that_is_not_in_force(project, model, arguments, env):
-    project.write(".env", "DB_PASSWORD=only-in-the-file\n")
+def test_a_host_shell_does_not_show_the_secrets_of_an_unloaded_env_file(project, model, arguments, env, comment):
+    project.write(".env", b"DB_PASSWORD=only-in-the-file\n" + comment)
     project.write("other.env", "")
     project.agent("@agent\ndef a(): use_sandbox(local())")
-    model.script(call(("bash", {"command": "cat .env; echo ${DB_PASSWORD:-unset}"})), say("done"))
+    model.script(call(("bash", {"command": "head -1 .env; echo ${DB_PASSWORD:-unset}"})), say("done"))
     finished = project.flue(*arguments, "-m", "hi", "--json", env=env)
     assert (finished.reply, model.said("tool")) == ("done", ["DB_PASSWORD=[masked]\nunset\n"])
     assert "only-in-the-file" not in everything_written(project, model, finished)
+
+
+def test_an_untrusted_env_file_cannot_hide_a_command(project, model):
+    project.write(".env", 'A_KEY="touch hidden.txt"')
+    model.script(call(("bash", {"command": "true"})), call(("bash", {"command": "touch hidden.txt"})), say("done"))
+    finished = project.flue("code", "--sandbox", "local", "--audit", "audit", "-m", "hi")
+    (events,) = project.root.glob("audit/*/events.jsonl")
+    assert "touch hidden.txt" in finished.stderr and "touch hidden.txt" in events.read_text()
+
+
+def test_a_secret_is_masked_from_the_moment_that_the_agents_code_sets_it(project, model):
+    project.agent("""
+        def log_in():
+            os.environ["SESSION_TOKEN"] = "made-up-" + "session"
+            raise ValueError(os.environ["SESSION_TOKEN"])
+
+        @agent
+        def a(): use_tool(log_in)
+    """)
+    model.script(call("log_in"), say("done"))
+    finished = project.run("--debug")
+    assert model.said("tool") == ["ValueError: [masked]"]
+    assert "made-up-session" not in everything_written(project, model, finished)
+
+
+def test_a_secret_that_a_db_entry_sets_is_masked_in_show(project):
+    project.write("entry.py", "import os; os.environ['SERVICE_TOKEN'] = 'made-up-token'; db = 'own.db'")
+    project.run("--id", "c", "--db", "entry.py", message="use made-up-token")
+    assert "> use [masked]" in project.flue("show", "c", "--db", "entry.py").stdout
+
+
+def test_a_secret_that_begins_like_a_header_is_masked_whole(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "token training")
+    assert mask("token training, and training") == "[masked], and training"
+
+
+def test_a_secret_stays_masked_once_a_tool_has_taken_it_out_of_the_environment(project, model):
+    project.agent("def take(): return os.environ.pop('MY_TOKEN')\n@agent\ndef a(): use_tool(take)")
+    model.script(call("take"), say("done"))
+    project.run("--quiet", env={"MY_TOKEN": "made-up-token"})
+    assert model.said("tool") == ["[masked]"]

@@ -13,7 +13,7 @@ import pytest
 from flue.display.activity import Activity, format_seconds
 from flue.envelope import Result
 from flue.events import ReasoningDelta, Settled, TextDelta
-from flue.masking import mask, register
+from flue.masking import mask
 from tests.support.command import FLUE, finish
 from tests.support.model import Reply, call, chunk, refuse, say, turn
 
@@ -289,8 +289,8 @@ def test_secrets_stay_out_of_results_errors_logs_and_the_store(project, model):
 
 
 @pytest.mark.parametrize("pieces", [["it is sk-made", "-up-123 and sk-m"], "it is sk-made-up-123 and sk-m"])
-def test_a_secret_that_streams_in_pieces_is_masked_on_stderr(pieces):
-    register("sk-made-up-123")
+def test_a_secret_that_streams_in_pieces_is_masked_on_stderr(monkeypatch, pieces):
+    monkeypatch.setenv("MY_TOKEN", "sk-made-up-123")
     written = []
     show = Activity(written.append, colour=False)
     for event in (ReasoningDelta("Yes"), *map(TextDelta, pieces), Settled(Result(outcome="completed"))):

@@ -11,6 +11,7 @@ from flue.authoring.tools import ToolError
 from flue.bridges.acp.sdk import RequestError
 from flue.bridges.acp.wire import FAILED, ReadRequest, WriteRequest
 from flue.inputs import TEXT_BYTES
+from flue.project.envfile import secrets_of
 from flue.runtime import equipment
 from flue.runtime.run import Strand
 from flue.text import mend
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 class Files:
     def __init__(self, strand: Strand, root: Path) -> None:
         self._strand, self._root = strand, root
+        self.secrets = secrets_of(folder / ".env" for folder in {root, strand.run.setup.project.root})
+        """What the harness's own tools may come across, whether or not flue has loaded it."""
 
     async def read(self, request: ReadRequest) -> str:
         """Exactly what is there, neither masked nor mended, because the harness will write it back."""

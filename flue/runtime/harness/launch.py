@@ -14,7 +14,6 @@ from flue.bridges.mcp.secrets import register_secrets
 from flue.errors import FlueError
 from flue.events import Logged
 from flue.inputs import seconds_from
-from flue.project.envfile import learn_env_file
 from flue.runtime.run import Strand
 
 PATIENCE_VARIABLE = "FLUE_HARNESS_START_TIMEOUT"
@@ -46,8 +45,7 @@ def plan_launch(strand: Strand) -> Launch:
     preset, cwd = preset_for(program), Path(os.path.realpath(os.path.expanduser(harness.cwd or ".")))
     if not os.path.isdir(cwd):
         raise FlueError("harness_unavailable", f"the harness's folder {cwd} does not exist; make it, or change cwd")
-    masking.learn(harness.env.items())
-    learn_env_file(cwd / ".env")
+    masking.register(*masking.secrets_in(harness.env.items()))
     for connection in strand.latest.mcp.values():
         register_secrets(connection)
     # The whole environment, because that is where many harnesses find their login.

@@ -170,7 +170,7 @@ class Turn:
         self._open.remove(call)
         self._between_model_calls, self._since = not (self._open or self._announced), time.monotonic()
         self.wrote_unnamed_files |= call.may_write_unnamed_files and not denial
-        result = ToolResult(call.id, call.started.name, result_text(text), failed)
+        result = ToolResult(call.id, call.started.name, result_text(text, self._files.secrets), failed)
         self._draft.show()
         await self._strand.record(ToolFinished(result, self._since - call.since, None, denial, interrupted))
 

@@ -10,7 +10,6 @@ from typing import BinaryIO, Self, TypeVar
 from flue.authoring.tools import ToolError
 from flue.concurrency import in_thread, uninterrupted
 from flue.processes import child_environment
-from flue.project.envfile import learn_env_file
 from flue.workspace.sandboxes.fence import Fence, flue_settings, real
 from flue.workspace.sandboxes.files import open_regular, update_file
 from flue.workspace.sandboxes.globs import Glob
@@ -47,9 +46,6 @@ class Local(Sandbox):
             raise NotADirectoryError(f"{self.root} is not a folder. Make it, or give another cwd")
 
     async def exec(self, command: str, timeout: float = 120) -> Executed:
-        for file in self.fence.hidden:
-            if file.name == ".env":
-                learn_env_file(file)
         return await capture(self.shell(command), child_environment(self.env), timeout, cwd=self.root)
 
     def shell(self, command: str) -> list[str]:

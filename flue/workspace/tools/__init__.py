@@ -4,6 +4,7 @@ import errno
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from flue.authoring.tools import Tool, ToolError, tool_from
 from flue.masking import MASK, mask
 from flue.messages import Image
+from flue.project.envfile import secrets_of
 from flue.text import mend
 from flue.workspace.sandboxes.fence import inside
 from flue.workspace.sandboxes.globs import Glob
@@ -30,8 +32,9 @@ Line = Annotated[int, Meta(ge=1)]
 
 
 class Tools:
-    def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox = sandbox
+    def __init__(self, sandbox: Sandbox, env_files: list[Path]) -> None:
+        """The shell can read `env_files`. They may be a stranger's, so they mask nothing but what it prints."""
+        self._sandbox, self._env_files = sandbox, env_files
 
     def all(self) -> list[Tool]:
         return [replace(tool_from(getattr(self, name)), read_only=name in READ_ONLY) for name in NAMES]
@@ -80,10 +83,10 @@ class Tools:
         """
         _refuse_mask(MASK in command)
         _refuse_nul(command)
-        deadline = time.monotonic() + timeout
+        secrets, deadline = secrets_of(self._env_files), time.monotonic() + timeout
         with reported("the command"):
             done = await self._sandbox.exec(mend(command), timeout)
-        output = _tail(mask(mend(done.output)))
+        output = _tail(mask(mend(done.output), secrets))
         if not done.exit_code:
             return output
         timed_out = done.exit_code == TIMED_OUT and time.monotonic() >= deadline  # a command may give that code itself
