@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support.command import finish
-from tests.support.model import Reply
+from tests.support.model import Reply, chunk
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the memory cap")
 
@@ -35,6 +35,18 @@ def test_an_endless_file(project, flags, type):
 @pytest.mark.parametrize("piece", [b"x" * 2**16, b"data: %b\n" % (b"x" * 1000) * 64], ids=["one line", "many lines"])
 def test_an_endless_stream_event(project, model, piece):
     model.script(lambda request: Reply(itertools.cycle([piece, 0])))
+    assert "over 32 MB" in project.run(preexec_fn=cap_memory).error("provider_error", "failed")
+
+
+def test_an_endless_stream_does_not_pile_up_while_the_event_loop_is_blocked(project, model):
+    project.agent("""
+        @agent
+        def a():
+            @use_agent_start
+            async def block_soon():
+                asyncio.get_running_loop().call_later(0.2, time.sleep, 2)
+    """)
+    model.script(lambda request: Reply(itertools.chain([chunk(content="x"), 0.5], itertools.cycle([b"x" * 2**20, 0]))))
     assert "over 32 MB" in project.run(preexec_fn=cap_memory).error("provider_error", "failed")
 
 

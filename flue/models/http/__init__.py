@@ -21,6 +21,7 @@ from flue.models.http.routes import Route, route_to
 _log = logging.getLogger("flue.http")
 
 _READ_SIZE = 2**16
+_BACKLOG_BYTES = 2**23
 _HUNG_UP = (ConnectionError, ssl.SSLEOFError)
 _LAST_BYTES_SECONDS = 0.05
 _IDLE_SECONDS = 30  # routers drop idle connections without a word
@@ -38,6 +39,7 @@ class Response:
         """When waiting ends in `TimeoutError`, by `time.monotonic`. What has arrived is read even later than that."""
         self._route, self._loop = route, asyncio.get_running_loop()
         self._inbox: deque[bytes] = deque()
+        self._received = self._taken = 0
         self._ready = asyncio.Event()
         self._signalled = self._ended = self._abandoned = False
         self._error: Exception | None = None
@@ -46,7 +48,9 @@ class Response:
     async def read(self) -> bytes:
         """All that has arrived since the last call; empty at the end."""
         await self._until(lambda: self._inbox)
-        return b"".join([self._inbox.popleft() for _ in range(len(self._inbox))])
+        data = b"".join([self._inbox.popleft() for _ in range(len(self._inbox))])
+        self._taken += len(data)
+        return data
 
     async def read_all(self, limit: int) -> bytes:
         body = bytearray()
@@ -113,7 +117,10 @@ class Response:
                     self._signal()
                 while data := answer.read1(_READ_SIZE):
                     self._inbox.append(data)
+                    self._received += len(data)
                     self._signal()
+                    while self._received - self._taken > _BACKLOG_BYTES and not self._abandoned:
+                        time.sleep(0.001)  # or a server that outruns the reader would fill the memory
             self._socket = None
             if connection.sock and not self._abandoned:
                 afterwards.pop_all()
