@@ -5,8 +5,8 @@ import time
 from flue import Draft, Model, Request
 from flue.batch.pacing import paced
 from flue.models.failures import ProviderError
-from tests.support.batch import PRICED, asked, batch, by_line, echo, jsonl, numbered, outcomes
-from tests.support.command import wait_until
+from tests.support.batch import PRICED, asked, batch, by_line, echo, jsonl, numbered, outcomes, start_batch
+from tests.support.command import finish, wait_until
 from tests.support.model import call, refuse, say
 
 
@@ -36,16 +36,22 @@ def test_a_line_outlasts_more_refusals_than_a_single_run_would(project, model):
 
 
 def test_retry_after_pauses_every_line_not_only_the_refused_one(project, model):
-    times = []
+    times, paused = [], threading.Event()
 
-    def reply(request):
+    def refused(request):
+        times.insert(0, time.monotonic())
+        return refuse(429, "slow down", retry_after="1")
+
+    def answered(request):
         times.append(time.monotonic())
-        if len(times) == 1:
-            return refuse(429, "slow down", retry_after="1")
-        return say("ok", delay=0.3 if len(times) == 2 else 0)
+        paused.wait(30)
+        return say("ok")
 
-    model.script(reply)
-    assert batch(project, jsonl(*numbered(4)), "--concurrency", "2").status == 0
+    model.script(refused, answered)
+    process = start_batch(project, jsonl(*numbered(4)), "--concurrency", "2")
+    assert any(b"is rate limited" in line for line in process.stderr)
+    paused.set()
+    assert finish(process).status == 0
     assert min(times[2:]) >= times[0] + 1
 
 

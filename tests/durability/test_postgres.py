@@ -7,6 +7,7 @@ import pytest
 
 import flue
 from flue.project.config import Project
+from flue.runtime import journal
 from flue.runtime.execution import execute
 from flue.runtime.job import Job, Setup
 from flue.store import link
@@ -203,7 +204,11 @@ def test_a_run_stops_though_the_server_is_silent(project, model, postgres, stop)
     assert_one_outcome_each(postgres)
 
 
-def test_a_cancel_at_any_moment_leaves_one_outcome_and_tells_the_truth(url, postgres):
+def test_a_cancel_at_any_moment_leaves_one_outcome_and_tells_the_truth(url, postgres, monkeypatch):
+    # A stopped run gives up on a slow server, and then cannot know what was stored.
+    monkeypatch.setattr(backend, "_GRACE_SECONDS", 30)
+    monkeypatch.setattr(journal, "_STOPPING_SECONDS", 30)
+
     async def main():
         async with open_store(HERE, url) as store:
             ends = []

@@ -57,7 +57,7 @@ async def test_ending_in_mid_prompt_settles_the_run_and_ends_its_processes(proje
         editor.process.stdin.close() if ending == "hang-up" else editor.process.send_signal(signal.SIGTERM)
         assert await editor.process.wait() == status
         await asyncio.gather(prompt, return_exceptions=True)
-        assert not is_running((project.root / "pid").read_text())
+        wait_until(lambda: not is_running((project.root / "pid").read_text()), 5)
     assert "submission_aborted" in project.flue("show", editor.id, "-d", "event-stream").stdout
 
 

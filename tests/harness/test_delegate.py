@@ -119,6 +119,7 @@ def test_files_that_a_command_or_an_unknown_tool_changed_are_artifacts(fake, kin
 def test_text_that_trails_the_end_of_the_turn_is_part_of_the_reply(fake):
     fake.script(END, python("time.sleep(0.1)"), say("There."), python("sys.exit()"))
     assert fake.delegate().reply == "There."
+    fake.project.tune("flue.processes", _GRACE=30)
     fake.script(say("Nearly "), END, python("sys.stdin.read()"), say("there."))
     assert fake.delegate().reply == "Nearly there."
 

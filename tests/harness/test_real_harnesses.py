@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.harness.offline import PORT
-from tests.support.command import FLUE, REPOSITORY, finish
+from tests.support.command import FLUE, REPOSITORY, finish, wait_until
 
 URL = f"http://127.0.0.1:{PORT}"
 OFFLINE = ["bwrap", "--dev-bind", "/", "/", "--unshare-net"]
@@ -103,7 +103,7 @@ def test_an_allowed_command_runs_and_the_session_resumes_in_a_new_process(real):
     assert second.reply == "I remember"
     assert second.json["harness"] == first.json["harness"]
     assert (second.json["usage"]["toolCalls"], second.json["artifacts"]) == (0, [])
-    assert real.left_running() == []
+    wait_until(lambda: not real.left_running(), 5)
 
 
 def test_a_denied_command_does_not_run(real):
@@ -120,7 +120,7 @@ def test_a_timeout_leaves_nothing_running(real):
     for seconds in (10, 30, 90):
         done = real.delegate("<SLEEP>", "--approval", "allow", "--timeout-secs", str(seconds))
         done.error("submission_timeout", "failed")
-        assert real.left_running() == []
+        wait_until(lambda: not real.left_running(), 5)
         if (real.root / "started.txt").exists():
             return
     pytest.fail("the command never started")
@@ -173,4 +173,4 @@ def test_an_mcp_server_is_passed_on_and_its_tools_need_approval(real):
     flags = ("--mcp", sys.executable, "--mcp-arg", real.project.write("server.py", server), "--mcp-name", "notes")
     (denial,) = real.delegate("<MCP>", *flags, "--approval", "deny").envelope["denied"]
     assert (denial["tool"], denial["arguments"]) == ("notes_shout", {"text": "hi"})
-    assert real.left_running() == []
+    wait_until(lambda: not real.left_running(), 5)

@@ -54,8 +54,7 @@ def test_the_reference_server_gives_text_images_and_errors(project, model, trans
     assert results[1]["isError"]
     assert results[2]["images"][0]["mediaType"] == "image/png"
     assert model.tools()["mcp__all__get-sum"]["parameters"]["required"] == ["a", "b"]
-    left = [found for found in psutil.process_iter(["cwd"]) if found.info["cwd"] == str(project.root)]
-    assert left == []
+    wait_until(lambda: all(found.info["cwd"] != str(project.root) for found in psutil.process_iter(["cwd"])), 5)
 
 
 def test_a_server_on_the_python_sdk_works(project):

@@ -41,7 +41,8 @@ def test_results_reach_the_model_capped_and_no_process_remains(project, model):
     big = model.said("tool")[0]
     assert len(big) <= 50_000 and big.startswith("start") and "[truncated" in big
     assert "data:image/png;base64," in json.dumps(model.requests[-1])
-    assert len(pids(project)) == 3 and not any(map(is_running, pids(project)))
+    assert len(pids(project)) == 3
+    wait_until(lambda: not any(map(is_running, pids(project))), 5)  # a killed process takes a moment to go
 
 
 def test_a_server_gets_only_the_allowlist_and_its_own_secrets_are_masked(project, model):

@@ -71,11 +71,12 @@ def test_a_dated_id_and_a_resold_model_are_found():
 
 
 @pytest.mark.parametrize("provider", catalog.PROVIDERS)
-def test_costs_agree_with_the_source_of_the_catalog(provider):
+def test_costs_agree_with_the_source_of_the_catalog(provider, monkeypatch):
     source = pytest.importorskip("genai_prices")
     if f"genai-prices {source.__version__}\n" not in Path(catalog.FOLDER, "NOTICE").read_text():
         pytest.skip("the catalog was extracted from another release of genai-prices")
     entries, now = catalog.listed(provider), datetime.datetime.now(datetime.UTC)
+    monkeypatch.setattr(prices.time, "time", now.timestamp)  # some prices change with the hour
     assert entries
     for entry in entries[:: len(entries) // 30 + 1]:
         for input in (1000, 500_000):

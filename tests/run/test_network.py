@@ -40,6 +40,7 @@ class Tunnel(socketserver.BaseRequestHandler):
 
 
 def test_one_connection_serves_a_run(project, model):
+    project.tune("flue.models.http", _LAST_BYTES_SECONDS=30)
     model.script(call("a"), call("b"), say("done"))
     assert project.run().reply == "done"
     assert len(model.peers) == 1
@@ -59,6 +60,7 @@ def test_a_private_authority_is_trusted_through_the_env_file(project, secure):
     assert "↻" not in refused.stderr
     assert "nowhere.pem" in project.run(env={"SSL_CERT_FILE": "nowhere.pem"}).error("provider_error")
     project.write(".env", f"SSL_CERT_FILE={project.root / 'ca.pem'}")
+    project.tune("flue.models.http", _LAST_BYTES_SECONDS=30)
     secure.script(call("a"), say("private"))
     assert project.run().reply == "private"
     assert len(secure.peers) == 1

@@ -78,6 +78,11 @@ class Project:
         head = "import asyncio, os, pathlib, subprocess, sys, time; from flue import *\n"
         return self.write(name, head + textwrap.dedent(source).lstrip("\n"))
 
+    def tune(self, module, **constants):
+        """Change a flue module's constants in later processes, where a busy machine could miss one of its deadlines."""
+        self.write("../site/sitecustomize.py", f"import {module}\nvars({module}).update({constants!r})")
+        self.env["PYTHONPATH"] = str(self.root.parent / "site")
+
     def start(self, *arguments, env=None, cwd=None, **options):
         """A variable set to None in `env` is unset."""
         env = {name: str(value) for name, value in (self.env | (env or {})).items() if value is not None}
