@@ -1,16 +1,21 @@
 """Keeps secrets out of tool results, errors and records. A secret that is known once is masked for good."""
 
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
+from urllib.parse import quote, quote_plus
 
-from flue.text import in_json
+from flue.text import in_json, mend
 
 MASK = "[masked]"
 
 _SECRET_NAME = re.compile(r"SECRET|PASSW|(?:KEY|TOKEN)(?!BOARD|MAP|RING|WORD|IZ)", re.IGNORECASE)
-_PLACEHOLDER = r"(?:\$?\{[\w.]*\}|\$[A-Z_]+|%s|<\w+>)@"  # in source code, where a password will go
-_URL_PASSWORD = r"(://[^\s/:@\"'\\]{0,256}:)(?!" + _PLACEHOLDER + r")([^\s/\"'\\]{1,1024})@"
+_PLACEHOLDER = r"(?:\$?\{[\w.()\[\]]*\}|\$[A-Z_]+|%s|<\w+>)@"  # in source code, where a password will go
+_PORT = r"\d{2,5}(?:[?#][\w%-]+=|[,;|])"  # then the @ belongs to an address in the query, or in the next column
+_USER = r"[^\s/:@\"'\\,;|?#]{0,256}:"
+_BARE_TOKEN = r"(?=[\w-]{32,1024}@)"  # in place of the user, as git hosts take it
+_URL_PASSWORD = rf"(://(?:{_USER}(?!{_PLACEHOLDER}|{_PORT})|{_BARE_TOKEN}))([^\s/\"'\\]{{1,1024}})@"
 _SHORTEST = 8
 
 _known: set[str] = set()
@@ -43,6 +48,8 @@ def secrets_in(variables: Iterable[tuple[str, str]]) -> Iterator[str]:
     for name, value in variables:
         if _SECRET_NAME.search(name):
             yield value.strip()
+            if "\n" in value.strip():  # a search prints single lines of a key
+                yield from re.findall(r"\S{32,}", value)
         if "@" in value:
             yield from (password for _, password in re.findall(_URL_PASSWORD, value))
 
@@ -59,7 +66,19 @@ def known_secrets() -> tuple[str, ...]:
 
 
 def _spellings(secrets: Iterable[str]) -> set[str]:
-    """Plain, in JSON and in a Python literal, and each again inside JSON, as in a call's arguments."""
+    """Plain, in JSON, a Python literal or a URL, and each again inside JSON, as in a call's arguments."""
     long = [secret for secret in secrets if len(secret) >= _SHORTEST]
     quoted = {form for secret in long for form in (secret, in_json(secret), repr(secret)[1:-1])}
+    quoted |= {escape(mend(secret)) for secret in long for escape in (quote, quote_plus)}
     return quoted | set(map(in_json, quoted))
+
+
+def _mask_record(record: logging.LogRecord) -> bool:
+    record.msg = mask(logging.Formatter().format(record))
+    record.args = record.exc_info = record.exc_text = None
+    return True
+
+
+log = logging.getLogger("flue")
+"""Masks at the source, since an agent's file may set up handlers of its own."""
+log.addFilter(_mask_record)

@@ -19,7 +19,7 @@ from flue.display.outputs import output
 from flue.envelope import Result
 from flue.errors import FlueError
 from flue.events import Event, Listener, Logged, Settled
-from flue.masking import mask
+from flue.masking import log, mask
 from flue.text import mend, printable
 
 
@@ -101,10 +101,9 @@ class Console:
         return Activity(self.err, colour=colour, width=columns or 200, quiet=quiet)
 
     def debug(self) -> None:
-        logger = logging.getLogger("flue")
-        logger.setLevel(logging.DEBUG)
-        logger.addHandler(_DebugLines())
-        logger.propagate = False
+        log.setLevel(logging.DEBUG)
+        log.addHandler(_DebugLines())
+        log.propagate = False
 
     def listen(self, event: Event) -> None:
         """Pass an event to every listener. Only the first envelope counts."""

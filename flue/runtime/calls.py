@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import logging
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,7 +13,7 @@ from flue.concurrency import is_our_cancel
 from flue.envelope import Denial
 from flue.errors import summary
 from flue.events import ToolFinished, ToolStarted
-from flue.masking import mask
+from flue.masking import log, mask
 from flue.messages import Image, ToolCall, ToolResult
 from flue.runtime.context import CallContext
 from flue.runtime.results import Handover
@@ -24,8 +23,6 @@ from flue.text import cap, mend, to_json
 RESULT_BYTES = 50_000
 DURABLE_RERUNS = 10  # in a row with no step finished; a tool that kills every run must not end its conversation
 INTERRUPTED = "This call was interrupted, effects unknown: check what it did before you repeat it."
-
-_log = logging.getLogger("flue.tools")
 
 
 async def run_calls(strand: Strand, tools: Mapping[str, Tool]) -> None:
@@ -73,7 +70,7 @@ async def _run_call(strand: Strand, call: ToolCall, tools: Mapping[str, Tool]) -
         except BaseException as error:
             if is_our_cancel(error):
                 raise
-            _log.debug("tool %s failed", call.name, exc_info=True)
+            log.debug("tool %s failed", call.name, exc_info=True)
             text, images = str(error) if isinstance(error, ToolError) else summary(error), ()
             if tool and tool.on_error:
                 tool.on_error(text)

@@ -20,6 +20,45 @@ def test_other_values_are_left_alone(monkeypatch, name, value):
     assert mask(value) == value
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "https://acme.example,09:30,bob@acme.example",
+        "http://localhost:3000?email=bob@acme.example",
+        "http://localhost:3000,bob@acme.example",
+        "postgresql://app:{quote(password)}@db/app",
+        "ssh://git@example.com/repository",
+    ],
+)
+def test_a_url_without_a_password_is_left_alone(text):
+    assert mask(text) == text
+
+
+@pytest.mark.parametrize("login", ["app:12345678", "app:a,b?c=d#e", ":p@ss", "made_up_" + "a1" * 16])
+def test_a_urls_password_or_token_is_masked(login):
+    user = "".join(login.rpartition(":")[:2])
+    assert mask(f"at https://{login}@host/path") == f"at https://{user}[masked]@host/path"
+
+
+def test_a_secret_is_masked_in_a_query_and_line_by_line(monkeypatch):
+    monkeypatch.setenv("API_KEY", "made/up+key==")
+    monkeypatch.setenv("SIGNING_KEY", f"-----BEGIN KEY-----\n{'A' * 64}\n{'B' * 64}\n-----END KEY-----")
+    assert mask("?key=made%2Fup%2Bkey%3D%3D or made/up%2Bkey%3D%3D") == "?key=[masked] or [masked]"
+    assert mask(f"key.pem:3:{'B' * 64}") == "key.pem:3:[masked]"
+
+
+def test_the_agents_own_logging_shows_no_secret_of_flues_records(project, model):
+    project.agent("""
+        import logging; logging.basicConfig(level=logging.DEBUG)
+        def fail(): raise ValueError(os.environ["MY_TOKEN"])
+        @agent
+        def a(): use_tool(fail)
+    """)
+    model.script(call("fail"), say("done"))
+    stderr = project.run("--quiet", env={"MY_TOKEN": "made-up-token"}).stderr
+    assert "ValueError: [masked]" in stderr and "made-up-token" not in stderr
+
+
 def everything_written(project, model, finished):
     files = [*project.root.glob(".flue_cache/run.db*"), *project.root.glob("audit/*/events.jsonl")]
     stored = "".join(file.read_bytes().decode(errors="replace") for file in files if file.is_file())

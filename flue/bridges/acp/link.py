@@ -1,7 +1,6 @@
 """The line to a running harness: our requests to it, and its messages to us, one at a time and in order."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -13,6 +12,7 @@ from flue.bridges.acp.sdk import Connection, RequestError
 from flue.bridges.acp.wire import LOGIN_REQUIRED, PERMISSION, READ, UPDATE, WRITE, Ending, permission_answer
 from flue.bridges.stdio import Peer
 from flue.errors import ErrorType, FlueError
+from flue.masking import log
 from flue.text import to_json
 
 T = TypeVar("T")
@@ -21,8 +21,6 @@ Handler = Callable[[str, Any], Awaitable[Any]]
 _ARGUMENTS_SECONDS = 0.2
 _CANCEL_SECONDS = 0.3
 _LONGEST_SETTLING = 5.0
-
-_log = logging.getLogger("flue.harness")
 
 
 class _Incoming(NamedTuple):
@@ -58,7 +56,7 @@ class Link:
         except msgspec.ValidationError as error:
             raise FlueError(failure, f"{self.name} answered {method} with something that is not ACP: {error}") from None
         finally:
-            _log.debug("%s: %s took %.0f ms", self.name, method, (time.monotonic() - started) * 1000)
+            log.debug("%s: %s took %.0f ms", self.name, method, (time.monotonic() - started) * 1000)
 
     async def prompt(self, blocks: list[dict[str, str]], handle: Handler, check: Callable[[], None]) -> Ending:
         """Run one turn. If it is cancelled, or `check` raises after a message, the harness is told to stop."""
@@ -97,7 +95,7 @@ class Link:
         await self._connection.close()
 
     async def _receive(self, method: str, params: Any, is_notification: bool) -> Any:
-        _log.debug("%s sent %s %s", self.name, method, params)
+        log.debug("%s sent %s %s", self.name, method, params)
         if is_notification:
             if method == UPDATE and isinstance(params, dict):
                 self._inbox.put_nowait(_Incoming(method, params, None))

@@ -16,9 +16,8 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from http.client import HTTPConnection
 
 from flue.concurrency import call_on, in_thread
+from flue.masking import log
 from flue.models.http.routes import Route, route_to
-
-_log = logging.getLogger("flue.http")
 
 _READ_SIZE = 2**16
 _BACKLOG_BYTES = 2**23
@@ -135,12 +134,12 @@ async def request(
     started = time.monotonic()
     route, target, logins = route_to(url)
     response, headers = Response(route, started + seconds), {**logins, **headers}
-    if _log.isEnabledFor(logging.DEBUG):
-        _log.debug("%s %s %s", method, url, (body or b"").decode(errors="replace"))
+    if log.isEnabledFor(logging.DEBUG):
+        log.debug("%s %s %s", method, url, (body or b"").decode(errors="replace"))
     worker = in_thread(lambda: response._work(lambda connection: connection.request(method, target, body, headers)))
     try:
         await response._until(lambda: response.status)
-        _log.debug("HTTP %d after %.0f ms", response.status, (time.monotonic() - started) * 1000)
+        log.debug("HTTP %d after %.0f ms", response.status, (time.monotonic() - started) * 1000)
         yield response
         if not response._ended:  # the body's last bytes, if they come at once, keep the connection usable
             await asyncio.wait([worker], timeout=_LAST_BYTES_SECONDS)
