@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.model import call, say
+from tests.support.workspace import bash
 
 
 @pytest.fixture
@@ -15,3 +16,11 @@ def perform(project, model):
         return model.said("tool")
 
     return perform
+
+
+@pytest.fixture
+def shell(perform):
+    def shell(*commands, sandbox="isolated()", **options):
+        return perform(*map(bash, commands), sandbox=sandbox, **options)
+
+    return shell

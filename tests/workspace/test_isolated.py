@@ -6,17 +6,9 @@ import tempfile
 
 import pytest
 
-from tests.support.workspace import bash, git, needs_bubblewrap, path_without
+from tests.support.workspace import git, needs_bubblewrap, path_without
 
 AUTHOR = {"EMAIL": "t@example.com", "GIT_AUTHOR_NAME": "T", "GIT_COMMITTER_NAME": "T"}
-
-
-@pytest.fixture
-def shell(perform):
-    def shell(*commands, sandbox="isolated()", **options):
-        return perform(*map(bash, commands), sandbox=sandbox, **options)
-
-    return shell
 
 
 def failed(results):
@@ -87,7 +79,7 @@ class TestInside:
             *(f"echo x >> {name}" for name in ("flue.config.toml", ".mcp.json", "agent.py", ".git/config")),
             *(f"echo x > {name}/pre-commit" for name in (".git/hooks", "scripts/hooks")),
             *(f"mv {name} other" for name in ("agent.py", ".git", ".git/hooks", "scripts", ".flue_cache")),
-            "git add -A && git -c user.name=T -c user.email=t@example.com commit -qm saved",
+            "touch new && git add -A && git -c user.name=T -c user.email=t@example.com commit -qm saved",
         )
         assert failed(refused)
         assert [file.read_bytes() for file in files] == before

@@ -28,11 +28,13 @@ def checkout_of(folder: Path) -> Path:
 
 
 def main_git_folder(checkout: Path) -> Path | None:
-    """For a linked work tree, the `.git` that it shares. The checkout names it, so it must name the checkout too."""
+    """Where a linked work tree or a submodule has its repository. The checkout names it, so it must name that too."""
     link = checkout / ".git"
     own = named_in(link, "gitdir: ")
     if own and own.parent.name == "worktrees" and named_in(own / "gitdir", "") == link:
         return real(own).parent.parent
+    if own and named_in(real(own) / "config", r"\tworktree = ") == checkout:
+        return real(own)
     return None
 
 

@@ -1,13 +1,14 @@
 """`isolated()`: a folder on this machine, with the shell inside bubblewrap."""
 
 import asyncio
+import errno
 import functools
 import os
 import re
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO, Self, TypeVar
 
@@ -21,6 +22,11 @@ from flue.workspace.sandboxes.programs import capture, host_program
 T = TypeVar("T")
 
 _WALLS = "--unshare-all --cap-drop ALL --die-with-parent --new-session --ro-bind / / --dev /dev --proc /proc"
+_BUSY = (
+    "[If a path is 'busy', it is or holds something that is protected, such as .env, .mcp.json or git's config, and"
+    " cannot be removed or replaced. The command is then only partly done, whatever its exit code. Check what is left"
+    " (`git status`, `git stash list`), keep that path out of commits, and tell the user, who can finish the job.]"
+)
 
 
 class Isolated(Local):
@@ -39,6 +45,7 @@ class Isolated(Local):
             raise OSError(f"{problem}. Install bubblewrap and allow user namespaces, or choose the local sandbox")
 
     async def exec(self, command: str, timeout: float = 120) -> Executed:
+        from flue.workspace.sandboxes.isolated.gitconfig import UserConfig
         from flue.workspace.sandboxes.isolated.guard import Guard
         from flue.workspace.sandboxes.isolated.mounts import mounts
         from flue.workspace.sandboxes.isolated.survey import Survey
@@ -46,18 +53,20 @@ class Isolated(Local):
         if not (program := host_program("bwrap", self.root)):
             raise OSError("bubblewrap is not installed")
         async with self._turn:
-            survey = await in_thread(lambda: Survey(self.fence))
+            survey, config = await in_thread(lambda: (Survey(self.fence), UserConfig(self.root)))
             guard, env = Guard(survey), self._environment()
             network = ["--share-net"] if self.network else []
-            walls = [*_WALLS.split(), *network, *mounts(survey, env), "--chdir", self.cwd]
-            report = os.memfd_create("bwrap")
-            try:
-                line = [program, "--info-fd", str(report), *walls, "--", *self.shell(command)]
-                done = await capture(line, env, timeout, cwd=self.root, pass_fds=[report])
-            finally:
-                _outlast(report)
-                undone = guard.undo()
-        return Executed("\n".join([done.output, *undone]), done.exit_code)
+            with _Handover() as files:
+                walls = [*_WALLS.split(), *network, *mounts(survey, env, config, files.add), "--chdir", self.cwd]
+                report = files.add(b"")
+                try:
+                    line = [program, "--info-fd", str(report), *walls, "--", *self.shell(command)]
+                    done = await capture(line, env, timeout, cwd=self.root, pass_fds=files.descriptors)
+                finally:
+                    _outlast(report)
+                    undone = guard.undo()
+        busy = [_BUSY] if os.strerror(errno.EBUSY) in done.output else []
+        return Executed("\n".join([done.output, *busy, *undone]), done.exit_code)
 
     def _environment(self) -> dict[str, str]:
         """With the workspace's own virtual environment activated, if it has one."""
@@ -102,16 +111,28 @@ def isolated(
         f"The shell is isolated: it can write only in the workspace, and it has {'' if network else 'no '}network"
         " access. /tmp and the home folder start empty for each command. Git's hooks and config are read-only."
         " Files such as .env are covered; if git stumbles over one, leave it out, as in `git diff -- ':!.env'`."
+        " Protected files, such as .mcp.json and flue.config.toml, count as ignored until `git add -f` adds them."
     )
     return sandbox
 
 
+class _Handover(ExitStack):
+    """Files in memory, for bubblewrap to read or write."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.descriptors: list[int] = []
+
+    def add(self, content: bytes) -> int:
+        self.descriptors.append(descriptor := os.memfd_create("bwrap"))
+        self.callback(os.close, descriptor)
+        os.pwrite(descriptor, content, 0)
+        return descriptor
+
+
 def _outlast(report: int) -> None:
     """Wait for the sandbox's first process, which ends after all the others and a moment after bubblewrap itself."""
-    with open(report, "rb") as file:
-        file.seek(0)
-        first = re.search(rb'"child-pid": *(\d+)', file.read())
-    if not first:
+    if not (first := re.search(rb'"child-pid": *(\d+)', os.pread(report, 4096, 0))):
         return
     status, deadline = Path(f"/proc/{int(first[1])}/stat"), time.monotonic() + 1
     with suppress(OSError):  # it is gone

@@ -3,38 +3,43 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from flue.processes import CERTIFICATES
+from flue.project.config import CACHE_FOLDER
 from flue.workspace.sandboxes.fence import inside, is_real_folder, real
 from flue.workspace.sandboxes.files import named_in
 from flue.workspace.sandboxes.git import main_git_folder
+from flue.workspace.sandboxes.isolated.gitconfig import UserConfig, exclusions
 from flue.workspace.sandboxes.isolated.survey import Survey
 
 _PRIVATE = ("/home", "/root", "/run", "/tmp", "/var/tmp")
 # The home folder is hidden whole, because no list of credentials is complete. These parts of it are shown again.
-_TOOLCHAINS = """.asdf .bun/bin .cargo/bin .cargo/registry .config/git/config .config/git/ignore .conda/envs .deno/bin
-.gitconfig .local/bin .local/lib .local/pipx .local/share/fnm .local/share/mise .local/share/pipx .local/share/pnpm
-.local/share/uv/python .local/share/uv/tools .m2/repository .nvm .pyenv .rbenv .rustup .sdkman .volta go/bin go/pkg"""
+_TOOLCHAINS = """.asdf .bun/bin .cargo/bin .cargo/registry .conda/envs .deno/bin .local/bin .local/lib .local/pipx
+.local/share/fnm .local/share/mise .local/share/pipx .local/share/pnpm .local/share/uv/python .local/share/uv/tools
+.m2/repository .nvm .pyenv .rbenv .rustup .sdkman .volta go/bin go/pkg"""
 _INSTALLATIONS = ("pyvenv.cfg", "conda-meta", "lib/node_modules", "Cellar")
 
 
-def mounts(survey: Survey, env: Mapping[str, str]) -> list[str]:
-    """bubblewrap's arguments. Later mounts cover earlier ones."""
+def mounts(survey: Survey, env: Mapping[str, str], config: UserConfig, hand_over: Callable[[bytes], int]) -> list[str]:
+    """bubblewrap's arguments. Later mounts cover earlier ones. `hand_over` gives a descriptor for some content."""
     root, home = survey.root, real(Path.home())
     private = [path for path in sorted({home, *map(real, _PRIVATE)}) if path.is_dir() and path != path.parent]
-    shown = [path for path in _shown_again(_needed(survey, home, env), private, home) if not inside(path, root)]
+    needed = [*_needed(survey, home, env), *config.files]
+    shown = [path for path in _shown_again(needed, private, home) if not inside(path, root)]
 
     def in_view(paths: Iterable[Path]) -> list[Path]:
         places = {real(path) for path in paths if os.path.exists(path)}
         seen = {place for place in places if _in_any(place, [root, *shown]) or not _in_any(place, private)}
         return _outermost({place for place in seen if not inside(root, place)})
 
-    words: list[str | Path] = []
+    words: list[str | Path | int] = []
     for folder in private:
         words += ["--tmpfs", folder]
+    if home in private:
+        words += ["--file", hand_over(config.text), home / ".gitconfig"]
     for path in shown:
         words += ["--ro-bind", path, path]
     for folder in _writable(survey):
@@ -42,8 +47,14 @@ def mounts(survey: Survey, env: Mapping[str, str]) -> list[str]:
     for path in in_view(survey.read_only):
         if inside(path, root):
             words += ["--ro-bind", path, path]
+    if in_view([exclude := survey.checkout / ".git/info/exclude"]) == [exclude] and exclude.is_file():
+        words += ["--ro-bind-data", hand_over(exclusions(survey, exclude)), exclude]
     for path in in_view([*survey.hidden, *_sockets()]):
-        words += ["--tmpfs", path, "--remount-ro", path] if path.is_dir() else ["--ro-bind", os.devnull, path]
+        if path.is_dir():
+            ignored = ("--file", hand_over(b"*\n"), path / ".gitignore") if path.name == CACHE_FOLDER else ()
+            words += ["--tmpfs", path, *ignored, "--remount-ro", path]
+        else:
+            words += ["--ro-bind", os.devnull, path]
     return [str(word) for word in words]
 
 
