@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.workspace import bash, edit, glob, grep, read, write
+from flue.workspace.sandboxes.fence import flue_settings
+from tests.support.workspace import bash, edit, git, glob, grep, read, write
 
 SECRET = "made-up-secret-value"
 
@@ -49,6 +50,13 @@ def test_env_files_and_the_store_can_be_neither_read_nor_found(project, perform)
     assert listed.split() == [".env.example", "agent.py"]
 
 
+def test_the_target_of_a_linked_env_file_is_hidden_too(project, perform):
+    project.write("config/dev.vars", "NOTE=needle\n")
+    (project.root / ".env.local").symlink_to("config/dev.vars")
+    found, shown = perform(grep("needle"), read("config/dev.vars"))
+    assert (found, "off limits" in shown) == ("No matches found.", True)
+
+
 def test_a_virtual_environment_named_env_is_an_ordinary_folder(project, perform):
     project.write(".env/lib/x.py", "code")
     assert perform(read(".env/lib/x.py")) == ["code"]
@@ -64,6 +72,31 @@ def test_what_the_next_run_obeys_can_be_read_but_not_written(project, perform):
     assert all("is protected" in result for result in refused)
     assert shown == 'db = "entry.py"'
     assert list((project.root / ".git").iterdir()) == []
+
+
+@pytest.mark.parametrize("workspace", [".", "web", "../tree"])
+def test_the_hooks_that_gits_config_names_cannot_be_written(project, perform, workspace):
+    git(project, "init", "-q")
+    git(project, "commit", "-qm", "first", "--allow-empty")
+    git(project, "worktree", "add", "-q", "../tree")
+    git(project, "config", "core.hooksPath", "web/hooks")
+    project.write("web/file", "")
+    folder = "" if workspace == "web" else "web/"
+    hook, other = perform(write(f"{folder}hooks/pre-commit"), write(f"{folder}other"), sandbox=f"local({workspace!r})")
+    assert ("is protected" in hook, "Wrote" in other) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<<<<<<< a\nx = 1\n=======\nx = 2\n>>>>>>> b\nTABLE",
+        "TABLE<<<<<<< a\n[one]\n||||||| base\n=======\n[two]\n>>>>>>> b\n",
+        "<<<<<<< a\r\nx = 1\r\nTABLE=======\r\nx = 2\r\nTABLE>>>>>>> b\r\n",
+    ],
+)
+def test_a_conflict_around_flues_table_does_not_change_it(text):
+    table = '[tool.flue]\nmodel = "a/b"\n[tool.flue.providers.a]\napi_key_env = "A"\n'
+    assert flue_settings(text.replace("TABLE", table).encode()) == flue_settings(table.encode())
 
 
 def test_pyproject_can_be_edited_apart_from_flues_table(project, perform):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.workspace import git, needs_bubblewrap
+from tests.support.workspace import bash, edit, git, glob, grep, needs_bubblewrap, write
 
 pytestmark = needs_bubblewrap
 
@@ -93,3 +93,57 @@ def test_git_can_be_read_in_a_submodule(project, shell):
     assert shell("git status -s && git log --format=%s", sandbox="isolated('part')") == ["saved\n"]
     project.write("../stranger/.git", f"gitdir: {project.root}/.git/modules/part\n")
     assert "not a git repository" in shell("git log", sandbox="isolated('../stranger')")[0]
+
+
+@pytest.fixture
+def conflict(project):
+    """Two branches that disagree in pyproject.toml, but not on flue's table."""
+    commit(project, {"pyproject.toml": PYPROJECT.format(1, "")})
+    diverge(project, {"pyproject.toml": PYPROJECT.format(2, "'httpx'")}, {"pyproject.toml": PYPROJECT.format(3, "")})
+    return project.root / "pyproject.toml"
+
+
+def test_a_conflict_in_pyproject_can_be_made_and_resolved(conflict, perform):
+    def attempt(*calls):
+        assert not any("protected" in result for result in perform(*calls, sandbox="isolated()"))
+        return conflict.read_text()
+
+    merge, resolved = bash("git merge other"), PYPROJECT.format(3, "'httpx'")
+    assert attempt(merge, bash("grep -q httpx pyproject.toml && git merge --abort")) == PYPROJECT.format(3, "")
+    assert attempt(merge, bash("git checkout --theirs pyproject.toml")) == PYPROJECT.format(2, "'httpx'")
+    assert attempt(bash("git checkout -m pyproject.toml"), write("pyproject.toml", resolved)) == resolved
+
+
+def test_a_broken_pyproject_is_no_way_to_change_the_table(conflict, perform):
+    table = PYPROJECT.format(3, "").replace("flue/echo", "other/model")
+    broken, *refused = perform(
+        edit("pyproject.toml", "[project]", "[project"),
+        edit("pyproject.toml", "flue/echo", "other/model"),
+        write("pyproject.toml", table),
+        bash("sed -i s/echo/other/ pyproject.toml"),
+        sandbox="isolated()",
+    )
+    assert "Edited" in broken
+    assert all("protected" in result for result in refused)
+    assert "flue/echo" in conflict.read_text()
+
+
+def test_what_is_set_aside_is_neither_found_nor_committed(project, perform):
+    _, found, listed, added = perform(
+        bash("echo needle | tee .env > .mcp.json"),
+        grep("needle"),
+        glob("**/*{.env,.mcp.json}"),
+        bash("git add -An"),
+        sandbox="isolated()",
+    )
+    assert (found, listed, added) == ("No matches found.", "No files found.", "(no output)")
+    assert git(project, "status", "-s") == "?? agent.py\n"
+    assert [file.read_text() for file in project.root.glob(".flue_cache/refused-*")] == ["needle\n"] * 2
+
+
+@pytest.mark.parametrize("cache", ["ln -s .. .flue_cache", "mkdir -m 0 .flue_cache", "touch .flue_cache"])
+def test_setting_aside_works_whatever_the_command_left(project, shell, cache):
+    project.write("part/file", "")
+    shell(f"{cache}; mkdir -m 0 .mcp.json", sandbox="isolated('part')")
+    assert not (project.root / "part/.mcp.json").exists()
+    assert len([*project.root.glob("part/.flue_cache/refused-*")]) == 1

@@ -1,7 +1,9 @@
 """What the workspace tools may read and write."""
 
 import os
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from flue.authoring.tools import ToolError
@@ -12,6 +14,8 @@ OBEYED = (".git", CONFIG_FILE, ".mcp.json")
 _TEMPLATES = (".example", ".sample", ".template", ".dist")
 _CREDENTIALS = """.aws .azure .cargo/credentials.toml .claude/.credentials.json .codex/auth.json .config/gcloud
 .config/gh .config/git/credentials .docker .git-credentials .gnupg .kube .netrc .npmrc .pgpass .pypirc .ssh"""
+_CONFLICT = r"(?ms)^<{7}[^\n]*\n(?P<ours>.*?)(?:^[|=]{7}.*?)?(?:^>{7}[^\n]*|\Z)"
+_FLUE_SECTION = r"(?ms)^[ \t]*\[tool\.flue[].].*?(?=^[ \t]*\[|\Z)"
 
 
 def is_env_name(name: str) -> bool:
@@ -51,7 +55,8 @@ class Fence:
     def __init__(self, root: Path, protected: Iterable[Path] = (), hidden: Iterable[Path] = ()) -> None:
         self.root = real(root)
         credentials = (Path.home() / name for name in _CREDENTIALS.split())
-        secrets = (*hidden, *credentials, self.root / CACHE_FOLDER, self.root / ".env")
+        linked = (path for path in self.root.glob(".env*") if is_env_name(path.name) and _links_to_file(path))
+        secrets = (*hidden, *credentials, *linked, self.root / CACHE_FOLDER, self.root / ".env")
         self.hidden = self._spellings(path for path in secrets if not (path.name == ".env" and os.path.isdir(path)))
         self.protected = self._spellings((*protected, *(self.root / name for name in OBEYED)))
         self._hidden, self._protected = _prefixes(self.hidden), _prefixes(self.protected)
@@ -86,13 +91,25 @@ class Fence:
 
 
 def flue_settings(pyproject: bytes | None) -> object:
-    """The `[tool.flue]` table, which is as off limits as the config file."""
+    """The `[tool.flue]` table, which is as off limits as the config file.
+
+    A file that is broken elsewhere, as by a merge conflict, stops a run, but it still has the table that its repair
+    must keep. If the table itself is broken, this is its text.
+    """
     import tomllib
 
-    try:
-        return tomllib.loads((pyproject or b"").decode("utf-8-sig"))["tool"]["flue"]
-    except (ValueError, KeyError, TypeError, RecursionError):
-        return None
+    text = (pyproject or b"").decode("utf-8-sig", "replace")
+    ours = re.sub(_CONFLICT, r"\g<ours>", text)
+    sections = "".join(re.findall(_FLUE_SECTION, ours))
+    for candidate in (text, ours, sections):
+        with suppress(ValueError, RecursionError):
+            tools = tomllib.loads(candidate).get("tool")
+            return tools.get("flue") if isinstance(tools, dict) else None
+    return sections
+
+
+def _links_to_file(path: Path) -> bool:
+    return os.path.islink(path) and os.path.isfile(path)
 
 
 def _prefixes(paths: list[Path]) -> tuple[str, ...]:

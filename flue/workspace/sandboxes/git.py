@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,18 +41,24 @@ def main_git_folder(checkout: Path) -> Path | None:
 
 def settings_of(git: Path) -> list[Path]:
     """What git runs or obeys: hooks and config, those of submodules and work trees, and what the config points to."""
+    if not os.path.isdir(git):
+        shared = main_git_folder(git.parent)
+        return [git, *(_named_by(shared, git.parent) if shared else ())]
     folders = [git, *git.glob("worktrees/*")]
     for folder, subfolders, names in os.walk(git / "modules"):
         if "HEAD" in names:
             folders.append(Path(folder))
             subfolders[:] = ["modules"] if "modules" in subfolders else []
-    settings = [folder / name for folder in folders for name in _SETTINGS]
+    return [*(folder / name for folder in folders for name in _SETTINGS), *_named_by(git, git.parent)]
+
+
+def _named_by(git: Path, checkout: Path) -> Iterator[Path]:
+    """The hooks folder and the included files."""
     for key, value in re.findall(_PATH_SETTING, os.fsdecode(content_of(git / "config") or b"")):
-        start = git if key.lower() == "path" else git.parent
-        place = real(start / value.strip())
-        if not inside(git, place):
-            settings.append(place)
-    return settings
+        start = git if key.lower() == "path" else checkout
+        place = real(start / os.path.expanduser(value.strip()))
+        if not inside(checkout / ".git", place):
+            yield place
 
 
 def is_plain(git: Path) -> bool:

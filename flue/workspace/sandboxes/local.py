@@ -4,6 +4,7 @@ import copy
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Self, TypeVar
 
@@ -12,6 +13,7 @@ from flue.concurrency import in_thread, uninterrupted
 from flue.processes import child_environment
 from flue.workspace.sandboxes.fence import Fence, flue_settings, real
 from flue.workspace.sandboxes.files import open_regular, update_file
+from flue.workspace.sandboxes.git import settings_of
 from flue.workspace.sandboxes.globs import Glob
 from flue.workspace.sandboxes.interface import Executed, Match, Sandbox
 from flue.workspace.sandboxes.programs import capture, host_program
@@ -66,12 +68,14 @@ class Local(Sandbox):
 
     async def update(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
         place = self.fence.locate(path, writing=True)
+        repositories = (folder / ".git" for folder in place.parents if os.path.exists(folder / ".git"))
+        Fence(self.root, chain.from_iterable(map(settings_of, repositories))).locate(path, writing=True)
         holds_settings = place.name.lower() == "pyproject.toml" or place == real(self.root / "pyproject.toml")
 
         def checked(old: bytes | None) -> bytes:
             new = change(old)
             if holds_settings and flue_settings(new) != flue_settings(old):
-                raise ToolError(f"[tool.flue] in {path} is protected. Leave it as it is, and keep the file valid TOML.")
+                raise ToolError(f"[tool.flue] in {path} is protected. Leave it as it is, or ask the user to change it.")
             return new
 
         await uninterrupted(in_thread(lambda: update_file(place, checked)))

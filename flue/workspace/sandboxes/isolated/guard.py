@@ -1,9 +1,11 @@
 """A mount can cover only what exists. What is off limits but absent, or a link, is put right after the command."""
 
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from flue.project.config import CACHE_FOLDER
 from flue.workspace.sandboxes import git
 from flue.workspace.sandboxes.fence import flue_settings, inside, is_real_folder
 from flue.workspace.sandboxes.files import content_of
@@ -57,17 +59,33 @@ class Guard:
         now = content_of(path)
         if now == self._pyproject or flue_settings(now) == flue_settings(self._pyproject):
             return []
-        note = self._set_aside(path, "[tool.flue] in ") if os.path.lexists(path) else f"[{path.name} is back]"
+        notes = [self._set_aside(path, "[tool.flue] in ")] if os.path.lexists(path) else []
         if self._pyproject is not None:
             path.write_bytes(self._pyproject)
-        return [note]
+            notes.append(f"[All of {path.name} is as it was before the command.]")
+        return notes
 
     def _set_aside(self, path: Path, part: str = "") -> str:
         # Not deleted, in case it was the user who made it meanwhile.
-        aside = path.with_name(f"refused-{os.urandom(3).hex()}-{path.name}")
-        path.rename(aside)
-        name = path.relative_to(self._root)
-        return f"[{part}{name} is protected, so what the command wrote there was moved to {aside.name}]"
+        aside = _cache_in(self._root) / f"refused-{os.urandom(3).hex()}-{path.name}"
+        if is_real_folder(path):
+            path.chmod(0o700)  # a closed folder cannot be moved to another
+        shutil.move(path, aside)
+        return (
+            f"[{part}{path.relative_to(self._root)} is protected, so what the command wrote there was moved to"
+            f" {aside.relative_to(self._root)}. Tell the user. If git wrote it, do not commit the file as it now is.]"
+        )
+
+
+def _cache_in(root: Path) -> Path:
+    """No tool reads it, and git ignores it. If there was none, the command may have put anything in its place."""
+    if not is_real_folder(cache := root / CACHE_FOLDER):
+        cache.unlink(missing_ok=True)
+        cache.mkdir()
+    cache.chmod(0o700)
+    with suppress(FileExistsError), open(cache / ".gitignore", "x") as ignore:
+        ignore.write("*\n")
+    return cache
 
 
 def _target(path: Path) -> str | None:

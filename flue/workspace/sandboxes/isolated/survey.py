@@ -27,7 +27,7 @@ class Survey:
 
     def _protect(self, path: Path) -> None:
         """Of a repository only the settings, so that commits can be made."""
-        self.read_only += git.settings_of(path) if path.name == ".git" and os.path.isdir(path) else [path]
+        self.read_only += git.settings_of(path) if path.name == ".git" else [path]
 
     def _walk(self) -> list[Path]:
         """Notes what is known by its name, and gives the env files."""
