@@ -51,6 +51,28 @@ def test_a_finish_reason_of_error_is_retried_and_then_fails(run, model):
     assert raised.value.type == "provider_error" and 1 < len(model.requests) < 10
 
 
+@pytest.mark.parametrize(
+    "frame",
+    [
+        b'error: {"code": 500, "message": "it broke"}\n\n',
+        b'event: error\ndata: {"message": "it broke"}\n\n',
+        {"object": "error", "message": "it broke"},
+        {"detail": "it broke"},
+    ],
+)
+def test_an_error_in_any_shape_spoils_the_stream_even_if_done_follows(run, model, frame):
+    model.script(Reply([chunk(content="The answer is"), frame, "[DONE]"]))
+    with pytest.raises(flue.FlueError, match="it broke"):
+        run()
+
+
+@pytest.mark.parametrize("reason", ["max_tokens", "MAX_TOKENS", "model_context_window_exceeded"])
+def test_a_vendors_own_word_for_a_cut_reply_counts_through_a_gateway(run, model, reason):
+    model.script(say("so far", finish=reason))
+    with pytest.raises(flue.FlueError, match="cut by the token limit"):
+        run()
+
+
 def test_a_failed_attempt_is_part_of_the_cost(run, project, model):
     project.write("flue.config.toml", f'[models."{MODELS["anthropic"]}"]\ninput_price = 10\noutput_price = 1000')
     model.script(Reply(HALF), wire.reply("anthropic", ["done"]))

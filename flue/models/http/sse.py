@@ -28,6 +28,8 @@ class EventParser:
         for line in lines:
             if line.startswith(b"data:"):
                 data.append(line[5:])
+            elif line.startswith(b"error:"):  # a field of older llama.cpp servers' own
+                data.append(b'{"error":%b}' % line[6:])
             elif data and not line:
                 events.append(b"\n".join(data).strip())
                 data.clear()

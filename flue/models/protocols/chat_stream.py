@@ -10,7 +10,8 @@ from flue.models.failures import classify
 from flue.models.protocols.wire import Json, Reader, broke_off, counted, ended_badly
 from flue.text import from_json, to_json
 
-_STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
+_CUT = ("length", "model_length", "max_tokens", "model_context_window_exceeded")  # gateways pass on the vendor's word
+_STOPS: dict[str, Stop] = {"content_filter": "refusal", **dict.fromkeys(_CUT, "length")}
 _FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
 _REASONING = "reasoning"
 
@@ -35,6 +36,8 @@ class _Chunk(Struct, gc=False):
     usage: Json | None = None
     x_groq: Json | None = None
     error: Any = None
+    message: Any = None
+    detail: Any = None
 
 
 def read_chunks(draft: Draft, reports_cost: bool) -> Reader:
@@ -49,6 +52,8 @@ def read_chunks(draft: Draft, reports_cost: bool) -> Reader:
             draft.tokens = _tokens(usage, reports_cost)
         if chunk.error:
             raise classify(0, {}, {"error": chunk.error})
+        if chunk.choices is None and (chunk.message or chunk.detail):  # an error with no `error` around it
+            raise classify(0, {}, from_json(data))
         for choice in chunk.choices or ():
             if choice.delta:
                 _read_delta(choice.delta, draft)
@@ -57,7 +62,7 @@ def read_chunks(draft: Draft, reports_cost: bool) -> Reader:
             if reason := choice.finish_reason:
                 if reason in _FAILURES:
                     raise ended_badly(f"the finish reason {reason!r}")
-                finished, draft.stop = True, _STOPS.get(reason, draft.stop)
+                finished, draft.stop = True, _STOPS.get(reason.lower(), draft.stop)
 
 
 def _read_delta(delta: _Delta, draft: Draft) -> None:
