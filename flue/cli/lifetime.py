@@ -27,7 +27,7 @@ _LONGEST_ALARM = 1e8  # that every system accepts
 
 _task: "asyncio.Task[Any] | None" = None
 _interrupting = True
-_signalled = False
+_signalled = _cut_short = False
 _on_stuck: Callable[[], int]
 
 
@@ -111,8 +111,11 @@ def watchdog(seconds: float) -> Iterator[None]:
 
 
 def kill_children() -> None:
+    """For a run that was cut short. Its tools may still be at work, so the exit will not wait for them."""
+    global _cut_short
     from flue.processes import kill_all
 
+    _cut_short = True
     kill_all()
 
 
@@ -122,15 +125,22 @@ def leave(status: int) -> NoReturn:
     if status == 130:
         kill_children()
 
-    def insist() -> None:
-        time.sleep(0.1)
-        if any(not thread.daemon and thread is not threading.main_thread() for thread in threading.enumerate()):
-            time.sleep(0.2 if _signalled else _EXIT_SECONDS / 2)
-            _after(0.2 if _signalled else _EXIT_SECONDS, lambda: os._exit(status))
-            atexit._run_exitfuncs()
-        else:
-            time.sleep(_EXIT_SECONDS * 5)
+    threads_ended = threading.Event()
+    atexit.register(threads_ended.set)  # the first handler to run, once Python has waited for threads and pools
+
+    def end() -> None:
+        if _cut_short:
+            kill_children()
         os._exit(status)
+
+    def insist() -> None:
+        hurry = _signalled or _cut_short
+        if threads_ended.wait(0.3 if hurry else _EXIT_SECONDS / 2):
+            time.sleep(_EXIT_SECONDS * 5)
+        else:
+            _after(0.2 if hurry else _EXIT_SECONDS, end)
+            atexit._run_exitfuncs()
+        end()
 
     _after(0, insist)
     sys.exit(status)

@@ -212,3 +212,23 @@ def test_a_timeout_ends_even_a_call_that_freezes_the_interpreter(project, model)
     assert (run.status, run.stdout) == (1, "")
     assert "in match" in run.stderr
     assert project.run("--id", "c").reply == "next"
+
+
+def test_a_tools_thread_pool_does_not_work_on_after_the_timeout(project, model):
+    project.agent("""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def send(number):
+            pathlib.Path("sent").write_text(str(number))
+            time.sleep(0.1)
+
+        def send_all():
+            with ThreadPoolExecutor(1) as pool:
+                list(pool.map(send, range(1000)))
+
+        @agent
+        def a(): use_tool(send_all)
+    """)
+    model.script(call("send_all"))
+    project.tune("flue.cli.lifetime", _EXIT_SECONDS=600)
+    project.run("--timeout", "1", timeout=30).error("submission_timeout")
