@@ -41,18 +41,19 @@ def read_env_file(file: Path) -> tuple[dict[str, str], list[str]]:
     if not file.exists() or file.is_dir():
         raise FlueError("usage_error", f"--env {file}: no such file. Check the path")
     values, bad_lines = _parse(read_text(file, "config_invalid"))
-    return values, [f"{file}:{line} is not NAME=value and was skipped" for line in bad_lines]
+    return values, [f"{file}:{lines} is not NAME=value and was skipped" for lines in bad_lines]
 
 
-def _parse(text: str) -> tuple[dict[str, str], list[int]]:
+def _parse(text: str) -> tuple[dict[str, str], list[str]]:
     from dotenv.parser import parse_stream
 
     # The bare parser does not expand ${NAME}, which would silently change a secret that holds a dollar sign.
     bindings = list(parse_stream(io.StringIO(text, newline=None)))
     values = {binding.key: binding.value for binding in bindings if binding.key and binding.value is not None}
-    return values, [_line_number(*binding.original) for binding in bindings if binding.error]
+    return values, [_lines(*binding.original) for binding in bindings if binding.error]
 
 
-def _line_number(text: str, first_line: int) -> int:
-    """The parser takes the blank lines before an entry as part of it."""
-    return first_line + text.removesuffix(text.lstrip()).count("\n")
+def _lines(text: str, start: int) -> str:
+    """The parser takes the blank lines before an entry as part of it, and after an open quote further lines too."""
+    first, last = start + text.removesuffix(text.lstrip()).count("\n"), start + text.rstrip().count("\n")
+    return f"{first}-{last}" if last > first else str(first)

@@ -48,9 +48,9 @@ def test_env_values_are_not_mangled_and_the_shell_wins(project, model):
 
 
 def test_a_line_that_cannot_be_read_is_named_but_not_shown(project):
-    project.write(".env", "A=1\n\nmy key: hunter2\n")
+    project.write(".env", "A=1\n\nmy key: hunter2\nB='open\nC=3\nD='hunter2'\n")
     run = project.run()
-    assert ".env:3" in run.stderr
+    assert ".env:3 " in run.stderr and ".env:4-6 " in run.stderr
     assert "hunter2" not in run.stderr
 
 
