@@ -1,25 +1,27 @@
 """Running an agent from Python."""
 
 import asyncio
+import inspect
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, get_args
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from flue.authoring.render import Limits
-from flue.authoring.shapes import shape_of
+from flue.authoring.render import Limits, ModelChoice
+from flue.authoring.shapes import checked_shape
+from flue.concurrency import invoke
 from flue.envelope import Result
 from flue.errors import FlueError, blame
 from flue.events import Event, Listener
 from flue.inputs import attach_file
-from flue.messages import Attachment
+from flue.messages import Attachment, ToolCall
 from flue.models.model import Model
 from flue.models.stand_in import scratch_store, stand_in_for
 from flue.project.config import find_root, load_project
-from flue.runtime.approval import Asker, Mode, Policy
+from flue.runtime.approval import Answer, Asker, Mode, Policy
 from flue.runtime.execution import execute
 from flue.runtime.job import Job, Setup, as_agent, db_entry
 from flue.store.opening import open_store
@@ -46,7 +48,7 @@ class Options(TypedDict, total=False):
     approval: Mode
     allow_tools: Sequence[str]
     deny_tools: Sequence[str]
-    ask: Asker | None
+    ask: Asker | Callable[[ToolCall], Answer | None] | None
     on_event: Listener | None
 
 
@@ -67,7 +69,14 @@ async def arun(agent: Callable[[], str | None], message: str, **options: Unpack[
         raise TypeError(f"run() got an unexpected keyword argument {unknown.pop()!r}")
     if (mode := options.get("approval", "allow")) not in ("allow", "ask", "deny"):
         raise FlueError("usage_error", f"approval must be allow, ask or deny, not {mode!r}")
-    attachments = options.get("attachments", ())
+    if inspect.iscoroutinefunction(options.get("on_event")):
+        raise FlueError("usage_error", "on_event is an `async def`; make it a plain `def`, which may fill a queue")
+    try:
+        ModelChoice(options.get("model"))
+        result = None if options.get("result") is None else checked_shape(options["result"])
+    except TypeError as cause:
+        raise FlueError("usage_error", str(cause)) from None
+    attachments, ask = options.get("attachments", ()), options.get("ask")
     job = Job(
         message=message,
         attachments=tuple(item if isinstance(item, Attachment) else attach_file(Path(item)) for item in attachments),
@@ -86,10 +95,10 @@ async def arun(agent: Callable[[], str | None], message: str, **options: Unpack[
         models=stand_in.instead_of if stand_in else None,
         models_only=stand_in is not None,
         limits=Limits(options.get("max_turns"), options.get("max_cost"), options.get("timeout")),
-        result=None if options.get("result") is None else shape_of(options["result"]),
+        result=result,
         typed=True,
         policy=Policy(
-            mode, _globs(options.get("allow_tools")), _globs(options.get("deny_tools")), ask=options.get("ask")
+            mode, _globs(options.get("allow_tools")), _globs(options.get("deny_tools")), ask=ask and _checked(ask)
         ),
         protected=((Path(source),) if source else ()) + db_entry(options.get("db")),
     )
@@ -113,6 +122,19 @@ def _guarded(on_event: Listener | None) -> Listener:
             raise blame("agent_error", "the callback on_event failed", error) from error
 
     return listen
+
+
+def _checked(ask: Callable[[ToolCall], object]) -> Asker:
+    async def checked(call: ToolCall) -> Answer | None:
+        try:
+            answer: Answer | None = await invoke(ask, call)
+        except Exception as error:
+            raise blame("agent_error", "the callback ask failed", error) from error
+        if answer not in (*get_args(Answer), None):
+            raise FlueError("agent_error", f'the callback ask returned {answer!r}; return "once", "always" or "no"')
+        return answer
+
+    return checked
 
 
 def _globs(patterns: Sequence[str] | None) -> tuple[str, ...]:

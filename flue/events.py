@@ -19,6 +19,8 @@ class Changes(Value, frozen=True):
 
     state: dict[str, Any] = {}
     data: list[tuple[str, Any]] = []
+    added: dict[str, Any] = {}
+    """A list or an object that only grew at its end is here in place of `state`, with just its new items."""
 
 
 class _Event(Value, frozen=True, kw_only=True):
@@ -32,6 +34,8 @@ class Submitted(_Event, frozen=True, tag="submitted"):
 
     submission_id: str
     message: UserMessage | None = None
+    attached: tuple[str, ...] = ()
+    """The names of the attachments, which are the message's parts after its first."""
 
 
 class Prompted(_Event, frozen=True, tag="prompted"):
@@ -78,6 +82,8 @@ class Compacted(_Event, frozen=True, tag="compacted"):
 
     messages: list[Message]
     state: dict[str, Any]
+    call_ids: list[str] = []
+    """All that have been used, so that none is used again."""
 
 
 class Summarized(_Event, frozen=True, tag="summarized"):

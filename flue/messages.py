@@ -81,6 +81,12 @@ class Attachment(Value, frozen=True):
     def part(self) -> Text | Image:
         return self.image or Text(f"<attachment name={self.name!r}>\n{self.text}\n</attachment>")
 
+    @classmethod
+    def of(cls, name: str, part: Text | Image) -> Self:
+        if isinstance(part, Image):
+            return cls(name, image=part)
+        return cls(name, part.text.partition("\n")[2].rpartition("\n")[0])
+
 
 class UserMessage(Value, frozen=True, tag="user"):
     parts: tuple[Text | Image, ...]

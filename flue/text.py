@@ -45,6 +45,8 @@ def _unusual(value: Any) -> Any:
         return value.model_dump(mode="json", by_alias=True)
     if hasattr(value, "__fspath__"):
         return str(value)
+    if hasattr(value, "keys") and hasattr(value, "__getitem__"):  # a database's row
+        return dict(value)
     if core := sys.modules.get("pydantic_core"):  # URLs, addresses and the other values that pydantic makes
         with suppress(ValueError):
             return core.to_jsonable_python(value)

@@ -5,9 +5,16 @@ import functools
 import inspect
 import re
 import typing
-from collections.abc import Callable, Mapping
 from contextlib import suppress
+from types import CodeType, FrameType
 from typing import Any
+
+_TITLE = r"(?:Args|Arguments|Params|(?:Other )?Parameters|Attributes)"
+_INDENTED = r"(?:\n*[ \t].*\n)"
+_GOOGLE = rf"{_TITLE}: *\n{_INDENTED}+"
+_NUMPY = rf"{_TITLE} *\n-+ *\n(?:\n*[*\w]+(?:, [*\w]+)*(?: ?:.+)?\n(?!-){_INDENTED}*)+"
+_SPHINX = rf"(?:[:@](?:param|parameter|arg|argument|key|keyword|type) .*\n{_INDENTED}*)+"
+_PARAMETERS = rf"(?m)^(?:{_GOOGLE}|{_NUMPY}|{_SPHINX})"
 
 
 def layers(function: Any) -> list[Any]:
@@ -42,40 +49,41 @@ def open_parameters(function: Any) -> list[inspect.Parameter]:
     return [parameter for name, parameter in inspect.signature(function).parameters.items() if name not in bound]
 
 
-def local_names(body: Any, scope: Callable[[], Mapping[str, Any]]) -> dict[str, Any]:
-    """The local values that a nested function's quoted annotations may mean: from its closure, or from `scope`."""
+def local_names(body: Any, caller: FrameType | None) -> dict[str, Any]:
+    """The local values that a nested function's quoted annotations may mean: from its closure, or from around it."""
     if "<locals>" not in getattr(body, "__qualname__", "") or not hasattr(body, "__code__"):
         return {}
     written = " ".join(str(hint) for hint in body.__annotations__.values() if type(hint) is not type)
     if not (words := re.findall(r"\w+", written)):
         return {}
-    found = dict(scope())
+    found = dict(caller.f_locals) if caller and _defines(caller.f_code, body.__code__) else {}
     for name, cell in zip(body.__code__.co_freevars, body.__closure__ or (), strict=True):
         with suppress(ValueError):  # not assigned yet
             found[name] = cell.cell_contents
 
     def is_meant(name: str) -> bool:
-        # `scope` may not be where the function was defined, so only a type there hides a global.
+        # A local such as `date` may have been assigned only after the function was defined.
         is_global = name in body.__globals__ or hasattr(builtins, name)
         return not is_global or isinstance(found[name], type) or typing.get_origin(found[name]) is not None
 
     return {name: found[name] for name in words if name in found and is_meant(name)}
 
 
-def read_docstring(docstring: str) -> tuple[str, dict[str, str | None]]:
-    """A Google, NumPy or Sphinx docstring without its parameters, and what it says of each."""
-    if "\n" not in docstring or not (":" in docstring or "---" in docstring):
-        return docstring, {}
-    import docstring_parser
+def _defines(outer: CodeType, inner: CodeType) -> bool:
+    return outer.co_filename == inner.co_filename and inner.co_qualname.startswith(f"{outer.co_qualname}.<locals>.")
 
-    parsed = docstring_parser.parse(docstring)
-    if not parsed.params:
-        return docstring, {}
-    described = {name.strip(): item.description for item in parsed.params for name in item.arg_name.split(",")}
-    paragraphs = [(parsed.description or "").strip()]
-    for section in parsed.meta:
-        text = "\n".join(filter(None, (getattr(section, "snippet", None), section.description)))
-        if text and section not in parsed.params:
-            raised = f" {section.type_name or ''}" if isinstance(section, docstring_parser.DocstringRaises) else ""
-            paragraphs.append(f"{section.args[0].capitalize()}{raised}: {text}")
-    return "\n\n".join(filter(None, paragraphs)), described
+
+def read_docstring(docstring: str) -> tuple[str, dict[str, str | None]]:
+    """A Google, NumPy or Sphinx docstring without its parameters, and what it says of each. All else stays."""
+    described: dict[str, str | None] = {}
+
+    def take(section: re.Match[str]) -> str:
+        import docstring_parser
+
+        items = docstring_parser.parse(f"The first line is dedented apart.\n\n{section[0]}").params
+        described.update({name.strip(): item.description for item in items for name in item.arg_name.split(",")})
+        return "" if items else section[0]
+
+    if ":" in docstring or "---" in docstring:
+        docstring = re.sub(_PARAMETERS, take, docstring + "\n")
+    return re.sub(r"\n{3,}", "\n\n", docstring).strip(), described

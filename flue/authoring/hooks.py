@@ -18,7 +18,7 @@ from flue.authoring.render import (
     current,
     rendering,
 )
-from flue.authoring.shapes import shape_of
+from flue.authoring.shapes import checked_shape, shape_of
 from flue.authoring.tools import tool_from
 from flue.errors import FlueError
 from flue.text import json_copy
@@ -70,8 +70,7 @@ def use_tool(function: F) -> F:
     render = current("use_tool")
     if not callable(function):
         raise TypeError(f"use_tool() takes a function, not a {type(function).__name__}")
-    caller = sys._getframe(1)
-    tool = tool_from(function, lambda: caller.f_locals)
+    tool = tool_from(function, sys._getframe(1))
     render.claim("tool", tool.spec.name)
     render.tools[tool.spec.name] = tool
     return function
@@ -138,8 +137,7 @@ def use_result(type: Any) -> None:
     """The run must end in a value of this type, which the model hands over through the tool `finish`."""
     render = current("use_result")
     render.claim("use_result")
-    render.result = shape_of(type)
-    render.result.schema  # noqa: B018  (a type that JSON cannot express fails here, at the user's line)
+    render.result = checked_shape(type)
 
 
 def use_limits(max_turns: int | None = None, max_cost: float | None = None, timeout: float | None = None) -> None:

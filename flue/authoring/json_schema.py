@@ -1,5 +1,7 @@
 """A result type given as a JSON Schema."""
 
+from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
 import jsonschema
@@ -9,6 +11,8 @@ from referencing.jsonschema import DRAFT202012
 
 from flue.authoring.shapes import Shape
 from flue.errors import FlueError
+
+_REMARKS = {"$schema", "$id", "$comment", "title", "description"}
 
 
 class SchemaShape(Shape):
@@ -31,6 +35,10 @@ class SchemaShape(Shape):
         except (jsonschema.SchemaError, jsonschema.ValidationError) as error:
             message = f"{name} is not a valid JSON Schema: {error.message} at `{error.json_path}`. Correct it"
             raise FlueError("usage_error", message) from None
+        if schema.keys() - _REMARKS and not schema.keys() & kind.VALIDATORS:
+            message = f'{name} checks nothing: it has no keyword such as "type" at its top. Give the JSON Schema itself'
+            raise FlueError("usage_error", message)
+        kind = jsonschema.validators.extend(kind, {"multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
         # An empty registry: a `$ref` to a URL is never fetched.
         self._validator = kind(schema, registry=Registry())
         # Generators often put the whole type behind one reference, which would hide that it is an object.
@@ -44,6 +52,12 @@ class SchemaShape(Shape):
         if errors:
             raise ValueError("; ".join(f"{error.message} - at `{error.json_path}`" for error in errors[:10]))
         return value
+
+
+def _multiple_of(validator: Any, unit: float, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
+    """As the numbers are written. In binary, 19.99 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(unit)):
+        yield jsonschema.ValidationError(f"{value} is not a multiple of {unit}")
 
 
 def _follow_references(resource: Resource[Any], resolver: Any) -> None:

@@ -79,8 +79,10 @@ class Parameters:
             field, hint = default, Annotated[hint, default]
             default = _NONE if field.is_required() else field.get_default(call_default_factory=True)
             self._fields |= {} if default is _NONE else {name: field}
+        if description and "description" not in remarks(hint):
+            hint = Annotated[hint, description]
         shape = self._shapes[name] = shape_of(hint)
-        schema = shape.schema | ({"description": description} if description else {}) | remarks(hint)
+        schema = dict(shape.schema)
         if definitions := schema.pop("$defs", None):
             self.schema.setdefault("$defs", {}).update(definitions)
         if default is _NONE:

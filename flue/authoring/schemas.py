@@ -19,6 +19,11 @@ def fields_of(kind: Any) -> dict[str, Any]:
     return typing.get_type_hints(kind, include_extras=True) if is_record and isinstance(kind, type) else {}
 
 
+def computed_fields(kind: Any) -> list[str]:
+    """A dataclass's `init=False` fields, which nobody may pass."""
+    return [name for name, field in getattr(kind, "__dataclass_fields__", {}).items() if not field.init]
+
+
 def parts_of(type: Any) -> list[Any]:
     """`type`, the types inside it and their `Annotated` notes."""
     parts, seen = [type], {id(type)}
@@ -53,11 +58,19 @@ def remarks(hint: Any) -> dict[str, str]:
 def tidy(schema: dict[str, Any], definitions: dict[str, Any], parts: list[Any]) -> dict[str, Any]:
     """Replace references, which small models and several providers handle badly; only recursive ones stay."""
     definitions = definitions | schema.pop("$defs", {})
-    choices = {_unordered(written["enum"]): written for part in parts if (written := _choices(part))}
+    orders, legends = {}, {}
     for part in parts:
-        properties = definitions.get(getattr(part, "__name__", ""), {}).get("properties", {})
+        title = getattr(part, "__name__", "")
+        if values := _choices(part):
+            orders[_unordered(values)] = values
+            if isinstance(part, enum.EnumType) and all(isinstance(value, int) for value in values):
+                legend = ", ".join(f"{member.value} is {member.name}" for member in part)  # type: ignore[var-annotated]
+                legends[title, _unordered(values)] = legend
+        properties = (schema if schema.get("title") == title else definitions.get(title, {})).get("properties", {})
         for name, hint in fields_of(part).items():
             properties.get(name, {}).update(remarks(hint))
+        for name in computed_fields(part):
+            properties.pop(name, None)
     recursive = [name for name in definitions if name in _reachable(definitions[name], definitions)]
 
     def expand(node: Any, top: bool = False) -> Any:
@@ -71,24 +84,33 @@ def tidy(schema: dict[str, Any], definitions: dict[str, Any], parts: list[Any]) 
         if "properties" in node:
             expanded["properties"] = {name: expand(field) for name, field in node["properties"].items()}
         if values := node.get("enum"):
-            written = choices.get(_unordered(values), {"enum": values})
             kind = {frozenset([str]): "string", frozenset([int]): "integer"}.get(frozenset(map(type, values)))
-            expanded = written | ({"type": kind} if kind else {}) | expanded | {"enum": written["enum"]}
+            expanded = ({"type": kind} if kind else {}) | expanded | {"enum": orders.get(_unordered(values), values)}
+            if legend := legends.get((node.get("title", ""), _unordered(values))):
+                expanded["description"] = f"{node['description']} ({legend})" if node.get("description") else legend
+        _refuse_twins(expanded.get("anyOf", ()))
         return {key: expanded[key] for key in node | expanded if key not in ("title", "discriminator")}
 
     kept = {name: expand(definitions[name]) for name in recursive}
-    return dict(expand(schema, top=True)) | ({"$defs": kept} if kept else {})
+    return dict(expand(schema | remarks(parts[0]), top=True)) | ({"$defs": kept} if kept else {})
 
 
-def _choices(part: Any) -> dict[str, Any] | None:
-    """In the order in which they were written, and with the meaning of numbers."""
-    is_enum = isinstance(part, enum.EnumType)
-    if not is_enum and typing.get_origin(part) is not Literal:
-        return None
-    values = msgspec.to_builtins(list(part if is_enum else typing.get_args(part)))
-    if is_enum and all(isinstance(value, int) for value in values):
-        return {"enum": values, "description": ", ".join(f"{member.value} is {member.name}" for member in part)}
-    return {"enum": values}
+def _choices(part: Any) -> Any:
+    """The values of an enum or a Literal, in the order in which they were written."""
+    if isinstance(part, enum.EnumType):
+        return msgspec.to_builtins(list(part))
+    return typing.get_origin(part) is Literal and msgspec.to_builtins(list(typing.get_args(part)))
+
+
+def _refuse_twins(branches: list[dict[str, Any]]) -> None:
+    """Of two classes with the same fields, the first would always be taken."""
+    objects = [
+        {name: field | {"description": ""} for name, field in branch["properties"].items()}
+        for branch in branches
+        if "properties" in branch
+    ]
+    if any(objects.count(fields) > 1 for fields in objects):
+        raise TypeError("two classes of a union have the same fields; give each its own, such as kind: Literal['a']")
 
 
 def _unordered(values: list[Any]) -> frozenset[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from flue.authoring.schemas import parts_of, tidy
+from flue.authoring.schemas import computed_fields, parts_of, tidy
 from flue.text import to_json
 
 
@@ -63,7 +63,10 @@ class Shape:
             definitions.update(schema.pop("$defs", {}))
             return schema
 
-        parts, reason = self._parts, "it has constraints that only pydantic checks; write them with msgspec.Meta"
+        parts, reason = (
+            self._parts,
+            "it has constraints or `init=False` fields that only pydantic checks; use msgspec.Meta, and properties",
+        )
         if not any(map(_needs_pydantic, parts)):
             try:
                 return tidy(msgspec.json.schema(self.type, schema_hook=foreign), definitions, parts)
@@ -83,6 +86,13 @@ def shape_of(type: Any) -> Shape:
         return _cached_shape(type, repr(type))  # Literals and unions are equal in any order
     except TypeError:  # not hashable
         return Shape(type)
+
+
+def checked_shape(type: Any) -> Shape:
+    """A type that JSON cannot express fails now, at the user's line."""
+    shape = shape_of(type)
+    shape.schema  # noqa: B018
+    return shape
 
 
 _cached_shape: Callable[[Any, str], Shape] = functools.lru_cache(maxsize=1024)(lambda type, _: Shape(type))
@@ -110,7 +120,9 @@ def _fill_defaults(value: Any) -> None:
 
 def _needs_pydantic(part: Any) -> bool:
     is_note = type(part).__module__.startswith(("pydantic", "annotated_types")) and not isinstance(part, type)
-    return is_note or (hasattr(part, "__pydantic_fields__") and hasattr(part, "__dataclass_fields__"))
+    if not hasattr(part, "__dataclass_fields__"):
+        return is_note
+    return is_note or hasattr(part, "__pydantic_fields__") or bool(computed_fields(part))
 
 
 def _pydantic_schema(type: Any) -> dict[str, Any]:

@@ -4,11 +4,17 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import reduce
 from typing import Any
+
+from msgspec import UNSET, Struct
 
 from flue.errors import blame
 from flue.events import Changes, DataWritten
 from flue.text import json_copy
+
+Update = Callable[[Any], Any]
+"""From the old value, which may be UNSET, to the new one. It changes neither in place."""
 
 _open: ContextVar["Transaction | None"] = ContextVar("transaction", default=None)
 
@@ -18,96 +24,114 @@ class State:
         self.values = values or {}
         self.version = 0
         self.on_data: Callable[[DataWritten], object] = lambda event: None
-        self._lock = threading.RLock()
-        # Takes the writes of callbacks, and of threads that a tool started without its context.
+        self.lock = threading.RLock()
+        self._running: dict[Transaction, Transaction | None] = {}
+        """Each with the one inside which it began."""
         self._loose = Transaction(self)
+        """Takes the writes that belong to no one call."""
 
     def read(self, name: str, default: Any) -> Any:
         return json_copy(self.values.get(name, default))
 
-    def write(self, name: str, update: Any, default: Any) -> None:
-        with self._lock:
-            self._current().write(name, update if callable(update) else json_copy(update), default)
+    def write(self, name: str, change: Any, default: Any) -> None:
+        def update(old: Any) -> Any:
+            return json_copy(change(json_copy(default if old is UNSET else old)))
+
+        with self.lock:
+            self._current().write(name, update if callable(change) else _to(json_copy(change)))
 
     def write_data(self, name: str, value: Any) -> None:
         value = json_copy(value)
-        with self._lock:
+        with self.lock:
             self._current().data.append((name, value))
         self.on_data(DataWritten(name, value))
 
     @contextmanager
     def transaction(self, within: "Transaction | None" = None) -> Iterator["Transaction"]:
-        token = _open.set(transaction := Transaction(self, within))
+        transaction = Transaction(self, within)
+        with self.lock:
+            self._running[transaction] = within or self.open()
+        token = _open.set(transaction)
         try:
             yield transaction
         finally:
             _open.reset(token)
+            with self.lock:
+                del self._running[transaction]
 
-    def commit(self, *transactions: "Transaction") -> Changes | None:
-        """Apply these and any loose writes; what they changed is for the caller to store."""
-        changes = Changes({}, [])
-        with self._lock:
-            loose, self._loose = self._loose, Transaction(self)
-            for transaction in (loose, *transactions):
-                written = transaction.rebased()
-                self.values.update(written)
-                changes.state.update(written)
-                changes.data.extend(transaction.data)
-        self.version += bool(changes.state)
-        return changes if changes.state or changes.data else None
+    def commit(self, transaction: "Transaction") -> Changes | None:
+        """Apply this and any loose writes; what they changed is for the caller to store."""
+        with self.lock:
+            loose, self._loose, whole = self._loose, Transaction(self), Transaction(self)
+            whole.merge(loose)
+            whole.merge(transaction)
+            if changes := whole.changes(whole):
+                self.values.update(changes.state)
+                self.version += bool(changes.state)
+        return changes
 
     def open(self) -> "Transaction | None":
-        """The transaction of the call or step that is running here."""
-        transaction = _open.get()
-        return transaction if transaction and transaction.state is self else None
+        """The transaction of the call, step or callback that is running here."""
+        return transaction if (transaction := _open.get()) in self._running else None
 
     def _current(self) -> "Transaction":
-        return self.open() or self._loose
+        # A thread that a tool started lacks its context, but mostly there is only one call that it can be working for.
+        innermost = self._running.keys() - self._running.values()
+        return self.open() or (innermost.pop() if len(innermost) == 1 else self._loose)
+
+
+class _Write(Struct):
+    """All that one transaction did to one value. It is an `Update` itself."""
+
+    before: Any
+    after: Any
+    updates: list[Update] = []
+
+    def __call__(self, old: Any) -> Any:
+        """If a concurrent call has changed the value meanwhile, the updates run again, so that neither is lost."""
+        return self.after if old is self.before else reduce(lambda value, update: update(value), self.updates, old)
 
 
 class Transaction:
     def __init__(self, state: State, within: "Transaction | None" = None) -> None:
-        self.state = state
-        self._within = within
+        self._state, self._within = state, within
+        self._writes: dict[str, _Write] = {}
         self._ranks: dict[str, int] = {}
-        self.written: dict[str, Any] = {}
         self.data: list[tuple[str, Any]] = []
-        self.writes: list[tuple[str, Any, Any]] = []
-        self._version = state.version
 
-    def write(self, name: str, update: Any, default: Any) -> None:
-        self.written[name] = json_copy(update(json_copy(self._read(name, default)))) if callable(update) else update
-        self.writes.append((name, update, default))
+    def write(self, name: str, update: Update) -> None:
+        with self._state.lock:
+            new = update(old := self._read(name))
+            write = self._writes.setdefault(name, _Write(old, new))
+            write.after = new
+            write.updates.append(update)
 
-    def merge(self, step: "Transaction") -> Changes | None:
-        """Take over a step's writes, as updates, so that those of a concurrent step are not lost."""
-        for write in step.writes:
-            self.write(*write)
-        self.data += step.data
-        written = {name: self.written[name] for name in step.written}
-        return Changes(written, step.data) if written or step.data else None
+    def merge(self, other: "Transaction") -> None:
+        for name, write in other._writes.items():
+            try:
+                self.write(name, write)
+            except Exception as error:
+                raise blame("agent_error", f"updating state {name!r} after a concurrent call failed", error) from error
+        self.data += other.data
+
+    def changes(self, part: "Transaction") -> Changes | None:
+        """What `part`, which has been merged, did: its data, and its values as they now stand here."""
+        values = {name: self._read(name) for name in part._writes}
+        return Changes(values, part.data) if values or part.data else None
 
     def replay(self, changes: Changes, rank: int) -> None:
         """Take over what a stored step wrote, unless one that finished after it has been replayed already."""
         for name, value in changes.state.items():
             if rank >= self._ranks.get(name, rank):
                 self._ranks[name] = rank
-                self.write(name, value, None)
+                self.write(name, _to(value))
         self.data += changes.data
 
-    def _read(self, name: str, default: Any) -> Any:
-        if name in self.written:
-            return self.written[name]
-        return self._within._read(name, default) if self._within else self.state.values.get(name, default)
+    def _read(self, name: str) -> Any:
+        if name in self._writes:
+            return self._writes[name].after
+        return self._within._read(name) if self._within else self._state.values.get(name, UNSET)
 
-    def rebased(self) -> dict[str, Any]:
-        """What this wrote. If a concurrent call committed meanwhile, updaters run again so that neither is lost."""
-        if self._version == self.state.version:
-            return self.written
-        again = Transaction(self.state)
-        for name, update, default in self.writes:
-            try:
-                again.write(name, update, default)
-            except Exception as error:
-                raise blame("agent_error", f"updating state {name!r} after a concurrent call failed", error) from error
-        return again.written
+
+def _to(value: Any) -> Update:
+    return lambda old: value

@@ -3,7 +3,8 @@
 import functools
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from types import FrameType
 from typing import Any, Protocol, TypeVar, overload
 
 import msgspec
@@ -104,9 +105,9 @@ _derived: dict[object, tuple[ToolSpec, Parameters]] = {}
 _DERIVED_KEPT = 4096
 
 
-def tool_from(function: Callable[..., Any], scope: Callable[[], Mapping[str, Any]] = dict) -> Tool:
-    """`scope` gives the local names that the function's annotations may mention."""
-    options, names = _options_of(function), local_names(body_of(function), scope)
+def tool_from(function: Callable[..., Any], caller: FrameType | None = None) -> Tool:
+    """The function's annotations may mention local names of the `caller`, if it was defined there."""
+    options, names = _options_of(function), local_names(body_of(function), caller)
     key = _cache_key(function, options, names)
     spec, parameters = derived = _derived.get(key) or _derive(function, options, names)
     if key:
@@ -122,7 +123,7 @@ def tool_from(function: Callable[..., Any], scope: Callable[[], Mapping[str, Any
         value = await invoke(function, *positional, **keywords)
         if inspect.isasyncgen(value):
             return [item async for item in value]
-        return await invoke(list, value) if inspect.isgenerator(value) else value
+        return await invoke(list, value) if isinstance(value, Iterator) else value
 
     return Tool(spec, call, options.read_only, options.durable, options.terminal)
 

@@ -7,7 +7,7 @@ from ulid import ULID
 
 from flue.envelope import Result
 from flue.errors import PROCESS_DIED, FlueError
-from flue.events import Listener, Settled, Submitted
+from flue.events import Listener, Logged, Settled, Submitted
 from flue.messages import Text, UserMessage
 from flue.runtime.job import Job
 from flue.runtime.journal import Journal
@@ -39,7 +39,9 @@ class Admission(Struct, frozen=True):
         else:
             message = UserMessage((Text(job.message), *(attachment.part() for attachment in job.attachments)))
         submission = Submission(submission_id, model, job.key, job.key and _input_digest(job))
-        await journal.admit(submission, Submitted(submission_id, None if self.resumed else message))
+        names = tuple(attachment.name for attachment in job.attachments)
+        record = Submitted(submission_id) if self.resumed else Submitted(submission_id, message, names)
+        await journal.admit(submission, record)
 
 
 async def examine(store: Store, agent: str, id: str, job: Job, listener: Listener) -> Admission:
@@ -60,10 +62,12 @@ async def examine(store: Store, agent: str, id: str, job: Job, listener: Listene
         message = f"conversation {id!r} of agent {agent!r} exists already; drop --new to continue it, or change --id"
         raise FlueError("agent_instance_exists", message, {"uid": conversation.uid})
     if keyed and keyed.input_digest != _input_digest(job):
-        raise FlueError("invalid_request", f"the key {job.key!r} was used with other input; use a new key")
+        message = f"the key {job.key!r} was used with other input (the message, data, attachments or their names)"
+        raise FlueError("invalid_request", f"{message}; use a new key")
     if keyed and keyed.outcome == "completed" and keyed.settled_seq is not None:
         (settled,) = await store.records(conversation, keyed.settled_seq, keyed.settled_seq + 1)
         assert isinstance(settled, Settled)
+        listener(Logged(f"the key {job.key!r} was completed earlier, by {keyed.model}; this is that run's outcome"))
         return Admission(job, Journal(store, conversation, listener), envelope=settled.envelope)
     if keyed and keyed != last:
         message = f"the key {job.key!r} did not complete, and a later message has been sent since; use a new key"

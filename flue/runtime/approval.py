@@ -49,7 +49,11 @@ class Approval:
         if policy.mode == "allow" and not _matches(call.name, policy.confirm):
             return None
         async with self._one_question:
-            answer = "always" if call.name in self._always else await policy.ask(call) if policy.ask else None
+            try:
+                answer = "always" if call.name in self._always else await policy.ask(call) if policy.ask else None
+            except FlueError as error:
+                self.failure = error
+                return "asking for approval failed"
             if answer == "always":
                 self._always.add(call.name)
         if answer is None:
@@ -59,7 +63,7 @@ class Approval:
                 f" Pass --allow-tool {call.name}, or --approval allow or deny",
             )
             return "nobody could be asked for approval"
-        return "the user said no" if answer == "no" else None
+        return None if answer in ("once", "always") else "the user said no"
 
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:

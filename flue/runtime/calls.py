@@ -23,6 +23,7 @@ from flue.text import cap, mend, to_json
 RESULT_BYTES = 50_000
 DURABLE_RERUNS = 10  # in a row with no step finished; a tool that kills every run must not end its conversation
 INTERRUPTED = "This call was interrupted, effects unknown: check what it did before you repeat it."
+_STOPPED = "\nThe run was stopped here. If the task goes on, make this call again."
 
 
 async def run_calls(strand: Strand, tools: Mapping[str, Tool]) -> None:
@@ -63,7 +64,8 @@ async def _run_call(strand: Strand, call: ToolCall, tools: Mapping[str, Tool]) -
             hands_over = tool.on_error is not None  # the typed result, which no policy may refuse
             if not hands_over and (reason := await run.approval.refusal(call, read_only=tool.read_only)):
                 denial = Denial(call.name, arguments, reason)
-                raise ToolError(f"This call was denied: {reason}. Do not try to work around that.")
+                advice = "" if run.approval.failure else " Do not try to work around that."
+                raise ToolError(f"This call was denied: {reason}.{advice}")
             started = time.monotonic()
             value = await tool.call(arguments, CallContext(strand, call.id, transaction))
             (text, images), failed = _content(value), False
@@ -74,6 +76,10 @@ async def _run_call(strand: Strand, call: ToolCall, tools: Mapping[str, Tool]) -
             text, images = str(error) if isinstance(error, ToolError) else summary(error), ()
             if tool and tool.on_error:
                 tool.on_error(text)
+    if failed and tool and (failure := run.failure or run.approval.failure):
+        if tool.durable and not denial and not strand.above:
+            raise failure  # the call stays open, as after a crash, for the next run to take up
+        text += _STOPPED
     if isinstance(value, Handover):
         strand.typed_result = value.typed
     result = ToolResult(call.id, call.name, result_text(text), failed, images)

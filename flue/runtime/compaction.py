@@ -88,7 +88,9 @@ class Compactor:
             return False
         # Reasoning that was bound to the old history must not be replayed after the new one.
         kept = [replace(turn, binding="") if isinstance(turn, AssistantMessage) else turn for turn in kept]
-        await strand.record(Compacted([message, *kept], dict(strand.run.journal.tally.state)))
+        journal = strand.run.journal
+        call_ids = [] if strand.above else sorted(journal.call_ids)
+        await strand.record(Compacted([message, *kept], dict(journal.tally.state), call_ids))
         return True
 
     async def _summarize(self, transcript: str) -> str:
@@ -103,14 +105,18 @@ class Compactor:
                 turn = await call_model(strand, Request(_INSTRUCTIONS, (), (message,)), None)
             except ProviderError as failure:
                 strand.run.turns_begun -= 1
-                piece = min(piece, len(transcript) - done) // 2
-                if failure.kind != "overflow" or piece < _SMALLEST_PIECE:
+                if failure.kind != "overflow":
                     return ""
-                continue
-            await strand.record(Summarized(turn.message.model, turn.tokens, turn.seconds))
-            if turn.stop == "refusal" or not turn.message.text.strip():
+            else:
+                await strand.record(Summarized(turn.message.model, turn.tokens, turn.seconds))
+                if turn.stop == "end" and turn.message.text.strip():
+                    summary, done = turn.message.text, done + piece
+                    continue
+                if turn.stop != "length":
+                    return ""
+            # There was no room for the piece, or for its summary.
+            if (piece := min(piece, len(transcript) - done) // 2) < _SMALLEST_PIECE:
                 return ""
-            summary, done = turn.message.text, done + piece
         return summary
 
 

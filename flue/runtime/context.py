@@ -60,7 +60,8 @@ class CallContext:
             except Exception:
                 self._step_names.discard(name)  # the tool may try it again
                 raise
-        await self.strand.record(StepFinished(self.call_id, name, value, outer.merge(inner)))
+        outer.merge(inner)
+        await self.strand.record(StepFinished(self.call_id, name, value, outer.changes(inner)))
         return json_copy(value)
 
     def _perform(self, work: Coroutine[Any, Any, Any]) -> Any:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from msgspec import UNSET
@@ -12,7 +12,6 @@ from ulid import ULID
 
 from flue.authoring.agent import Agent
 from flue.authoring.render import Delivery, Inputs, ModelChoice, render
-from flue.authoring.shapes import Shape
 from flue.authoring.state import State
 from flue.concurrency import call_on, uninterrupted
 from flue.envelope import Result
@@ -21,6 +20,7 @@ from flue.events import Listener, Opened, Settled, Waiting
 from flue.inputs import DEFAULT_TIMEOUT
 from flue.runtime.admission import Admission, examine
 from flue.runtime.equipment import equip
+from flue.runtime.hindsight import typed_again
 from flue.runtime.job import Job, Setup
 from flue.runtime.loop import converse
 from flue.runtime.run import DRY_RUN, Run, Strand
@@ -44,7 +44,7 @@ async def execute(agent: Agent, job: Job, setup: Setup, store: Store, listener: 
                 envelope, typed = await _run(agent, admission, setup, stack)
             if setup.typed and envelope.result is not UNSET:
                 if typed is UNSET:  # an earlier run handed it over
-                    typed = _converted(envelope.result, setup.result or render(agent, _inputs(admission)).result)
+                    typed = await typed_again(agent, _inputs(admission), admission.journal, envelope, setup.result)
                 envelope = replace(envelope, result=typed)
     except (Exception, asyncio.CancelledError) as error:
         # Once the outcome is stored, trouble in cleaning up does not change it.
@@ -137,9 +137,3 @@ def _inputs(admission: Admission) -> Inputs:
     state = State(dict(journal.tally.state))
     state.on_data = lambda event: call_on(loop, lambda: journal.emit(event))
     return Inputs(Delivery(job.message, job.attachments, journal.conversation.id), state, journal.conversation.data)
-
-
-def _converted(result: Any, shape: Shape | None) -> Any:
-    with suppress(ValueError):  # a stored result may be older than its type
-        return shape.convert(result) if shape else result
-    return result

@@ -24,7 +24,7 @@ class History:
         self.reply = ""
         self.result: Any = UNSET
         self.worked = False
-        """Whether a tool call has succeeded since the user's message."""
+        """Whether the latest tool call since the user's message succeeded."""
         self._done = False
         self._results: dict[str, ToolResult | None] = {}
         self._queued: list[UserMessage] = []
@@ -75,8 +75,8 @@ class History:
         self.open_calls.pop(result.call_id, None)
         self._results[result.call_id] = result
         if not self._queued:  # else the call belongs to an earlier message
-            self.worked |= not result.is_error
             self._done |= record.terminal
+            self.worked = self._done or not result.is_error
             if record.value is not UNSET:
                 self.result = record.value
         if not self.open_calls:

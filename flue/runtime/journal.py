@@ -9,7 +9,6 @@ from msgspec import UNSET
 from flue.envelope import Problem, Result
 from flue.errors import FlueError
 from flue.events import Answered, Compacted, Event, Listener, Record, Settled, Submitted
-from flue.messages import AssistantMessage
 from flue.runtime.history import History
 from flue.runtime.tally import Tally
 from flue.store.database import unavailable
@@ -22,7 +21,7 @@ class Journal:
     def __init__(self, store: Store, conversation: Conversation, listener: Listener) -> None:
         self.store, self.conversation = store, conversation
         self.history, self.tally = History(), Tally()
-        self._call_ids: set[str] = set()
+        self.call_ids: set[str] = set()
         self.failure: BaseException | None = None
         """Set once a record could not be stored or shown; the run must then fail."""
         self.conceal: Callable[[Record], Record] = lambda record: record
@@ -57,6 +56,7 @@ class Journal:
         async with self._in_order:
             if self._gap:  # a later record may rest on the one that is missing
                 raise self._gap
+            record = self.tally.shortened(record)
             try:
                 await self.store.append(self.conversation, self.conceal(record))
             except FlueError as error:
@@ -68,6 +68,9 @@ class Journal:
         if self.failure:
             raise self.failure
 
+    async def whole_log(self) -> list[Record]:
+        return await self.store.records(self.conversation)
+
     def emit(self, event: Event) -> None:
         try:
             self._listener(event)
@@ -76,10 +79,10 @@ class Journal:
 
     def unique_id(self, id: str) -> str:
         """For a new tool call. Some servers and harnesses send no ids, or the same ones in every turn."""
-        number = len(self._call_ids)
-        while not id or id in self._call_ids:
+        number = len(self.call_ids)
+        while not id or id in self.call_ids:
             id, number = f"call_{number}", number + 1
-        self._call_ids.add(id)
+        self.call_ids.add(id)
         return id
 
     def envelope(self, error: BaseException | None, now: float | None = None) -> Result:
@@ -119,10 +122,10 @@ class Journal:
         self.tally.apply(record)
         if record.parent is None:
             self.history.apply(record)
-        if isinstance(record, Answered | Compacted):
-            for message in record.messages if isinstance(record, Compacted) else [record.message]:
-                if isinstance(message, AssistantMessage):
-                    self._call_ids.update(call.id for call in message.calls)
+        if isinstance(record, Answered):
+            self.call_ids.update(call.id for call in record.message.calls)
+        elif isinstance(record, Compacted):
+            self.call_ids.update(record.call_ids)
 
 
 async def _heed_cancel() -> None:

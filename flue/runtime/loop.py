@@ -13,6 +13,7 @@ from flue.messages import Text, UserMessage
 from flue.runtime.asking import ask
 from flue.runtime.calls import close_interrupted_calls, run_calls
 from flue.runtime.compaction import Compactor
+from flue.runtime.hindsight import tools_for_open_calls
 from flue.runtime.results import ResultTries
 from flue.runtime.run import Strand
 from flue.text import mend
@@ -37,7 +38,7 @@ async def converse(strand: Strand) -> None:
                 tries.check()
 
     if history.open_calls:
-        await close_interrupted_calls(strand, strand.equipment.tools(strand.latest) | tries.tool(strand.latest))
+        await close_interrupted_calls(strand, await tools_for_open_calls(strand) | tries.tool(strand.latest))
     if history.done and strand.latest.result and history.result is UNSET:  # cut off just before a reminder
         await prompt(strand, tries.remind())
     await with_callbacks(strand, work)
@@ -50,7 +51,8 @@ async def with_callbacks(strand: Strand, work: Callable[[], Awaitable[None]]) ->
     for sent_back in range(SEND_BACKS + 1):
         await work()
         if not (strand.history.reply or strand.history.worked):
-            raise FlueError("empty_run", "the model gave no reply and no tool call succeeded; try again, or rephrase")
+            problem = "the model gave no reply, and did not end on a successful tool call; try again, or rephrase"
+            raise FlueError("empty_run", problem)
         replies = [await _call_back(strand, callback) for callback in strand.latest.on_finish]
         if not (more := "\n\n".join(reply for reply in replies if isinstance(reply, str) and reply.strip())):
             return
@@ -66,11 +68,12 @@ async def prompt(strand: Strand, text: str) -> None:
 
 async def _call_back(strand: Strand, callback: Callable[[], Any]) -> Any:
     try:
-        value = await invoke(callback)
+        with strand.inputs.state.transaction() as transaction:
+            value = await invoke(callback)
     except BaseException as error:
         if is_our_cancel(error) or isinstance(error, KeyboardInterrupt):
             raise
         raise blame("agent_error", f"the callback {getattr(callback, '__name__', callback)} failed", error) from error
-    if changes := strand.inputs.state.commit():
+    if changes := strand.inputs.state.commit(transaction):
         await strand.record(Changed(changes))
     return value

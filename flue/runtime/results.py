@@ -1,18 +1,21 @@
 """Typed results: the tool `finish`, and the tries that the model gets."""
 
+import re
 from typing import Any
 
 from msgspec import Struct
 
 from flue.authoring.render import Render
+from flue.authoring.shapes import Shape
 from flue.authoring.tools import Tool, ToolContext, ToolError
 from flue.errors import FlueError
 from flue.messages import ToolSpec
-from flue.text import json_copy
+from flue.text import from_json, json_copy, to_json
 
 FINISH = "finish"
 TRIES = 3
 
+_INTO_THE_ROOT = rb'"\$ref":"#(?=["/])(?!/\$defs/|/definitions/)'
 _DESCRIPTION = "Hand over the final result. The task is not complete until you call this, and ends when you do."
 
 
@@ -32,25 +35,20 @@ class ResultTries:
             return {}
         if FINISH in render.tools:
             raise FlueError("agent_error", f"duplicate tool name {FINISH!r}: the typed result needs it; rename yours")
-        schema = shape.schema
-        is_object = schema.get("type", "object" if "properties" in schema else None) == "object"
-        # Providers want an object at the root, with no alternatives beside it.
-        boxed = not is_object or any(key in schema for key in ("anyOf", "oneOf", "allOf"))
 
         async def finish(arguments: dict[str, Any], context: ToolContext) -> Handover:
             try:
-                if not is_object and "value" not in arguments:
-                    raise ValueError("Object missing required field `value`")
-                typed = shape.convert(arguments.get("value", arguments) if boxed else arguments)
-                handover = Handover(json_copy(typed), typed)
-                if not boxed:
-                    _refuse_if_all_dropped(arguments, schema, handover.json)
+                handover = hand_over(shape, arguments)
             except ValueError as error:
                 raise ToolError(f"The result is not valid: {error}. Call {FINISH} again with that corrected.") from None
             self._problems.clear()
             return handover
 
-        spec = ToolSpec(FINISH, _DESCRIPTION, {"type": "object"} | (_box(schema) if boxed else schema))
+        spec = ToolSpec(
+            FINISH,
+            _DESCRIPTION,
+            {"type": "object"} | (_box(shape.schema) if _needs_box(shape.schema) else shape.schema),
+        )
         return {FINISH: Tool(spec, finish, read_only=True, durable=True, terminal=True, on_error=self._problems.append)}
 
     def remind(self) -> str:
@@ -64,8 +62,30 @@ class ResultTries:
             raise FlueError("result_invalid", message)
 
 
+def hand_over(shape: Shape, arguments: dict[str, Any]) -> Handover:
+    """The result in the arguments of `finish`. Raises ValueError."""
+    boxed = _needs_box(shape.schema)
+    if not _is_object(shape.schema) and "value" not in arguments:
+        raise ValueError("Object missing required field `value`")
+    typed = shape.convert(arguments.get("value", arguments) if boxed else arguments)
+    handover = Handover(json_copy(typed), typed)
+    if not boxed:
+        _refuse_if_all_dropped(arguments, shape.schema, handover.json)
+    return handover
+
+
+def _is_object(schema: dict[str, Any]) -> bool:
+    return bool(schema.get("type", "object" if "properties" in schema else None) == "object")
+
+
+def _needs_box(schema: dict[str, Any]) -> bool:
+    """Providers want an object at the root, with no alternatives beside it."""
+    return not _is_object(schema) or any(key in schema for key in ("anyOf", "oneOf", "allOf"))
+
+
 def _box(schema: dict[str, Any]) -> dict[str, Any]:
     """`schema` as the one parameter `value`. Its definitions stay at the root, where references look for them."""
+    schema = from_json(re.sub(_INTO_THE_ROOT, rb"\g<0>/properties/value", to_json(schema)))
     definitions = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
     inner = {key: value for key, value in schema.items() if key not in definitions}
     return {"properties": {"value": inner}, "required": ["value"]} | definitions

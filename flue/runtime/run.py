@@ -73,7 +73,8 @@ class Run:
         else:
             self.turns_begun += 1
             return
-        raise FlueError("limit_exceeded", f"{problem}, or continue the conversation with --id")
+        self.failure = FlueError("limit_exceeded", f"{problem}, or continue the conversation with --id")
+        raise self.failure
 
     def models(self, first: str | Model | None, fallbacks: Sequence[str | Model]) -> list[Model]:
         """The model to ask, then its fallbacks."""

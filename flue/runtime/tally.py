@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from flue.envelope import Denial, HarnessInfo, Usage
 from flue.events import (
     Answered,
@@ -15,6 +17,7 @@ from flue.events import (
     ToolFinished,
 )
 from flue.messages import Tokens
+from flue.text import from_json, to_json
 
 
 class Tally:
@@ -44,6 +47,8 @@ class Tally:
             case ToolFinished() | Changed():
                 if record.changes:
                     self.state.update(record.changes.state)
+                    for name, more in record.changes.added.items():
+                        self.state[name] = self.state[name] + more if type(more) is list else self.state[name] | more
                     for name, value in record.changes.data:
                         self.data.setdefault(name, []).append(value)
                 if isinstance(record, ToolFinished):
@@ -59,6 +64,19 @@ class Tally:
                 self.harness, self._mid_turn = record.harness, True
             case FilesChanged():
                 self.artifacts |= dict.fromkeys(record.paths)
+
+    def shortened(self, record: Record) -> Record:
+        """The next record, with only what each value gained: a log of whole values could grow quadratically."""
+        if not isinstance(record, ToolFinished | Changed) or not (changes := record.changes):
+            return record
+        state, added = dict(changes.state), {}
+        for name, value in changes.state.items():
+            if isinstance(value, list | dict) and isinstance(old := self.state.get(name), list | dict):
+                start, whole = to_json(old)[:-1] + b",", to_json(value)
+                if whole.startswith(start):
+                    added[name] = from_json(whole[:1] + whole[len(start) :])
+                    del state[name]
+        return replace(record, changes=replace(changes, state=state, added=added))
 
     def usage(self, now: float) -> Usage:
         cost = None if self._mid_turn else self.cost and round(self.cost, 10)

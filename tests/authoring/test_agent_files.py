@@ -2,6 +2,7 @@
 
 import json
 
+import jsonschema
 import pytest
 
 from tests.support.model import call, say
@@ -129,6 +130,7 @@ def test_a_mistake_is_named_at_its_line(project, source, type, words):
         ({"$schema": []}, "not a valid JSON Schema"),
         ({"properties": {"a": {"$ref": "#/$defs/a"}}}, "not inside it"),
         ({"items": {"$ref": "other.json"}}, "not inside it"),
+        ({"name": "verdict", "strict": True, "schema": {"type": "object"}}, "checks nothing"),
     ],
 )
 def test_a_broken_schema_is_refused_before_the_model_is_asked(project, model, schema, words):
@@ -145,6 +147,17 @@ def test_a_schemas_nearest_miss_is_told_to_the_model(project, model):
     model.script(call(("finish", {"size": {"kb": 0}})), call(("finish", {"size": {"kb": 1}})))
     assert project.run("--schema", "schema.json").envelope["result"] == {"size": {"kb": 1}}
     assert "less than the minimum of 1 - at `$.size.kb`" in model.said("tool")[0]
+
+
+def test_a_schemas_multiples_are_decimal_and_its_references_hold_in_the_request(project, model):
+    price = {"type": "number", "multipleOf": 0.01}
+    items = {"properties": {"net": price, "gross": {"$ref": "#/items/properties/net"}, "parts": {"$ref": "#"}}}
+    project.write("schema.json", json.dumps({"type": "array", "items": items}))
+    good, bad = ({"value": [{"gross": gross, "parts": []}]} for gross in (19.99, 19.995))
+    model.script(call(("finish", bad)), call(("finish", good)))
+    assert project.run("--schema", "schema.json").envelope["result"] == good["value"]
+    offered = jsonschema.Draft202012Validator(model.tools()["finish"]["parameters"])
+    assert offered.is_valid({"value": [{"gross": 0, "parts": []}]}) and not offered.is_valid({"value": [{"gross": ""}]})
 
 
 POINT = {"type": "object", "properties": {"x": {"type": "integer"}}, "required": ["x"]}

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import sqlite3
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal, NotRequired, TypedDict, Unpack
 
 import pydantic
 import pytest
 
+import flue
 from flue import FlueError, agent, tool, use_persistent_state, use_subagent, use_tool
-from flue.testing import render
+from flue.testing import call, render
 
 if TYPE_CHECKING:
     from sqlite3 import Connection, Cursor
@@ -114,19 +116,22 @@ def test_any_callable_gives_the_same_tool(function, name):
 
 
 @pytest.mark.parametrize(
-    "sections",
+    "rest", ["Never add twice.", "Returns:\n    The sum.", "Limits\n------\nNone.", ":returns: The sum."]
+)
+@pytest.mark.parametrize(
+    "section",
     [
-        "Args:\n    a (int): A number.\n    b: A number.\n\nReturns:\n    The sum.",
-        "Parameters\n----------\na, b : int\n    A number.\n\nReturns\n-------\nint\n    The sum.",
-        ":param int a: A number.\n:param b: A number.\n:type b: int\n:returns: The sum.",
+        "Args:\n    a (int): A number.\n\n    b: A number.",
+        "Parameters\n----------\na, b : int\n    A number.",
+        ":param int a: A number.\n:param b: A number.\n:type b: int",
     ],
 )
-def test_a_docstring_describes_the_parameters(sections):
+def test_a_docstring_describes_the_parameters_and_loses_nothing_else(section, rest):
     def add(a: int, b: int): ...
 
-    add.__doc__ = f"Add them.\n\nMind this: it is exact.\n\n{sections}"
+    add.__doc__ = f"Add them.\n\nMind this: it is exact.\n\n{section}\n\n{rest}"
     spec = offering(add).tools["add"]
-    assert spec.description == "Add them.\n\nMind this: it is exact.\n\nReturns: The sum."
+    assert spec.description == f"Add them.\n\nMind this: it is exact.\n\n{rest}"
     assert [field["description"] for field in spec.parameters["properties"].values()] == ["A number."] * 2
 
 
@@ -218,3 +223,29 @@ def test_a_partial_serves_as_an_agent_and_a_subagent():
     security = functools.partial(reviewer, "security")
     assert (agent(security).name, render(security).instructions) == ("reviewer", "Review the security.")
     assert render(lambda: use_subagent(security) and None).subagents == {"reviewer": "Reviews a change."}
+
+
+def test_a_factorys_annotation_is_not_taken_from_the_agents_local_of_that_name():
+    def creator(kind):
+        def create(item: kind): ...
+
+        return create
+
+    def shop():
+        create = creator(Item)
+        for kind in (int,):  # noqa: B007
+            use_tool(create)
+
+    with pytest.raises(FlueError, match="name 'kind' is not defined"):
+        render(shop)
+
+
+def test_a_cursor_of_rows_reaches_the_model_as_json(in_project, flue_model):
+    def query():
+        database = sqlite3.connect(":memory:")
+        database.row_factory = sqlite3.Row
+        return database.execute("SELECT 1 AS id")
+
+    flue_model.add(call("query"), "done")
+    flue.run(lambda: use_tool(query) and None, "go")
+    assert flue_model.requests[-1].messages[-1].text == '[{"id":1}]'

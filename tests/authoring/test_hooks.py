@@ -248,3 +248,32 @@ def test_arguments_that_miss_every_field_are_no_result_of_defaults(flue_model):
     flue_model.add(call("finish", value={"safe": False}), call("finish", safe=False))
     assert flue.run(offering(), "go", result=Report).result == Report(safe=False)
     assert "none of the fields safe, findings" in results(flue_model)[0][0]
+
+
+def test_silence_after_a_failed_call_is_no_success_whatever_came_before(flue_model):
+    flue_model.add(call("add", name="a"), call("add", name="b", fail=True), "")
+    assert failure(counter).type == "empty_run"
+
+
+def test_a_subagent_that_ends_on_a_terminal_tool_answers_with_its_result(flue_model):
+    flue_model.add(call("task", agent="offers", prompt="go"), call("submit"), "done")
+    flue.run(lambda: flue.use_subagent(offering(tool(lambda: "42", name="submit", terminal=True))) and None, "go")
+    assert results(flue_model) == [("42", False)]
+
+
+@pytest.mark.parametrize("answer", ["once", "no", False, True, "n", "", ZeroDivisionError])
+def test_only_a_clear_yes_from_ask_lets_a_call_run(flue_model, answer):
+    ran = []
+    flue_model.add(call("act"), "done")
+    agent = offering(tool(lambda: ran.append(True), name="act"))
+    options = {"approval": "ask", "ask": lambda call: 1 / 0 if answer is ZeroDivisionError else answer}
+    if answer in ("once", "no"):
+        assert len(flue.run(agent, "go", **options).denied) == (answer == "no")
+    else:
+        assert "the callback ask" in failure(agent, **options).message
+    assert len(ran) == (answer == "once")
+
+
+@pytest.mark.parametrize("options", [{"on_event": asyncio.sleep}, {"result": threading.Thread}, {"model": object()}])
+def test_a_keyword_that_cannot_work_is_a_usage_error(options):
+    assert failure(counter, **options).type == "usage_error"

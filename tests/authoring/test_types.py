@@ -197,6 +197,36 @@ def test_types_that_all_refer_to_each_other_give_a_small_schema():
     assert len(shape_of(kinds[0]).schema["$defs"]) == 12
 
 
+def test_each_enum_of_numbers_explains_its_own():
+    Size = enum.Enum("Size", "SMALL LARGE")
+    fields = [("colour", Colour), ("size", Annotated[Size, "How big."]), ("rank", Literal[1, 2])]
+    properties = shape_of(dataclasses.make_dataclass("Shirt", fields)).schema["properties"]
+    expected = ["1 is RED, 2 is GREEN", "How big. (1 is SMALL, 2 is LARGE)", None]
+    assert [field.get("description") for field in properties.values()] == expected
+    parameters = with_parameter(Annotated[Size, "How big."]).tools["take"].parameters
+    assert parameters["properties"]["it"]["description"] == expected[1]
+
+
+def test_a_field_that_init_does_not_take_is_neither_offered_nor_accepted():
+    @dataclass
+    class Order:
+        count: int
+        total: int = field(init=False)
+        approved: bool = field(init=False, default=False)
+
+        def __post_init__(self):
+            self.total = self.count * 2
+
+    assert list(shape_of(Order).schema["properties"]) == ["count"]
+    assert dataclasses.astuple(shape_of(Order).convert({"count": 1, "approved": True})) == (1, 2, False)
+
+
+def test_creation_data_that_json_would_change_is_refused(in_project):
+    login = pydantic.create_model("Login", token=(pydantic.SecretStr, ...))(token="made-up")
+    with pytest.raises(FlueError, match="its JSON does not give it back"):
+        flue.run(lambda: None, "go", data=login)
+
+
 class Connection:
     pass
 
@@ -207,6 +237,10 @@ class Connection:
         (Connection, "JSON cannot express Connection"),
         (list[Connection], "JSON cannot express"),
         ("Missing", "name 'Missing' is not defined"),
+        (
+            dataclasses.make_dataclass("Yes", [("why", str)]) | dataclasses.make_dataclass("No", [("why", str)]),
+            "same f",
+        ),
         (tuple[Add, pydantic.PositiveInt], "only pydantic checks"),
     ],
 )

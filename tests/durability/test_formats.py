@@ -38,7 +38,10 @@ def test_the_conversations_of_a_stored_format_go_on(project, model, store, versi
     assert (repeated.reply, repeated.envelope["data"], model.requests) == ("Helped.", {"report": ["started"]}, [])
 
     assert project.run("--id", "plain").reply == "done"
-    assert (model.said("system"), model.said("tool")) == (["{'issue': 7} ['café']"], ["noted", "Helped."])
+    assert (model.said("system"), model.said("tool")) == (
+        ["{'issue': 7} ['café', 'thé']"],
+        ["noted", "noted", "Helped."],
+    )
 
     assert project.run("--id", "compacted").reply == "done"
     assert (model.said("system"), "The summary." in model.said("user")[0]) == (["None ['early']"], True)

@@ -1,3 +1,4 @@
+import pydantic
 import pytest
 
 import flue
@@ -15,6 +16,7 @@ def test_a_completed_key_prints_the_same_envelope_and_calls_no_model(project, mo
     project.run("--id", "c", message="later")
     again = project.run(*KEY, "--new", "--data", '{"b": 2, "a": 1}', env={"FLUE_MODEL": None})
     assert (again.status, again.stdout) == (0, first.stdout)
+    assert "completed earlier, by openai-compatible/scripted" in again.stderr
     assert (len(model.requests), outcomes(store)) == (2, ["completed"] * 2)
 
 
@@ -94,3 +96,26 @@ def test_a_key_whose_run_was_empty_asks_again(project, model):
     model.script(say(""), say("done"))
     project.run(*KEY).error("empty_run")
     assert project.run(*KEY).reply == "done"
+
+
+def test_a_repeated_key_gives_the_result_as_the_type_that_it_had_then(in_project, model):
+    verdict = pydantic.create_model("Verdict", user_id=(int, pydantic.Field(0, serialization_alias="userId")))
+
+    def judge():
+        stage, set_stage = flue.use_persistent_state("stage", 0)
+        flue.use_tool(flue.tool(lambda: set_stage(1), name="advance"))
+        flue.use_agent_finish(lambda: set_stage(2))
+        flue.use_result(verdict if stage == 1 else dict)
+
+    model.script(call("advance"), call(("finish", {"user_id": 7})), call(("finish", {})))
+    first = flue.run(judge, "go", id="c", key="k")
+    flue.run(judge, "later", id="c")
+    assert flue.run(judge, "go", id="c", key="k").result == first.result == verdict(user_id=7)
+
+
+def test_a_call_that_a_stopped_run_could_not_make_is_put_to_the_model_again(project, model):
+    project.agent("@agent\ndef a(): use_tool(tool(lambda: 'acted', name='act'))")
+    model.script(call("act"), say("done"))
+    project.run(*KEY, "--approval", "ask").error("approval_unavailable")
+    project.run(*KEY, "--approval", "allow")
+    assert "make this call again" in model.said("tool")[0] and "Do not try" not in model.said("tool")[0]

@@ -172,3 +172,44 @@ def test_a_record_that_could_not_be_read_back_is_not_stored(in_project):
     with pytest.raises(flue.FlueError, match=r"cannot be stored.*vendor"):
         flue.run(lambda: None, "hi", id="c", model=Careless())
     assert flue.run(lambda: None, "again", id="c", model="flue/echo").message == "again"
+
+
+def test_a_durable_call_goes_on_with_the_message_that_caused_it(project, model):
+    project.write("it's.txt", "one\ntwo\n")
+    project.write("scan.png", b"\x89PNG\r\n\x1a\n" + bytes(20))
+    project.agent("""
+        @agent
+        def archivist():
+            delivery = use_delivery()
+
+            @use_tool
+            @tool(durable=True)
+            def archive():
+                with open("seen", "a") as seen:
+                    print(delivery, file=seen)
+                if "CRASH" in os.environ:
+                    os.kill(os.getpid(), 9)
+
+            return delivery.text
+    """)
+    model.script(call("archive"), say("done"))
+    project.run("--id", "c", "--attach-file", "it's.txt", "--attach-image", "scan.png", env={"CRASH": 1})
+    project.run("--id", "c", message="second", env={"CRASH": 1})
+    assert (project.run("--id", "c", message="third").reply, model.said("system")) == ("done", ["third"])
+    seen = (project.root / "seen").read_text().splitlines()
+    assert seen == [seen[0]] * 3 and "text='hi'" in seen[0] and "scan.png" in seen[0]
+
+
+def test_a_durable_call_that_a_limit_stops_is_taken_up_again(project, model):
+    project.agent("""
+        @tool(durable=True)
+        def publish(context: ToolContext):
+            return [context.step(name, lambda: context.prompt(name)) for name in ("draft", "polish")]
+
+        @agent
+        def writer(): use_tool(publish)
+    """)
+    model.script(call("publish"), say("drafted"), say("polished"), say("done"))
+    project.run("--id", "c", "--key", "k", "--max-turns", "2").error("limit_exceeded")
+    assert project.run("--id", "c", "--key", "k").reply == "done"
+    assert model.said("tool") == ['["drafted","polished"]']

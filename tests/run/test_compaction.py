@@ -165,3 +165,26 @@ def test_a_split_loses_nothing_and_never_parts_a_call_from_its_result(turns, rec
     called = [call.id for message in kept if isinstance(message, AssistantMessage) for call in message.calls]
     assert called == [message.call_id for message in kept if isinstance(message, ToolResult)]
     assert not isinstance(messages[-1], UserMessage) or kept[-1] is messages[-1]
+
+
+def test_a_summary_that_the_token_limit_cut_is_not_used(project, model):
+    project.agent(reader("context_window=2000"))
+    whole, cut = small_model(6), [say("The user wants us to never", finish="length")]
+    model.script(lambda request: cut.pop() if cut and is_summary_request(request) else whole(request))
+    assert project.run().reply == "done"
+    assert model.said("user")[0].endswith("SUMMARY") and not cut and "to never" not in str(model.requests)
+
+
+def test_a_call_id_is_not_used_again_after_a_compaction(project, model):
+    project.agent(reader("context_window=2000"))
+
+    def answer(request):
+        if is_summary_request(request) or request["messages"][-1]["role"] == "tool":
+            return say("done")
+        return call(("read", {"size": 3000}), id="call_0")
+
+    model.script(answer)
+    runs = [project.flue("run", "agent.py", "-m", "hi", "--id", "c", "-d", "event-stream") for _ in range(8)]
+    events = [event for run in runs for event in run.lines]
+    ids = {event["call"]["id"] for event in events if event["type"] == "tool_started"}
+    assert len(ids) == 8 and any(event["type"] == "compacted" for event in events)

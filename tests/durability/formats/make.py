@@ -73,7 +73,8 @@ HARNESS = """
 
 
 def converse(project, model):
-    model.script(call(("note", {"text": "café"}), ("task", {"agent": "helper", "prompt": "Help."})), say("Helped."))
+    notes = [("note", {"text": text}) for text in ("café", "thé")]
+    model.script(call(*notes, ("task", {"agent": "helper", "prompt": "Help."})), say("Helped."))
     assert project.run("--id", "plain", "--key", "k", "--data", '{"issue": 7}', message="Take a note.").status == 0
 
     full = {"prompt_tokens": 1900, "completion_tokens": 1}
