@@ -74,7 +74,7 @@ class Reader:
     def _parse(self, number: int, data: bytes) -> Line | None:
         id = None
         try:
-            if not (text := decode_text(data, "the line", "invalid_request", "replace").strip()):
+            if not (text := decode_text(data, "the line", "invalid_request", "surrogateescape").strip()):
                 return None
             fields = _fields(text)
             id = _name(fields, "id")
@@ -116,14 +116,22 @@ def _check(fields: dict[str, Any]) -> None:
     if not isinstance(fields.get("message"), str):
         raise _invalid(f'the line needs a "message" that is text. {_SHAPE}')
     _name(fields, "key")
+    _check_unicode(fields, "data")
 
 
 def _name(fields: dict[str, Any], field: str) -> str | None:
     """Check an id or a key. A whole number, such as an issue's, is replaced by its digits."""
     if field in fields:
+        _check_unicode(fields, field)
         value = fields[field]
         fields[field] = checked_name(f'"{field}"', str(value) if type(value) is int else value)
     return fields.get(field)
+
+
+def _check_unicode(fields: dict[str, Any], field: str) -> None:
+    """Only a message is mended: two ids that were mended alike would share a conversation."""
+    if mend(text := json.dumps(fields.get(field), ensure_ascii=False)) != text:
+        raise _invalid(f'"{field}" is not UTF-8 text (it may be in a Windows code page); save the input as UTF-8')
 
 
 def _invalid(message: str) -> FlueError:

@@ -85,6 +85,19 @@ class Throttle(_Gate):
         return retry_after or backoff * random.uniform(0.5, 1)
 
 
+class _Start(_Gate):
+    """Lets one through at a time, until it is opened."""
+
+    _is_open = False
+
+    def _delay(self) -> float | None:
+        return None if self._flying and not self._is_open else 0
+
+    def open(self) -> None:
+        self._is_open = True
+        self._landed.set()
+
+
 class Budget(_Gate):
     """Each call under way is taken to cost as much as the dearest so far, so concurrency does not overspend."""
 
@@ -93,6 +106,8 @@ class Budget(_Gate):
         self._limit, self._spent = limit, 0.0
         self._dearest: float | None = None
         self._unmeasured = False
+        self.start = _Start()
+        """Where lines wait for the cost of the first call, before their timeouts begin."""
 
     def _delay(self) -> float | None:
         self.check()
@@ -114,6 +129,7 @@ class Budget(_Gate):
         else:
             self._spent = round(self._spent + tokens.cost, 10)
             self._dearest = max(self._dearest or 0, tokens.cost)
+            self.start.open()
 
 
 class _Paced(Model):
@@ -141,9 +157,8 @@ class _Paced(Model):
             await asyncio.sleep(wait)
 
 
-def paced(models: Models, max_cost: float | None, note: Callable[[str], object]) -> Models:
+def paced(models: Models, budget: Budget | None, note: Callable[[str], object]) -> Models:
     """`models`, with one throttle for each name and one budget for all."""
-    budget = Budget(max_cost) if max_cost else None
     throttles: dict[str, Throttle] = {}
 
     def resolve(wanted: str | Model) -> Model:

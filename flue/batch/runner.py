@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from flue.authoring.agent import Agent
 from flue.authoring.render import current
-from flue.batch.pacing import paced
+from flue.batch.pacing import Budget, paced
 from flue.display.audit import Audit, check_folder
 from flue.envelope import Problem, Result
 from flue.errors import FlueError
@@ -39,7 +39,8 @@ class Runner:
         if audit:
             check_folder(audit)
         max_cost = setup.limits.max_cost
-        models = paced(setup.resolve, max_cost, note)
+        self._budget = Budget(max_cost) if max_cost else None
+        models = paced(setup.resolve, self._budget, note)
         self.agent = _without_harness(agent) if max_cost else agent
         # Left in the limits, the batch's would override the agent's own, which is for each line.
         self.setup = replace(setup, models=models, limits=replace(setup.limits, max_cost=None))
@@ -59,7 +60,7 @@ class Runner:
 
         # No later line can continue a conversation without an id, so it need not stay in memory.
         opened = open_store(self.setup.project, NO_STORE) if unstored and not job.id else nullcontext(self._store)
-        async with opened as store:
+        async with self._budget.start.passage() if self._budget else nullcontext(), opened as store:
             envelope = await execute(self.agent, job, setup or self.setup, store, listen)
         return Finish(envelope, ran, Problem.of(audit.failure) if audit and audit.failure else None)
 

@@ -72,9 +72,16 @@ def test_utf_16_is_refused_by_name(project, model):
     assert {"UTF-16" in envelope["error"]["message"] for envelope in run.lines} == {True}
 
 
-def test_broken_unicode_is_mended(project):
-    run = batch(project, b'{"message": "a\xff"}\n{"message": "b\\ud800", "id": "\\udc00"}\n', "--key", "k")
+def test_broken_unicode_in_a_message_is_mended(project):
+    run = batch(project, b'{"message": "a\xff"}\n{"message": "b\\ud800", "id": "c"}\n', "--key", "k")
     assert (run.status, outcomes(run)) == (0, ["a\ufffd", "b\ufffd"])
+
+
+def test_an_id_a_key_or_data_is_never_mended(project, model):
+    fields = ['"id": "Müller"', '"id": "Möller"', '"id": "\\udcfc"', '"id": 1, "key": "ü"', '"data": [{"ü": 1}]']
+    run = batch(project, "".join(f'{{"message": "hi", {field}}}\r\n' for field in fields).encode("cp1252"))
+    assert (run.status, outcomes(run), model.requests) == (1, ["invalid_request"] * 5, [])
+    assert all("save the input as UTF-8" in envelope["error"]["message"] for envelope in run.lines)
 
 
 def test_no_lines_are_a_success_with_no_output(project):

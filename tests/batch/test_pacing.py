@@ -139,3 +139,20 @@ def test_a_provider_that_reports_no_usage_ends_a_batch_with_a_cost_limit(project
     model.script(say("ok", usage=None))
     run = batch(project, jsonl(*numbered(5)), "--max-cost", "1")
     assert (outcomes(run).count("limit_exceeded"), len(model.requests)) == (4, 1)
+
+
+def test_no_lines_clock_starts_while_the_first_call_runs_alone(project, model):
+    project.write("flue.config.toml", PRICED)
+    begun, together = [], threading.Barrier(2, timeout=30)
+
+    def first(request):
+        begun.extend(project.flue("list", "--json").json)
+        return call("unknown")
+
+    def later(request):
+        together.wait()  # the first line has not ended, and the second runs beside it
+        return say("ok")
+
+    model.script(first, later)
+    run = batch(project, jsonl("a", "b"), "--max-cost", "100")
+    assert (outcomes(run), len(begun)) == (["ok", "ok"], 1)
