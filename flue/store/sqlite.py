@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 MEMORY = ":memory:"
 
+_OTHER_TABLES = "SELECT 1 FROM sqlite_master WHERE tbl_name NOT GLOB 'flue_*' AND tbl_name NOT GLOB 'sqlite_*'"
+
 # Closing any descriptor of a file drops the locks that another thread's connection has on it.
 _creating = threading.Lock()
 
@@ -78,11 +80,15 @@ class SqliteDatabase:
                     raise unavailable(self.location, "was deleted during the run", "Keep tools away from it") from None
 
     async def scrub(self) -> None:
+        def rewrite() -> None:
+            if not self._execute(_OTHER_TABLES):  # whose rowids VACUUM may change
+                self._execute("VACUUM")
+
         def empty_log() -> None:
             if self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 raise BlockingIOError
 
-        await self._patiently(lambda: self._connection.execute("VACUUM"))
+        await self._patiently(rewrite)
         await self._patiently(empty_log)
 
     async def lock(self, name: str) -> bool:
@@ -113,6 +119,8 @@ class SqliteDatabase:
             (mode,) = execute("PRAGMA journal_mode=WAL").fetchone()
             if mode == "wal":
                 execute("PRAGMA synchronous=NORMAL")
+            if self._file:
+                execute("PRAGMA secure_delete=ON")  # for a file that `scrub` may not rewrite
             self._journal_mode = mode
         execute("BEGIN IMMEDIATE" if write else "BEGIN")
         try:

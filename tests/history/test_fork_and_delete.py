@@ -99,3 +99,15 @@ def test_deleted_text_leaves_the_files_while_another_process_has_them_open(in_pr
         assert in_project.flue("delete", "private", "--db", f"sqlite:///{file}" if as_url else str(file)).status == 0
         assert b"xyzzy" not in content()
         assert b"harmless" in content()
+
+
+@pytest.mark.parametrize("db", ["app.db", "entry.py"])
+def test_delete_leaves_an_applications_rows_as_they_are(in_project, db):
+    in_project.write("entry.py", 'import sqlalchemy\ndb = sqlalchemy.create_engine("sqlite:///app.db")')
+    with closing(sqlite3.connect("app.db")) as application:
+        application.executescript("CREATE TABLE notes (body); INSERT INTO notes (rowid, body) VALUES (7, 'a')")
+    assert in_project.run("--id", "c", "--db", "entry.py", message="xyzzy " * 5000).reply == "done"
+    assert in_project.flue("delete", "c", "--db", db).status == 0
+    assert not any(b"xyzzy" in file.read_bytes() for file in in_project.root.glob("app.db*") if file.is_file())
+    with closing(sqlite3.connect("app.db")) as application:
+        assert application.execute("SELECT rowid, body FROM notes").fetchall() == [(7, "a")]

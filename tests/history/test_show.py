@@ -111,3 +111,12 @@ def test_a_damaged_conversation_is_an_error_and_can_be_deleted(in_project, damag
     sql(in_project.root / ".flue_cache/run.db", damage)
     assert "damaged" in in_project.flue("show", "c", "--json").error("store_unavailable")
     assert in_project.flue("delete", "c").status == 0
+
+
+def test_the_secrets_of_an_untrusted_env_file_are_masked_and_it_is_not_loaded(in_project):
+    send("c", "the log says tok-made-up-123456")
+    in_project.write(".env", 'SERVICE_TOKEN=tok-made-up-123456\nFLUE_DEBUG=1\nODD_KEY=\'","content":"\'')
+    for flags in ([], ["--html", "-"], ["-d", "record"]):
+        shown = in_project.flue("show", "c", *flags)
+        assert ("the log says [masked]" in shown.stdout, "tok-made" in shown.stdout, shown.stderr) == (True, False, "")
+    assert len(shown.json["messages"]) == 2
