@@ -1,9 +1,12 @@
 """A child process that speaks JSON-RPC, a message per line: an MCP server or an ACP harness."""
 
 import asyncio
+import itertools
+import json
+import re
 import subprocess
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from flue.text import from_json, one_line, to_json
 LINE_BYTES = 64 * 2**20
 _TAIL_BYTES = 2000
 _NOISE_SHOWN = 5
+_STARTS_TRIED = 10
 _LINGER = 0.1
 
 
@@ -66,16 +70,13 @@ class Peer:
             self._overflowed = True
 
     def _take(self, line: bytes) -> None:
-        try:
-            message = from_json(line)
-        except ValueError:
-            message = None
-        if isinstance(message, dict) and "jsonrpc" in message:
+        noise, message = _split(line)
+        if message:
             self._inbox.put_nowait(message)
-        elif line.strip():
+        if noise.strip():
             self._noise += 1
             if self._noise <= _NOISE_SHOWN:
-                self._on_noise(one_line(mask(line.decode(errors="replace")), 200))
+                self._on_noise(one_line(mask(noise), 200))
 
     async def _drain(self, stderr: asyncio.StreamReader) -> None:
         while chunk := await stderr.read(2**16):
@@ -98,6 +99,20 @@ class Peer:
             task.cancel()
         self.ended.set()
         self._inbox.put_nowait(None)
+
+
+def _split(line: bytes) -> tuple[str, dict[str, Any] | None]:
+    """The stray text of a line, and its message. An answer that was missed would be waited for in vain."""
+    with suppress(ValueError):
+        if "jsonrpc" in (message := from_json(line, dict[str, Any])):
+            return "", message
+    text = line.decode(errors="replace")
+    for start in itertools.islice(re.finditer(r'\{\s*"', text), _STARTS_TRIED):
+        with suppress(ValueError, RecursionError):
+            noise, message = text[: start.start()], json.loads(text[start.start() :], parse_constant=lambda _: None)
+            if "jsonrpc" in message and not (noise.strip() and "method" in message):  # that may be just a log of one
+                return noise, message
+    return text, None
 
 
 @asynccontextmanager

@@ -36,7 +36,7 @@ def coding_agent(
             particular["confirm"] = ("bash",)
         else:
             place = isolated(workspace, network=network, ripgrep=ripgrep)
-    servers = _mcp_servers(root) if trusted and mode == "agent" else []
+    servers = _mcp_servers(root / MCP_FILE, mode) if trusted and os.path.exists(root / MCP_FILE) else []
 
     def code() -> str:
         instructions = coder.work(place, mode, servers)
@@ -47,9 +47,10 @@ def coding_agent(
     return Agent(code, coder.code.name), particular
 
 
-def _mcp_servers(root: Path) -> list[dict[str, Any]]:
-    if not os.path.exists(root / MCP_FILE):
-        return []
-    from flue.project.mcp_file import read_mcp_file
+def _mcp_servers(file: Path, mode: str) -> list[dict[str, Any]]:
+    from flue.bridges.mcp.secrets import register_secrets
+    from flue.project.mcp_file import read_mcp_file, skim_mcp_file
 
-    return [asdict(connection) for connection in read_mcp_file(root / MCP_FILE)]
+    for connection in skim_mcp_file(file):  # the model can read the file, whichever servers start
+        register_secrets(connection)
+    return [asdict(connection) for connection in read_mcp_file(file)] if mode == "agent" else []

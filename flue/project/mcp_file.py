@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,14 +42,8 @@ class _Entry(msgspec.Struct, rename="camel"):
 
 
 def read_mcp_file(path: Path) -> list[McpConnection]:
-    text = _plain_json(read_text(path, "config_invalid"))
-    document = parse_json(text, str(path), "config_invalid") if text.strip() else {}
-    servers = document.get("mcpServers", document.get("servers", document)) if isinstance(document, dict) else None
-    if not isinstance(servers, dict):
-        raise FlueError("config_invalid", f'{path} must hold {{"mcpServers": {{"NAME": {{...}}}}}}; correct it')
-    servers.pop("$schema", None)
     connections = []
-    for name, table in servers.items():
+    for name, table in _tables(path).items():
         try:
             entry = msgspec.convert(table, _Entry, strict=False)
             if entry.enabled and not entry.disabled:
@@ -57,6 +53,24 @@ def read_mcp_file(path: Path) -> list[McpConnection]:
     return connections
 
 
+def skim_mcp_file(path: Path) -> Iterator[McpConnection]:
+    """Every server that can be made out, even if it is disabled or lacks a variable."""
+    with suppress(FlueError):
+        for name, table in _tables(path).items():
+            with suppress(ValueError):
+                yield _connection(name, msgspec.convert(table, _Entry, strict=False), path.parent, strict=False)
+
+
+def _tables(path: Path) -> dict[str, Any]:
+    text = _plain_json(read_text(path, "config_invalid"))
+    document = parse_json(text, str(path), "config_invalid") if text.strip() else {}
+    servers = document.get("mcpServers", document.get("servers", document)) if isinstance(document, dict) else None
+    if not isinstance(servers, dict):
+        raise FlueError("config_invalid", f'{path} must hold {{"mcpServers": {{"NAME": {{...}}}}}}; correct it')
+    servers.pop("$schema", None)
+    return servers
+
+
 def _plain_json(text: str) -> str:
     """Without the comments and trailing commas that editors allow in their settings."""
     for extra in (_COMMENT, _TRAILING_COMMA):  # a string is matched too, so that nothing within it is
@@ -64,11 +78,11 @@ def _plain_json(text: str) -> str:
     return text
 
 
-def _connection(name: str, entry: _Entry, folder: Path) -> McpConnection:
+def _connection(name: str, entry: _Entry, folder: Path, *, strict: bool = True) -> McpConnection:
     def lookup(found: re.Match[str]) -> str:
         variable, default = found["name"], found["default"]
         value = str(folder) if variable == "workspaceFolder" else os.environ.get(variable)
-        if value is None and default is None:
+        if strict and value is None and default is None:
             raise ValueError(f"{found[0]} is not set. Set it, or give a default as in ${{NAME:-default}}")
         return value or default or ""
 

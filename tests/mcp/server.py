@@ -61,6 +61,10 @@ def answer(method, params):
             page = int(params.get("cursor", 0))
             hints = {"readOnlyHint": True}
             tools = [{"name": name, "inputSchema": {"type": "object"}, "annotations": hints} for name in PAGES[page]]
+            if "schemaless" in QUIRKS:
+                tools += [{"name": "empty", "inputSchema": {}, "outputSchema": {}}, {"name": "none"}]
+            if "nameless" in QUIRKS:
+                tools += [{}]
             following = 1 if "circle" in QUIRKS or page + 1 < len(PAGES) else None
             return {"result": {"tools": tools} | ({"nextCursor": str(following)} if following else {})}
         case "tools/call":
@@ -78,8 +82,14 @@ if __name__ == "__main__":
     while "gated" in QUIRKS and len(Path("pids").read_text().split()) < 2:
         time.sleep(0.01)
     for line in sys.stdin:
+        assert "echoed" not in line, "a request that was only logged got an answer"
         if "id" in (request := json.loads(line)) and "mute" not in QUIRKS:
             reply = answer(request["method"], request.get("params") or {})
             if "new" in QUIRKS and "result" in reply:
                 reply["result"] |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+            if "nan" in QUIRKS and request["method"] == "tools/call":
+                reply["result"]["structuredContent"] = {"mean": float("nan")}
+            if "chatty" in QUIRKS:
+                print("sending", json.dumps({"jsonrpc": "2.0", "id": "echoed", "method": "ping"}))
+                print("working on {'size': 0}...", end="")
             send(id=request["id"], **reply)

@@ -57,11 +57,30 @@ def test_a_server_gets_only_the_allowlist_and_its_own_secrets_are_masked(project
     assert "given-secret" not in finished.stderr + stored.decode("latin-1")
 
 
+@pytest.mark.parametrize(
+    ("mode", "rest"), [("ask", {}), ("plan", {"args": ["${UNSET}"]}), ("agent", {"disabled": True})]
+)
+def test_the_secrets_of_a_trusted_mcp_file_are_masked_though_no_server_starts(project, model, mode, rest):
+    server = {"command": "false", "env": {"API_TOKEN": "given-secret-1234", "OTHER_TOKEN": "${OTHER:-}"}} | rest
+    project.write(".mcp.json", json.dumps({"mcpServers": {"s": server}}))
+    model.script(call(("read", {"path": ".mcp.json"})), say("done"))
+    assert project.flue("code", "-m", "hi", "--trust", "--json", "--mode", mode).reply == "done"
+    assert '{"API_TOKEN": "[masked]", "OTHER_TOKEN": "${OTHER:-}"}' in model.said("tool")[0]
+
+
 def test_a_failed_server_stops_the_run_before_admission_with_secrets_masked(project, model):
     connect(project, ["sh", "-c", "echo bad token $API_TOKEN >&2; exit 1"], env={"API_TOKEN": "given-secret-1234"})
     finished = project.run()
     assert finished.error("mcp_unavailable", "error").endswith("bad token [masked]")
     assert "Traceback" not in finished.stderr and not model.requests
+
+
+@pytest.mark.parametrize("quirk", ["nan", "chatty", "schemaless"])
+def test_a_sloppy_server_is_understood(project, model, quirk):
+    connect(project, [*SERVER, quirk])
+    model.script(call(("mcp__s__big", {"size": 0})), say("done"))
+    assert project.run("--timeout", "30").reply == "done"
+    assert model.said("tool") == ["startend"]
 
 
 def test_a_read_only_hint_does_not_spare_approval_and_the_agent_file_may_be_called_mcp(project, model):

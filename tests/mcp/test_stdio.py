@@ -75,6 +75,10 @@ def test_a_server_without_tools_is_mentioned(tmp_path):
     assert (seen.tools, seen.notices) == ({}, ["MCP server 's' offers no tools"])
 
 
+def test_a_listing_that_is_not_mcp_is_refused_in_one_line(tmp_path):
+    assert unavailable(tmp_path, scripted("nameless")).endswith("is not valid MCP (tools.8.name: Field required)")
+
+
 def test_a_server_that_exits_at_once_is_reported_with_its_last_words(tmp_path):
     broken = McpConnection("db", command=("sh", "-c", "echo no such database >&2; exit 3"))
     message = unavailable(tmp_path, scripted("mute"), broken)

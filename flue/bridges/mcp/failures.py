@@ -5,6 +5,9 @@ from flue.errors import FlueError, innermost, summary
 
 def describe(error: BaseException) -> str:
     error = innermost(error)
+    if type(error).__module__.startswith("pydantic") and hasattr(error, "errors"):
+        fault = error.errors()[0]
+        return f"its answer is not valid MCP ({'.'.join(map(str, fault['loc']))}: {fault['msg']})"
     return str(error) if type(error).__module__.startswith("mcp.") else summary(error)
 
 

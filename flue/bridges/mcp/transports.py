@@ -110,6 +110,12 @@ async def _streams(peer: Peer) -> AsyncIterator[tuple[Any, Any]]:
 
 
 def _parsed(message: dict[str, Any]) -> SessionMessage | Exception:
+    match message:
+        case {"result": {"tools": [*tools]}}:  # the SDK would refuse all for one whose schema does not say "object"
+            for tool in tools:
+                if isinstance(tool, dict) and isinstance(schema := tool.get("inputSchema") or {}, dict):
+                    tool["inputSchema"] = {"type": "object"} | schema
+                    tool.pop("outputSchema", None)  # which is not used
     try:
         return SessionMessage(types.jsonrpc_message_adapter.validate_json(to_json(message), by_name=False))
     except ValueError as error:
