@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import click
+
 from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.errors import FlueError
@@ -22,5 +24,6 @@ def recorded_models(flags: Flags, project: Project) -> Callable[[str | Model], M
         return replay.instead_of
 
     assert flags.record
-    recorder = Recorder(flags.record, project.root)
+    keyed = click.get_current_context().params.get("key") is not None  # a repeat asks only for what was left
+    recorder = Recorder(flags.record, project.root, extend=keyed)
     return lambda model: recorder.around(resolve_model(model, project.config))

@@ -97,6 +97,7 @@ class _Context:
 
     def __init__(self, logs: list[str], model: StandIn, sandbox: Any) -> None:
         self._logs, self._model, self._sandbox = logs, model, sandbox
+        self._step_names: set[str] = set()
         self._loop = asyncio.get_running_loop()
 
     @property
@@ -109,8 +110,16 @@ class _Context:
         self._logs.append(str(text))
 
     def step(self, name: str, function: Callable[[], Any]) -> Any:
+        if (name := str(name)) in self._step_names:
+            raise ValueError(f"duplicate step name {name!r}; give each step of a call its own")
+        self._step_names.add(name)
+
         async def step() -> Any:
-            return json_copy(await invoke(function))
+            try:
+                return json_copy(await invoke(function))
+            except Exception:
+                self._step_names.discard(name)  # the tool may try it again
+                raise
 
         return self._perform(step())
 

@@ -1,5 +1,6 @@
 """A model that says what it was told to."""
 
+import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -54,9 +55,9 @@ class ScriptedModel(StandIn):
         reply = self.remaining.popleft()
         try:
             parts = _parts(reply(request) if callable(reply) else reply)
-        except ProviderError:
+        except (ProviderError, KeyboardInterrupt, asyncio.CancelledError):
             raise
-        except Exception as error:
+        except BaseException as error:  # pytest.fail() raises no Exception, and a subagent's would be lost
             raise blame("agent_error", f"reply {len(self.requests)} of the script failed", error) from error
         for slot, part in enumerate(parts):
             if isinstance(part, str):

@@ -3,6 +3,10 @@ import shutil
 
 import pytest
 
+import flue
+from flue.models.recording import tape
+from flue.testing import Replay
+from tests.support.batch import batch, jsonl, outcomes
 from tests.support.model import call, refuse, say
 
 SUMS = """
@@ -119,13 +123,38 @@ def test_a_tool_cannot_swallow_a_mismatch(project):
 def test_batch_lines_may_come_in_another_order(project, model):
     model.script(lambda request: say(request["messages"][-1]["content"].upper()))
 
-    def batch(flag, words, **options):
-        lines = "".join(json.dumps({"message": word}) + "\n" for word in words)
-        run = project.flue("batch", "agent.py", flag, "turns.jsonl", input=lines, **options)
-        return [line.get("message") for line in sorted(run.lines, key=lambda line: line["line"])]
+    assert outcomes(batch(project, jsonl(*"abca"), "--record", "turns.jsonl")) == list("ABCA")
+    again = batch(project, jsonl(*"caazb"), "--replay", "turns.jsonl", env=NO_PROVIDER)
+    assert outcomes(again) == ["C", "A", "A", "replay_mismatch", "B"]
 
-    assert batch("--record", "abca") == list("ABCA")
-    assert batch("--replay", "caazb", env=NO_PROVIDER) == ["C", "A", "A", None, "B"]
+
+def test_repeating_a_keyed_batch_adds_to_its_recording_and_a_newer_answer_wins(project, model):
+    def record(key, *replies):
+        model.script(*replies)
+        return batch(project, jsonl("a", "b"), "--concurrency", "1", "--key", key, "--record", "turns.jsonl").status
+
+    def replayed():
+        return outcomes(batch(project, jsonl("a", "b"), "--replay", "turns.jsonl", env=NO_PROVIDER))
+
+    assert (record("k", say("A"), refuse(400, "bad")), record("k", say("B"))) == (1, 0)
+    assert replayed() == ["A", "B"]
+    assert record("anew", say("C"), say("D")) == 0
+    assert replayed() == ["C", "D"]
+
+
+def test_repeating_a_keyed_run_adds_to_its_recording(project, model):
+    project.agent(SUMS)
+    model.script(call(("add", {"a": 2, "b": 3})), refuse(400, "bad"), say("It is 5."))
+    assert [project.run("--id", "c", "--key", "k", "--record", "turns.jsonl").status for _ in range(2)] == [1, 0]
+    assert replay(project).reply == "It is 5."
+
+
+def test_a_line_is_not_compared_with_all_that_share_its_message(in_project, monkeypatch):
+    in_project.agent("@agent\ndef triage(): return f'Issue {use_initial_data()}'")
+    lines = jsonl(*({"message": "hi", "data": number} for number in range(20)))
+    assert batch(in_project, lines, "--record", "turns.jsonl").status == 0
+    monkeypatch.setattr(tape, "alike", lambda *lines: pytest.fail("the recording was searched"))
+    assert flue.run(lambda: "Issue 19", "hi", model=Replay("turns.jsonl")).message == "done"
 
 
 def test_a_fallback_and_a_retry_replay_as_the_answer_that_followed(project, model):
@@ -195,6 +224,27 @@ def test_a_recording_moves_with_its_project(project, model, tmp_path):
     moved = shutil.copytree(project.root, tmp_path / "another place", ignore=shutil.ignore_patterns("made"))
     assert replay(project, cwd=moved).reply == "ok"
     assert (moved / "made").exists()
+
+
+@pytest.mark.parametrize("tool", ["files", "bash"])
+def test_paths_that_were_cut_to_size_replay_under_a_longer_root(project, model, tmp_path, tool):
+    project.write("list.sh", 'seq -f "$PWD/file%g.py" 2000')
+    project.agent("""
+        @agent
+        def lister():
+            use_sandbox(local())
+
+            @use_tool
+            def files(command: str):
+                return subprocess.getoutput(command)
+    """)
+    model.script(call((tool, {"command": "sh list.sh"})), say("ok"))
+    assert project.run("--record", "turns.jsonl").status == 0
+    assert "[truncated" in model.said("tool")[0]
+    moved = shutil.copytree(project.root, tmp_path / "a checkout with a longer name")
+    assert replay(project, cwd=moved).reply == "ok"
+    (moved / "list.sh").write_text('seq -f "$PWD/file%g.py" 1999')
+    replay(project, cwd=moved).error("replay_mismatch")
 
 
 def test_the_projects_root_stands_for_no_other_path_or_word(project):

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -102,6 +103,12 @@ def test_a_reply_may_be_a_function_and_its_failure_names_its_line():
         ScriptedModel({"issue": 7})
 
 
+def test_a_subagents_reply_can_fail_the_test():
+    script = ScriptedModel(call("task", agent="helper", prompt="Help."), lambda request: pytest.fail("no"), "Done.")
+    with pytest.raises(FlueError, match=r"reply 2 of the script failed at .*test_scripted\.py:\d+: Failed: no"):
+        flue.run(triage, "go", model=script)
+
+
 def test_a_typed_result_is_scripted_as_a_call_to_finish():
     def typed():
         use_result(Ticket)
@@ -142,6 +149,18 @@ def test_a_called_tool_raises_its_own_error_and_keeps_its_writes():
     with pytest.raises(Exception, match=r"Invalid arguments.*name"):
         view.call("add_label", name=[])
     assert (view.state, view.data) == ({"labels": ["wrong"]}, {"seen": ["wrong"]})
+
+
+def test_a_called_tool_may_repeat_only_a_step_that_failed():
+    def twice(context: ToolContext, first: int) -> int:
+        with suppress(ZeroDivisionError):
+            context.step("same", lambda: 1 / first)
+        return context.step("same", lambda: 2)
+
+    view = render(lambda: use_tool(twice) and None)
+    assert view.call("twice", first=0) == 2
+    with pytest.raises(ValueError, match="duplicate step name 'same'"):
+        view.call("twice", first=1)
 
 
 def test_a_script_can_fail_as_a_provider_does():

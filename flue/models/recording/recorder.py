@@ -14,10 +14,10 @@ _HEADER_SIZE = 1000
 
 
 class Recorder:
-    """An earlier recording at `path` stays as it is until a model has answered."""
+    """An earlier recording at `path` stays as it is until a model has answered. With `extend`, it is then added to."""
 
-    def __init__(self, path: Path, root: Path) -> None:
-        self._path, self._root = path, root
+    def __init__(self, path: Path, root: Path, *, extend: bool = False) -> None:
+        self._path, self._root, self._extend = path, root, extend
         self._unwritten = [tape.encode(tape.Header(1))]
         self._begun = False
         self._holding: dict[str, str] = {}
@@ -53,7 +53,9 @@ class Recorder:
     def _write(self) -> None:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open("a" if self._begun else "w", encoding="utf-8") as file:
+            with self._path.open("a" if self._begun or self._extend else "w", encoding="utf-8") as file:
+                if not self._begun and file.seekable() and file.tell():
+                    file.write("\n")  # an editor may have dropped the last one
                 file.writelines(f"{line}\n" for line in self._unwritten)
         except OSError as error:
             raise self._unusable(f"cannot be written: {error.strerror}") from None

@@ -21,6 +21,7 @@ _SHOWN = 100  # characters on each side of a difference
 
 Setting = tuple[str, ...]
 """The lines of a request beside its messages: the instructions, the offer and each tool."""
+Replies = deque[tape.Answer | tape.Rejection]
 
 
 class _History:
@@ -30,7 +31,7 @@ class _History:
 
     def __init__(self) -> None:
         self.next: dict[str, _History] = {}
-        self.replies: dict[Setting, deque[tape.Answer | tape.Rejection]] = {}
+        self.replies: dict[Setting, Replies] = {}
 
     def then(self, line: tape.Line) -> "_History":
         return self.next.setdefault(tape.encode(line), _History())
@@ -57,16 +58,19 @@ class Replay(StandIn):
         for number, line in enumerate(question.messages, 1):
             histories = self._after(histories, line, number)
 
-        setting = _setting(question.instructions, question.tools)
+        replies = self._replies(histories, _setting(question.instructions, question.tools), len(question.messages))
+        replies.rotate(-1)  # a request that was recorded several times gets each of its replies in turn
+        return replies[-1]
+
+    def _replies(self, histories: list[_History], setting: Setting, number: int) -> Replies:
+        if exact := [history.replies[setting] for history in histories if setting in history.replies]:
+            return exact[0]
         candidates = [item for history in histories for item in history.replies.items()]
         for index, line in enumerate(setting):
             if not (fitting := [item for item in candidates if tape.alike(item[0][index], line, self.root)]):
-                raise self._mismatch([recorded[index] for recorded, _ in candidates], line, len(question.messages))
+                raise self._mismatch([recorded[index] for recorded, _ in candidates], line, number)
             candidates = fitting
-        # A request that was recorded several times gets each of its replies in turn.
-        replies = candidates[0][1]
-        replies.rotate(-1)
-        return replies[-1]
+        return candidates[0][1]
 
     def _after(self, histories: list[_History], line: str, number: int) -> list[_History]:
         """The recorded histories that go on from one of these with the message `line`."""
@@ -78,12 +82,15 @@ class Replay(StandIn):
         raise self._mismatch([recorded for recorded, _ in options], line, number)
 
     def _load(self) -> None:
-        threads, thread = {0: self._start}, 0
+        threads, thread = dict[int, _History](), 0
         instructions, tools = tape.encode(tape.Instructions("")), dict[str, str]()
         offered: list[str] = []
+        replies: dict[tuple[_History, Setting], Replies] = {}
         for line in _lines(self.path):
             history = threads.setdefault(thread, self._start)
             match line:
+                case tape.Header():  # of a later command, whose replies to a request replace the earlier ones
+                    threads, replies = {}, {}
                 case tape.ModelFacts():
                     self._models[line.name] = line
                 case tape.Thread():
@@ -98,7 +105,8 @@ class Replay(StandIn):
                     threads[thread] = history.then(line)
                 case tape.Answer() | tape.Rejection():
                     setting = _setting(instructions, {name: tools.get(name, "") for name in offered})
-                    history.replies.setdefault(setting, deque()).append(line)
+                    history.replies[setting] = replies.setdefault((history, setting), deque())
+                    history.replies[setting].append(line)
                     if isinstance(line, tape.Answer):
                         threads[thread] = history.then(line.as_history())
 

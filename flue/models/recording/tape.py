@@ -22,6 +22,8 @@ ROOT = "<project-root>"
 _FORMAT = "flue-recording"
 _PATH_START = r"(?:(?<![\w.-])|(?<=\\[nt]))"  # after a line break inside JSON too
 _PATH_END = r"(?![\w-]|\.\w)"
+_CUT = r"\[truncated: [^\]]*\]"
+_FRAYED = 500  # characters next to a cut, which may hold half a path
 
 
 class Header(Value, frozen=True, tag=_FORMAT):
@@ -168,10 +170,18 @@ class Scribe:
 
 def alike(one: str, other: str, root: Path) -> bool:
     """Whether two lines are the same in the project at `root`, but for words that were masked in only one of them."""
-    if one == other:
+    if one == other or (ROOT in one and _cut_alike(one, other)):
         return True
     one, other = (line.replace(ROOT, in_json(str(root))) for line in (one, other))
     return one == other or _covers(one, other) or _covers(other, one)
+
+
+def _cut_alike(one: str, other: str) -> bool:
+    """Under a longer root, less of a text with paths is left when it is cut to size."""
+    edge = " " * _FRAYED  # so that the ends of the line are compared in full
+    ones, others = (re.split(_CUT, edge + line + edge) for line in (one, other))
+    pairs = (sorted(pair, key=len) for pair in zip(ones, others, strict=True))
+    return 1 < len(ones) == len(others) and all((less[_FRAYED:-_FRAYED] or less) in more for less, more in pairs)
 
 
 def _covers(masked: str, plain: str) -> bool:
