@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import termios
 
 from flue.concurrency import in_thread
 from flue.messages import ToolCall
@@ -31,6 +32,7 @@ def _ask(descriptor: int, call: ToolCall) -> Answer | None:
     shown = "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in arguments)
     try:
         with open(os.open(os.ttyname(descriptor), os.O_RDWR | os.O_NOCTTY), "r+b", buffering=0) as terminal:
+            termios.tcflush(terminal, termios.TCIFLUSH)  # what was typed ahead answers nothing
             terminal.write(shown.encode())
             while True:
                 terminal.write(f"? Allow {printable(call.name)}? [y] once, [a] always in this run, [n] no: ".encode())
@@ -38,5 +40,5 @@ def _ask(descriptor: int, call: ToolCall) -> Answer | None:
                     return None
                 if answer := _ANSWERS.get(line.decode(errors="replace").strip().lower()):
                     return answer
-    except OSError:
+    except (OSError, termios.error):
         return None

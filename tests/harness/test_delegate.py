@@ -100,6 +100,26 @@ def test_the_reply_is_the_text_after_the_last_call_was_announced(fake):
     assert fake.delegate().reply == "Afterwards."
 
 
+@pytest.mark.parametrize(
+    ("rest", "reply"),
+    [
+        ([start(kind="think"), end()], "It is 42."),
+        ([start(kind="other", title="todowrite"), end(), start("c2", "think"), end("c2")], "It is 42."),
+        ([start(kind="think"), end(), say("No, 43.")], "No, 43."),
+        ([start(kind="think"), end(), start("c2", "edit"), end("c2")], ""),
+    ],
+)
+def test_an_answer_is_still_the_reply_when_only_thinking_follows_it(fake, rest, reply):
+    fake.script(say("It is 42."), *rest, *LEAVE)
+    assert fake.delegate().reply == reply
+
+
+@pytest.mark.parametrize("kind", ["edit", "think"])
+def test_a_read_then_a_denial_and_no_more_words_is_an_empty_run(fake, kind):
+    fake.script(start("c0", "read"), end("c0"), say("I will fix it."), ask(kind=kind), *LEAVE)
+    fake.delegate("--approval", "deny").error("empty_run", "failed")
+
+
 def test_usage_on_chunks_is_summed(fake):
     fake.script(say("ok"), *[say("", _meta={"usage": {"inputTokens": 100, "outputTokens": 7}})] * 2, say("", _meta=3))
     usage = fake.delegate().envelope["usage"]
@@ -114,6 +134,20 @@ def test_files_that_a_command_or_an_unknown_tool_changed_are_artifacts(fake, kin
     fake.script(ask(changes, end(), kind=kind), *LEAVE)
     done = fake.delegate("--approval", "allow", "--audit", "audit", "--db", "store.db")
     assert (done.reply, done.json["artifacts"]) == ("", [".env", "gone.txt", "made.txt"])
+
+
+def test_a_moved_folder_and_a_file_that_went_before_its_call_was_told_of_are_artifacts(fake):
+    fake.project.tune("flue.runtime.harness.artifacts", _SECONDS_WHEN_STARTING=30)
+    for name in ("gone.txt", "pkg/a.py", "kept/b.py"):
+        fake.project.write(name, "")
+    fake.script(python("os.remove('gone.txt'); os.rename('pkg', 'lib')"), start(), end(), say("ok"))
+    assert fake.delegate().envelope["artifacts"] == ["gone.txt", "lib/a.py", "pkg/a.py"]
+
+
+def test_an_artifact_that_is_named_through_a_link_to_the_workspace_is_relative(fake, tmp_path):
+    (link := tmp_path / "link").symlink_to(fake.project.root)
+    fake.script(start(kind="edit", locations=[{"path": str(link / "a.py")}, {"path": "/a\0/b"}]), end(), say("ok"))
+    assert fake.delegate("--workspace", str(link)).envelope["artifacts"] == ["a.py", "/a\0/b"]
 
 
 def test_text_that_trails_the_end_of_the_turn_is_part_of_the_reply(fake):

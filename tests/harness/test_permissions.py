@@ -1,5 +1,6 @@
 import os
 import pty
+import select
 
 import pytest
 
@@ -42,15 +43,36 @@ def test_the_default_is_to_ask_and_without_a_terminal_the_run_fails(fake):
     assert fake.chosen == ["k4"]
 
 
+def answer(terminal, text):
+    """Type `text` once a question has appeared. Gives what was shown."""
+    shown = b""
+    while b"[n] no: " not in shown:
+        assert select.select([terminal], [], [], 30)[0], shown
+        shown += os.read(terminal, 4096)
+    os.write(terminal, f"{text}\n".encode())
+    return shown.decode()
+
+
 def test_always_on_the_terminal_is_still_once_to_the_harness(fake):
     fake.script(
         *(ask(id=id, kind=kind) for id, kind in zip("abc", ("edit", "execute", "execute"), strict=True)), say("ok")
     )
     ours, theirs = pty.openpty()
-    os.write(ours, b"n\na\n")
-    assert finish(fake.project.start(*fake.arguments("--json"), stdin=theirs)).reply == "ok"
-    assert fake.chosen == ["k4", "k3", "k3"]
-    assert "touch made.txt" in os.read(ours, 4096).decode()
+    process = fake.project.start(*fake.arguments("--json"), stdin=theirs)
+    assert "touch made.txt" in answer(ours, "n")
+    answer(ours, "a")
+    assert (finish(process).reply, fake.chosen) == ("ok", ["k4", "k3", "k3"])
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_what_was_typed_before_a_question_does_not_answer_it(fake):
+    fake.script(ask(), say("ok"))
+    ours, theirs = pty.openpty()
+    os.write(ours, b"y\n")
+    process = fake.project.start(*fake.arguments("--json"), stdin=theirs)
+    answer(ours, "n")
+    assert (finish(process).reply, fake.chosen) == ("ok", ["k4"])
     os.close(ours)
     os.close(theirs)
 
@@ -93,6 +115,15 @@ def test_file_requests_are_served_inside_the_workspace(fake):
     whole, part, missing, written = fake.answers
     assert (whole, part, missing["code"], written) == ({"content": "1\r\n2\r\n3\n"}, {"content": "2\r\n"}, -32002, {})
     assert ((root / "d/b.txt").read_bytes(), done.envelope["artifacts"]) == (b"new\r\n", ["d/b.txt"])
+
+
+def test_deny_tool_read_stops_a_read_request_and_approval_deny_does_not(fake):
+    steps = read(fake.project.write("a.txt", "text")), say("ok")
+    fake.script(*steps)
+    (denial,) = fake.delegate("--deny-tool", "read").envelope["denied"]
+    assert (denial["tool"], "denied" in fake.answers[0]["message"]) == ("read", True)
+    fake.script(*steps)
+    assert (fake.delegate("--approval", "deny").reply, fake.answers) == ("ok", [{"content": "text"}])
 
 
 def test_file_requests_stop_at_the_fence(fake, tmp_path):

@@ -13,7 +13,7 @@ from flue.runtime import equipment
 from flue.runtime.run import Strand
 from flue.text import mend
 
-_SECONDS_WHEN_STOPPING = 0.1
+_SECONDS_WHEN_STARTING, _SECONDS_WHEN_STOPPING = 1.0, 0.1
 _NOT_WORK = {".git", ".venv", "node_modules", "__pycache__"}
 
 
@@ -21,19 +21,17 @@ class Artifacts:
     def __init__(self, strand: Strand, root: Path) -> None:
         self._strand, self._root, self._since = strand, root, time.time()
         self._ours = {os.path.realpath(path) for path in equipment.secret_files(strand.run) if path.name != ".env"}
-        self._before: set[str] | None = None
+        # A deleted or moved file leaves no trace, and a harness may act before it tells of the call.
+        self._before = in_thread(lambda: {file.path for file in self._files()})
 
     async def report(self, paths: Iterable[str]) -> None:
-        """Relative to the workspace, where they are in it."""
-        inside, known = os.path.join(self._root, ""), self._strand.run.journal.tally.artifacts
-        names = (mend(os.path.normpath(os.path.join(inside, path)).removeprefix(inside)) for path in paths)
-        if new := [name for name in dict.fromkeys(names) if name not in known]:
+        known = self._strand.run.journal.tally.artifacts
+        if new := [name for name in dict.fromkeys(map(self._name, paths)) if name not in known]:
             await self._strand.record(FilesChanged(new))
 
-    async def look_before(self) -> None:
-        """Note which files there are, because a deleted one leaves no trace."""
-        if self._before is None:
-            self._before = await in_thread(lambda: {file.path for file in self._files()})
+    async def look_before(self, *, briefly: bool = False) -> None:
+        """Wait until it is known which files there are. A huge workspace must not hold up a mere question."""
+        await asyncio.wait([self._before], timeout=_SECONDS_WHEN_STARTING if briefly else None)
 
     async def look_after(self) -> None:
         """A run that is being stopped reports what it has found in a moment."""
@@ -43,13 +41,22 @@ class Artifacts:
         await asyncio.wait([looking], timeout=_SECONDS_WHEN_STOPPING if task and task.cancelling() else None)
         await self.report(sorted(found))
 
+    def _name(self, path: str) -> str:
+        """Relative to the workspace, where it is in it."""
+        inside = os.path.join(self._root, "")
+        place = os.path.normpath(os.path.join(inside, path))
+        if not place.startswith(inside) and "\0" not in place and (real := os.path.realpath(place)).startswith(inside):
+            place = real
+        return mend(place.removeprefix(inside))
+
     def _changed(self) -> Iterator[str]:
-        missing = set(self._before or ())
+        listed = self._before.done()
+        missing = set(self._before.result() if listed else ())
         for file in self._files():
-            missing.discard(file.path)
             with suppress(OSError):
-                if file.stat(follow_symlinks=False).st_ctime >= self._since:
+                if (listed and file.path not in missing) or file.stat(follow_symlinks=False).st_ctime >= self._since:
                     yield file.path
+            missing.discard(file.path)
         yield from missing
 
     def _files(self) -> Iterator[os.DirEntry[str]]:

@@ -37,6 +37,11 @@ class HarnessCall:
         return mend(self.state.name or (kind if kind and kind != "other" else self._first_word))
 
     @property
+    def only_thinks(self) -> bool:
+        """Not every harness gives its to-do list that kind."""
+        return self.state.kind == "think" or self.name.lower() in ("todowrite", "todo_write", "write_todos")
+
+    @property
     def may_write(self) -> bool:
         return self.state.kind not in _READING
 

@@ -30,18 +30,22 @@ class Turn:
         self._announced: list[HarnessCall] = []
         self._open: list[HarnessCall] = []
         self._between_model_calls = False
+        self._last_words = ""
+        """The latest text, while only thinking has followed it."""
         self.wrote_unnamed_files = False
 
     @property
-    def has_reply(self) -> bool:
-        return any(isinstance(part, Text) and part.text.strip() for part in self._draft.parts())
+    def reply(self) -> str:
+        """The text since the last call."""
+        text = AssistantMessage(self._draft.parts()).text
+        return text if text.strip() else ""
 
     async def handle(self, method: str, params: Any) -> Any:
         match method:
             case wire.PERMISSION:
                 return await self._permit(convert(params, wire.PermissionRequest))
             case wire.READ:
-                return {"content": await self._files.read(convert(params, wire.ReadRequest))}
+                return {"content": await self._read(convert(params, wire.ReadRequest))}
             case wire.WRITE:
                 await self._write(convert(params, wire.WriteRequest))
                 return {}
@@ -56,7 +60,8 @@ class Turn:
         await self._start_announced()
         for call in list(self._open):
             await self._finish(call, INTERRUPTED, failed=True, interrupted=True)
-        await self._answer((), stop, self._meter.end_turn())
+        repeat = stop == "end" and self._last_words and not self.reply
+        await self._answer((Text(self._last_words),) if repeat else (), stop, self._meter.end_turn())
 
     async def _update(self, update: dict[str, Any]) -> None:
         match kind := update.get("sessionUpdate"):
@@ -99,6 +104,14 @@ class Turn:
         if await self._granted(call, None if once else "the harness offered no way to allow it just once"):
             return wire.permission_answer(once)
         return wire.permission_answer(request.option("reject_once", "reject_always"))
+
+    async def _read(self, request: wire.ReadRequest) -> str:
+        """It needs no approval, and is told of only if a tool rule forbids it."""
+        if reason := await self._strand.run.approval.refusal(ToolCall("", "read", "{}"), read_only=True):
+            update = wire.CallUpdate("read", "read", kind="read", raw_input={"path": request.path})
+            await self._granted(await self._track(update, afresh=True), reason)
+            raise RequestError(wire.FAILED, "reading this file was denied")
+        return await self._files.read(request)
 
     async def _write(self, request: wire.WriteRequest) -> None:
         """A write belongs to a call that was granted, or else needs approval of its own."""
@@ -159,6 +172,7 @@ class Turn:
         call.started, call.since = call.as_call(), time.monotonic()
         self._announced.remove(call)
         self._open.append(call)
+        self._last_words = (self.reply or self._last_words) if call.only_thinks else ""
         await self._answer((call.started,), "end", _COUNTED_LATER)
         self._strand.emit(ToolStarted(call.started))
 
@@ -168,6 +182,8 @@ class Turn:
         assert call.started
         call.finished = True
         self._open.remove(call)
+        if failed:  # the harness may have stopped short because of that
+            self._last_words = ""
         self._between_model_calls, self._since = not (self._open or self._announced), time.monotonic()
         self.wrote_unnamed_files |= call.may_write_unnamed_files and not denial
         result = ToolResult(call.id, call.started.name, result_text(text, self._files.secrets), failed)
@@ -180,9 +196,9 @@ class Turn:
             self._between_model_calls = False
             self._strand.run.begin_turn()
 
-    async def _answer(self, calls: tuple[ToolCall, ...], stop: Stop, tokens: Tokens) -> None:
+    async def _answer(self, parts: tuple[Text | ToolCall, ...], stop: Stop, tokens: Tokens) -> None:
         draft, self._draft = self._draft, Draft(self._strand.emit)
         draft.show()
-        message = AssistantMessage((*draft.parts(), *calls), self._model)
+        message = AssistantMessage((*draft.parts(), *parts), self._model)
         seconds, self._since = time.monotonic() - self._since, time.monotonic()
         await self._strand.record(Answered(message, stop, tokens, seconds))

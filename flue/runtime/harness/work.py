@@ -49,6 +49,7 @@ class Work:
             )
             raise FlueError("harness_unavailable", self._link.peer.explain(problem)) from None
         await close_interrupted_calls(self._strand, {})
+        await self._artifacts.look_before(briefly=True)
         await with_callbacks(self._strand, self._turn)
 
     async def _connect(self) -> None:
@@ -84,7 +85,7 @@ class Work:
             blocks = [wire.block(part) for part in self._next_message()]
             ending = await link.prompt(blocks, turn.handle, strand.run.check)
             self._meter.count_ending(ending)
-            more_is_likely = self._launch.preset.trails or not turn.has_reply
+            more_is_likely = self._launch.preset.trails or not turn.reply
             await link.settle(turn.handle, quiet=_QUIET_IF_LIKELY if more_is_likely else _QUIET)
             if not strand.latest.on_finish:  # nothing more will be asked, so hear out what it says on leaving
                 await self._hang_up()
