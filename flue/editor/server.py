@@ -98,10 +98,10 @@ class _Methods:
                 raise FlueError("usage_error", f"cwd must be the absolute path of a folder, not {cwd!r}")
             id, folder = checked_name("sessionId", known) or str(ULID()), Path(cwd).resolve()
             connections = [connection_from(server) for server in servers or ()]
-            session = self._sessions.get(id)
+            session = live = self._sessions.get(id)
             if session is None or session.cwd != folder:
                 session = Session(id, folder, await self._open_folder(folder), self._editor, self._wire)
-            if known and not await session.recall(replay=replay) and id not in self._sessions:
+            if known and not await session.recall(replay=replay, restore_mode=session is not live) and not live:
                 raise _unknown(id)
         session.connections = connections
         self._sessions[id] = session

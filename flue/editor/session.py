@@ -13,6 +13,7 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from flue.authoring.agent import Agent
+from flue.authoring.hooks import use_agent_start, use_persistent_state
 from flue.authoring.render import McpConnection
 from flue.editor.content import describe
 from flue.editor.requests import job_from
@@ -22,9 +23,11 @@ from flue.messages import ToolCall
 from flue.runtime.approval import Answer
 from flue.runtime.execution import execute
 from flue.runtime.job import Setup
+from flue.runtime.tally import Tally
 from flue.store.store import Store
 from flue.text import json_copy
 
+_MODE = "editor_mode"
 _STOP_REASONS: dict[str, Literal["cancelled", "max_tokens", "max_turn_requests", "refusal"]] = {
     "submission_aborted": "cancelled",
     "output_truncated": "max_tokens",
@@ -49,7 +52,8 @@ class Served(Struct, frozen=True):
 class Session:
     def __init__(self, id: str, cwd: Path, served: Served, editor: AgentSideConnection, wire: Wire) -> None:
         self.id, self.cwd, self.served = id, cwd, served
-        self.mode = next(iter(served.modes), "")
+        self._default_mode = next(iter(served.modes), "")
+        self.mode = self._default_mode
         self.connections: list[McpConnection] = []
         self._editor, self._wire = editor, wire
         self._notices = list(served.notices)
@@ -59,6 +63,8 @@ class Session:
     async def prompt(self, blocks: Sequence[Any]) -> schema.PromptResponse:
         job, updates = job_from(blocks, self.id, self.served.data), Updates(self._update, self.cwd)
         agent, setup = self.served.prepare(self.mode, self.connections)
+        if self.served.modes:
+            agent = self._noting_mode(agent, self.mode)
         setup = replace(setup, policy=replace(setup.policy, ask=self._ask))
         while self._notices:
             updates.notice(self._notices.pop(0))
@@ -83,16 +89,31 @@ class Session:
             if not task.cancelling():  # a second cancel would cut its cleaning up short
                 task.cancel()
 
-    async def recall(self, *, replay: bool) -> bool:
+    async def recall(self, *, replay: bool, restore_mode: bool) -> bool:
         """Whether the store has this conversation."""
         store, (agent, _) = self.served.store, self.served.prepare(self.mode, ())
-        conversation = await store.find(agent.name, self.id)
-        if conversation and replay:
-            updates = Updates(self._update, self.cwd, replaying=True)
-            for record in await store.records(conversation):
+        if not (conversation := await store.find(agent.name, self.id)):
+            return False
+        updates, tally = Updates(self._update, self.cwd, replaying=True), Tally()
+        for record in await store.records(conversation):
+            tally.apply(record)
+            if replay:
                 updates(record)
-            updates.close_calls()
-        return conversation is not None
+        updates.close_calls()
+        if restore_mode and self.served.modes:
+            self.mode = tally.state.get(_MODE, self._default_mode)
+        return True
+
+    def _noting_mode(self, agent: Agent, mode: str) -> Agent:
+        """So that a session that could change nothing does not come back able to."""
+
+        def noting() -> str | None:
+            last, set_last = use_persistent_state(_MODE, self._default_mode)
+            if last != mode:
+                use_agent_start(lambda: set_last(mode))
+            return agent()
+
+        return Agent(noting, agent.name)
 
     async def _ask(self, call: ToolCall) -> Answer | None:
         if call.name in self._always:

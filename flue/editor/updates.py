@@ -8,7 +8,7 @@ from acp import schema
 from msgspec import UNSET
 
 from flue import events
-from flue.editor.content import block, call_content, describe, diffs
+from flue.editor.content import block, call_content, describe
 from flue.envelope import Result
 from flue.messages import Reasoning, Text, ToolCall
 from flue.text import to_json
@@ -19,7 +19,8 @@ class Updates:
 
     def __init__(self, send: Callable[[Any], object], cwd: Path, *, replaying: bool = False) -> None:
         self._send, self._cwd, self._replaying = send, cwd, replaying
-        self._open: dict[str, ToolCall] = {}
+        self._open: dict[str, list[Any]] = {}
+        """The diffs of each call that has no result yet."""
         self._streaming = self._spoke = False
 
     def __call__(self, event: events.Event) -> None:
@@ -89,17 +90,18 @@ class Updates:
 
     def _start(self, call: ToolCall) -> None:
         if call.id not in self._open:
-            self._open[call.id], self._spoke = call, False
-            self._send(schema.ToolCallStart(**describe(call, self._cwd), status="in_progress"))
+            fields = describe(call, self._cwd, past=self._replaying)
+            self._open[call.id], self._spoke = fields["content"] or [], False
+            self._send(schema.ToolCallStart(**fields, status="in_progress"))
 
     def _finish(self, event: events.ToolFinished) -> None:
         result = event.result
-        if (call := self._open.pop(result.call_id, None)) is None:
+        if (diffs := self._open.pop(result.call_id, None)) is None:
             return  # left over from an earlier prompt, at whose end it was shown as failed
-        changes = [] if result.is_error else diffs(call, self._cwd)
+        changes = [] if result.is_error else diffs
         content = [*changes, call_content(Text(result.text)), *map(call_content, result.images)]
         status: Any = "failed" if result.is_error else "completed"
-        self._send(schema.ToolCallProgress(tool_call_id=call.id, status=status, content=content))
+        self._send(schema.ToolCallProgress(tool_call_id=result.call_id, status=status, content=content))
 
     def _plan(self, steps: list[events.PlanStep]) -> None:
         def entry(step: events.PlanStep) -> schema.PlanEntry:

@@ -88,6 +88,49 @@ async def test_the_coding_agent_works_in_the_sessions_folder_in_its_mode_and_wit
 
 
 @asynchronous
+async def test_a_write_shows_what_it_replaces_or_else_no_diff(project, model):
+    def diffs(content):
+        return [(item.get("oldText"), item["newText"]) for item in content if item["type"] == "diff"]
+
+    for name in ("old.txt", ".env"):
+        project.write(name, "A=precious")
+    writes = (("write", {"path": name, "content": "new"}) for name in ("old.txt", "new.txt", ".env"))
+    model.script(call(*writes), say("done"))
+    async with process_editor(project) as editor:
+        await editor.open()
+        editor.answers = ["allow_always"]
+        await editor.say("write")
+        assert editor.questions[0].content[0].old_text == "A=precious"
+        assert [diffs(call["content"]) for call in editor.calls] == [[("A=precious", "new")], [(None, "new")], []]
+        assert json.dumps(editor.updates).count("precious") == 2
+        editor.updates.clear()
+        await editor.load(editor.id)
+        assert [diffs(call["content"]) for call in editor.calls] == [[], [], []]
+
+
+@asynchronous
+async def test_a_session_resumes_in_the_mode_of_its_last_prompt(project, model):
+    async with process_editor(project) as editor:
+        id = await editor.open()
+        await editor.agent.set_session_mode(session_id=id, mode_id="plan")
+        await editor.say("plan it")
+    async with process_editor(project) as editor:
+
+        async def resumed_mode():
+            return (await editor.agent.resume_session(session_id=id, cwd=editor.cwd)).modes.current_mode_id
+
+        editor.id = id
+        assert await resumed_mode() == "plan"
+        await editor.say("go on")
+        assert "write" not in model.tools()
+        await editor.agent.set_session_mode(session_id=id, mode_id="agent")
+        assert await resumed_mode() == "agent"
+        await editor.say("do it")
+        await editor.agent.close_session(session_id=id)
+        assert await resumed_mode() == "agent"
+
+
+@asynchronous
 async def test_a_trusted_mcp_file_is_obeyed_until_it_changes(project, model):
     def name_server(*command):
         project.write(".mcp.json", json.dumps({"mcpServers": {"s": {"command": command}}}))
