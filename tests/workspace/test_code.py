@@ -84,11 +84,16 @@ def test_without_isolation_only_the_shell_needs_approval(project, code, model):
 def test_without_isolation_the_terminal_answers_for_the_shell(project, model):
     model.script(call(write("edited"), *(bash(f"touch {name}") for name in "abcd")), say("done"))
     ours, theirs = pty.openpty()
-    os.write(ours, b"y\nn\na\n")
     env = {"PATH": path_without(project, "bwrap")}
-    run = finish(project.start("code", "-m", "hi", "--json", stdin=theirs, env=env))
-    os.close(ours)
+    process = project.start("code", "-m", "hi", "--json", stdin=theirs, env=env)
     os.close(theirs)
+    for answer in (b"y\n", b"n\n", b"a\n"):
+        shown = b""
+        while not shown.endswith(b"[n] no: "):
+            shown += os.read(ours, 4096)
+        os.write(ours, answer)
+    run = finish(process)
+    os.close(ours)
     assert (run.reply, len(run.envelope["denied"])) == ("done", 1)
     assert [name for name in ("edited", *"abcd") if (project.root / name).exists()] == ["edited", *"acd"]
 
