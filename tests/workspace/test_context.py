@@ -156,6 +156,47 @@ def test_a_markdown_subagent_has_its_own_words_and_only_its_tools(project, model
     assert not (project.root / "new").exists()
 
 
+@pytest.mark.parametrize(
+    ("front", "tools"),
+    [
+        ("tools: Read, Bash(git * main)", "read"),
+        ("tools: Bash(npm run write docs), Bash (echo $(a), edit, b) Glob", "glob"),
+        ("disallowedTools: Write, Edit, Bash(rm *)", "read grep glob"),
+        ("tools: '*'\ndisallowedTools: [Bash, mcp__*]", "read write edit grep glob"),
+        ("tools:\n  write: false\n  edit: false\n  bash: true", "read bash grep glob"),
+        ('tools: {"*": false, read: true}', "read"),
+    ],
+)
+def test_a_markdown_subagents_restrictions_hold(project, model, front, tools):
+    project.write(".claude/agents/scout.md", f"---\ndescription: Looks.\n{front}\n---\nYou scout.")
+    model.script(call(("task", {"agent": "scout", "prompt": "Look."})), say("found"), say("done"))
+    assert project.flue("code", "-m", "hi", "--json", "--sandbox", "local").reply == "done"
+    assert list(model.tools(1)) == tools.split()
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("Fix $0, $ARGUMENTS[1] and $2.", "Fix it's, $0 b and $2."),
+        ("$1: $ARGUMENTS", "$0 b: it's '$0 b'"),
+        ("Only $1.", "Only $0 b.\n\nit's '$0 b'"),
+    ],
+)
+def test_a_command_takes_its_arguments_by_position_and_loses_none(project, template, message):
+    project.write(".claude/commands/fix.md", template)
+    flags = ["--model=flue/echo", "--json", "--sandbox=local", "--activate-command=fix"]
+    assert project.flue("code", *flags, "-m", "it's '$0 b'").reply == message
+
+
+def test_a_skill_for_the_user_alone_cannot_be_activated_by_the_model(project, perform):
+    project.write(".claude/skills/deploy/SKILL.md", skill("deploy", "Ships.\ndisable-model-invocation: true"))
+    project.write(".claude/skills/deploy/hosts.md", "The hosts.")
+    refused, unknown, resource = perform(activate("deploy"), activate("x"), activate("deploy", resource="hosts.md"))
+    assert ("Only the user" in refused, "deploy" in unknown, resource) == (True, False, "The hosts.")
+    flags = ["--model=flue/echo", "--json", "--sandbox=local", "--activate-skill=deploy"]
+    assert "The steps." in project.flue("code", *flags).reply
+
+
 def test_a_subagent_cannot_widen_its_parents_sandbox(project, model):
     project.write("inner/file", "inside")
     project.agent("""

@@ -1,21 +1,25 @@
 """Finding and reading the context of a workspace."""
 
 import os
+import re
 from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flue.authoring.agent import Agent
 from flue.authoring.render import Subagent, current
 from flue.authoring.tools import ToolError
 from flue.workspace.context.frontmatter import Document
+from flue.workspace.context.grants import granted_tools
 from flue.workspace.context.skills import SKILL_FILE, Skill, read_document, skill_from
 from flue.workspace.sandboxes.fence import Fence, real
 
 GUIDE = "AGENTS.md"
 _HOMES = (".agents", ".claude")
 _DEPTH = 8
+_PLACEHOLDER = r"\$ARGUMENTS(?:\[\d+\])?|\$\d+\b"
 
 
 class Rule(Struct, frozen=True):
@@ -34,20 +38,28 @@ class Command(Struct, frozen=True):
     template: str
 
     def expand(self, arguments: str) -> str:
-        if "$ARGUMENTS" in self.template:
-            return self.template.replace("$ARGUMENTS", arguments)
-        return f"{self.template}\n\n{arguments}".strip()
+        """Words count from 0, as in Claude Code. If one has no place, all the arguments follow the text."""
+        words = ["".join(parts) for parts in re.findall(r""""([^"]*)"|'([^']*)'|(\S+)""", arguments)]
+        places = [(f"${index}", f"$ARGUMENTS[{index}]") for index in range(len(words))]
+        values = {name: word for names, word in zip(places, words, strict=True) for name in names}
+        values["$ARGUMENTS"] = arguments
+        text = re.sub(_PLACEHOLDER, lambda found: values.get(found[0], found[0]), self.template)
+        used = set(re.findall(_PLACEHOLDER, self.template))
+        complete = "$ARGUMENTS" in used or not any(map(used.isdisjoint, places))
+        return text if complete else f"{text}\n\n{arguments}".strip()
 
 
 class Context(Struct):
     guide: Rule | None = None
     rules: list[Rule] = []
     skills: dict[str, Skill] = {}
-    unlisted: set[str] = set()
-    """Skills that only the user may activate."""
     commands: dict[str, Command] = {}
     subagents: dict[str, Subagent] = {}
     warnings: list[str] = []
+
+    @property
+    def unlisted(self) -> list[str]:
+        return [name for name, skill in self.skills.items() if skill.user_only]
 
     def instructions(self) -> list[str]:
         parts = [rule.stated() for rule in (self.guide, *self.rules) if rule and rule.always and rule.text]
@@ -124,10 +136,9 @@ class _Loader:
         self._context.rules.append(rule_from(document, str(file.relative_to(self._fence.root))))
 
     def _skill(self, document: Document, file: Path, name: str) -> None:
-        skill = skill_from(document, file.parent)
+        user_only = document.word("disable-model-invocation").lower() == "true"
+        skill = replace(skill_from(document, file.parent), user_only=user_only)
         self._context.skills[_free(skill.name, self._context.skills)] = skill
-        if document.word("disable-model-invocation").lower() == "true":
-            self._context.unlisted.add(skill.name)
 
     def _command(self, document: Document, file: Path, name: str) -> None:
         description = document.text("description") or document.body.partition("\n")[0].lstrip("# ")
@@ -136,11 +147,10 @@ class _Loader:
     def _subagent(self, document: Document, file: Path, name: str) -> None:
         if not (description := document.text("description")):
             raise ValueError("it has no description, so the model could not know when to use it")
-        # Other tools write `Read` and `Bash(git diff:*)`. A shell that is granted only in part is not granted.
-        tools = frozenset(" ".join(document.items("tools")).lower().split()) if document.word("tools") else None
+        tools = granted_tools(document)
 
         def delegate() -> str:
-            current("subagent").sandbox_tools = None if tools and "*" in tools else tools
+            current("subagent").sandbox_tools = tools
             return document.body
 
         agent, model = Agent(delegate, document.word("name") or name), document.word("model")

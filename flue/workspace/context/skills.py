@@ -33,6 +33,8 @@ class Skill(Struct, frozen=True):
     instructions: str
     folder: str | os.PathLike[str] | None = None
     """Where its resource files are."""
+    user_only: bool = False
+    """The model is not told of it, and cannot activate it."""
 
     def __post_init__(self) -> None:
         if not self.name.strip() or not self.name.isprintable():
@@ -63,7 +65,7 @@ def load_skill(path: Path) -> Skill:
 
 
 def catalog(skills: Mapping[str, Skill]) -> str:
-    lines = "\n".join(f"- {name}: {one_line(skill.description, 1024)}" for name, skill in skills.items())
+    lines = "\n".join(f"- {name}: {one_line(skills[name].description, 1024)}" for name in _listed(skills))
     return f"# Skills\n\nWhen a task fits one of these skills, call activate_skill first and follow it.\n\n{lines}"
 
 
@@ -82,8 +84,10 @@ def skill_tool(skills: Mapping[str, Skill], hidden: Sequence[Path]) -> Tool:
     ) -> str | Image:
         """Load a skill's instructions, or read one of its resource files from line `offset` on."""
         if not (skill := skills.get(name)):
-            raise ToolError(f"There is no skill {name!r}. The skills are: {', '.join(skills)}.")
+            raise ToolError(f"There is no skill {name!r}. The skills are: {', '.join(_listed(skills)) or 'none'}.")
         if not resource:
+            if skill.user_only:
+                raise ToolError(f"Only the user can activate the skill {name!r}. Go on without it, or ask them to.")
             return activated(skill, hidden)
         if not skill.folder:
             raise ToolError(f"The skill {name!r} has no files.")
@@ -91,6 +95,10 @@ def skill_tool(skills: Mapping[str, Skill], hidden: Sequence[Path]) -> Tool:
             return read_page(file, resource, offset, PAGE_LINES)
 
     return tool_from(activate_skill)
+
+
+def _listed(skills: Mapping[str, Skill]) -> list[str]:
+    return [name for name, skill in skills.items() if not skill.user_only]
 
 
 def _fence(skill: Skill, hidden: Sequence[Path]) -> Fence:
