@@ -144,6 +144,7 @@ def test_the_mask_is_never_written_into_a_file(project, perform, name):
         write(name, 'key = "[masked]"\ndebug = 1\n'),
         edit("settings.py", 'key = "[masked]"', 'KEY = "[masked]"'),
         edit("settings.py", "debug = 0", 'other = "[masked]"'),
+        write(f"[masked]/{name}"),
         bash(f"echo '[masked]' > {name}"),
         edit("settings.py", "debug = 0", "debug = 1"),
         env={"A_TOKEN": SECRET},
@@ -152,4 +153,4 @@ def test_the_mask_is_never_written_into_a_file(project, perform, name):
     assert all("stands for a secret" in result for result in refused)
     assert "Edited" in edited
     assert file.read_text() == f'key = "{SECRET}"\ndebug = 1\n'
-    assert not (project.root / "copy.py").exists()
+    assert not any((project.root / made).exists() for made in ("copy.py", "[masked]"))

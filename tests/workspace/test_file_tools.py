@@ -113,6 +113,33 @@ def test_an_edit_follows_the_line_endings_and_leaves_other_bytes(before, old, ne
     assert replace_text(before, old, new, False) == (after, 1)
 
 
+def test_a_file_that_is_not_utf_8_is_named_as_such_and_not_damaged(project, perform):
+    file = project.write("old.py", b'name = "Jos\xe9"\ncity = "Koln"\n')
+    *explained, edited = perform(
+        read("old.py"),
+        edit("old.py", "Jos\ufffd", "Ana"),
+        edit("old.py", "Koln", "Köln"),
+        write("old.py", 'name = "Jos\ufffd"\n'),
+        write("old.py", 'name = "José"\n'),
+        edit("old.py", "Koln", "Bonn"),
+    )
+    assert all("not UTF-8" in result for result in explained)
+    assert ("Edited" in edited, file.read_bytes()) == (True, b'name = "Jos\xe9"\ncity = "Bonn"\n')
+
+
+def test_write_keeps_the_byte_order_mark_that_read_does_not_show(project, perform):
+    file = project.write("a.ps1", "\ufeffa\ufffd".encode())
+    for content in ("b\ufffd", "\ufeffb\ufffd"):
+        assert perform(write("a.ps1", content), read("a.ps1"))[1] == "b\ufffd"
+        assert file.read_bytes() == "\ufeffb\ufffd".encode()
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_a_million_replacements_do_not_take_for_ever(end):
+    changed, _ = replace_text(b"0123456789abc," * 10**6 + end, ",", ",\n", True)
+    assert changed.count(b",\r\n" if end == b"\r\n" else b",\n") == 10**6
+
+
 def test_overlapping_matches_are_ambiguous():
     with pytest.raises(ToolError, match="2 times"):
         replace_text(b"x\nx\nx\n", "x\nx", "y", False)

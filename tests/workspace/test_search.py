@@ -42,6 +42,14 @@ def test_grep_finds_lines(project, search):
     assert "no such file" in missing
 
 
+def test_a_file_with_a_nul_byte_is_searched_if_named_and_never_in_part_without_a_word(project, search):
+    project.write("early.log", b"\0\nERROR here\n")
+    project.write("late.log", b"ERROR early\n" + b"line\n" * 50_000 + b"\0\nERROR late\n")
+    early, late, both = search(grep("ERROR", path="early.log"), grep("ERROR", path="late.log"), grep("ERROR"))
+    assert (early, late) == ("early.log:2:ERROR here", "late.log:1:ERROR early\nlate.log:50003:ERROR late")
+    assert both.startswith("late.log:0:[Searched only up to a NUL byte")
+
+
 def test_glob_finds_files(project, search):
     for name in ("src/a.ts", "src/deep/b.ts", "src/[id].tsx", "c.ts"):
         project.write(name, "")

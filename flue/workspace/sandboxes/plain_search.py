@@ -24,12 +24,16 @@ def files(path: str) -> Iterator[str]:
         yield from (file for file in found if os.path.isfile(file) and not os.path.islink(file))
 
 
-def matches(path: str, pattern: re.Pattern[str]) -> Iterator[str]:
+def matches(path: str, pattern: re.Pattern[str], named: bool) -> Iterator[str]:
+    found = False
     with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace", newline="\n") as file:
         for number, line in enumerate(file, 1):
-            if "\0" in line:
+            if "\0" in line and not named:
+                if found:
+                    yield f"{path}: WARNING: stopped searching binary file\n"
                 return
             if pattern.search(line := line.rstrip("\r\n")):
+                found = True
                 yield f"{path}\0{number}:{line[:2000]}\n"
 
 
@@ -40,7 +44,7 @@ def main(path: str, kind: str = "", text: str = "") -> None:
         print(f"regex parse error: {error}")
         sys.exit(2)
     for file in files(path):
-        for record in matches(file, pattern) if kind else [f"{file}\0"]:
+        for record in matches(file, pattern, file == path) if kind else [f"{file}\0"]:
             sys.stdout.buffer.write(record.encode(errors="surrogateescape"))
 
 

@@ -21,6 +21,7 @@ _SURPLUS = 5
 """A search in parallel is given up at this many times the limit."""
 _EVERY_SEARCH = ["--no-config", "--no-messages", "--hidden", "--null", "--no-require-git", "--glob=!.git"]
 _LINES = ["--line-number", "--with-filename", "--no-heading", "--crlf", "--max-columns=2000", "--max-columns-preview"]
+_CUT_SHORT = ": WARNING: stopped searching binary file"
 
 
 class Search:
@@ -43,11 +44,14 @@ class Search:
     async def lines(self, pattern: str, literal: bool) -> list[Match]:
         def parse(record: str) -> Match | None:
             file, _, rest = record.partition("\0")
+            if _CUT_SHORT in file:
+                file, rest = file.partition(_CUT_SHORT)[0], "0:[Searched only up to a NUL byte. Give it as `path`.]"
             number, _, text = rest.partition(":")
             return (file[2:], int(number), text.rstrip("\r")) if number.isdecimal() and self._wanted(file) else None
 
         kind = "--fixed-strings" if literal else "--no-fixed-strings"
-        return await self._run([*_LINES, kind, f"--regexp={pattern}"], [kind, pattern], b"\n", parse)
+        whole = ["--text"] if (self._fence.root / self._start).is_file() else []
+        return await self._run([*_LINES, *whole, kind, f"--regexp={pattern}"], [kind, pattern], b"\n", parse)
 
     def _wanted(self, file: str) -> bool:
         if self._only and not self._only.matches(file, len(self._start) + 1):

@@ -18,7 +18,7 @@ from flue.text import mend
 from flue.workspace.sandboxes.fence import inside
 from flue.workspace.sandboxes.globs import Glob
 from flue.workspace.sandboxes.interface import TIMED_OUT, Sandbox
-from flue.workspace.tools.editing import replace_text
+from flue.workspace.tools.editing import replace_text, replace_whole
 from flue.workspace.tools.reading import PAGE_BYTES, PAGE_LINES, read_page
 
 NAMES = ("read", "write", "edit", "bash", "grep", "glob")
@@ -48,13 +48,18 @@ class Tools:
         """Make a file, and the folders above it, or replace one whole. To change a part of a file, use edit."""
         if path.endswith("/"):
             raise ToolError(f"{path} names a folder. Write a file in it, and the folder is made.")
-        data = mend(content).encode()
+        data = b""
 
         def change(old: bytes | None) -> bytes:
+            nonlocal data
+            if old is None and MASK in path:
+                raise ToolError(
+                    f"Nothing was done: {MASK} stands for a secret. In bash, a wildcard can take its place."
+                )
             if MASK in content:
                 before = (old or b"").decode(errors="replace")
                 _refuse_mask(content.count(MASK) > before.count(MASK) or mask(before) != before)
-            return data
+            return (data := replace_whole(old or b"", mend(content)))
 
         with reported(path):
             await self._sandbox.update(path, change)
@@ -100,7 +105,10 @@ class Tools:
         include: Annotated[str, "Search only files that match this glob, such as *.py or *.{js,ts}."] = "",
         literal: Annotated[bool, "Take the pattern as plain text."] = False,
     ) -> str:
-        """Search the content of files, but not of those that git ignores. Gives up to 100 path:line:text."""
+        """Search the content of files. Gives up to 100 path:line:text.
+
+        A file that git ignores or that holds a NUL byte is searched only if you give it as `path`.
+        """
         _refuse_nul(pattern)
         with reported("the search"):
             only = Glob(include) if include else None

@@ -1,11 +1,19 @@
-"""Replacing text in a file's bytes, so that every other byte stays."""
+"""Changing a file's bytes, so that what the model did not mean to change stays."""
 
 import re
+from codecs import BOM_UTF8
 
 from flue.authoring.tools import ToolError
 from flue.masking import MASK
+from flue.workspace.tools.reading import NOT_UTF8, is_utf8
 
 _NEWLINE = re.compile(rb"\r\n|(?<!\r)\n")
+
+
+def replace_whole(data: bytes, text: str) -> bytes:
+    """A byte order mark stays, because `read` does not show it."""
+    _refuse_other_encoding(data, text)
+    return BOM_UTF8 + text.encode().removeprefix(BOM_UTF8) if data.startswith(BOM_UTF8) else text.encode()
 
 
 def replace_text(data: bytes, old_text: str, new_text: str, replace_all: bool) -> tuple[bytes, int]:
@@ -17,27 +25,35 @@ def replace_text(data: bytes, old_text: str, new_text: str, replace_all: bool) -
         raise ToolError("old_text and new_text are the same, so there is nothing to change.")
     pattern = re.compile((rb"(?:\r\n|(?<!\r)\n)" if b"\r" in data else b"\n").join(map(re.escape, old)))
     if not (first := pattern.search(data)):
+        _refuse_other_encoding(data, old_text)
         raise ToolError(f"old_text was not found. {_advice(data, old_text)}")
     if not replace_all and pattern.search(data, first.start() + 1):
         count = max(2, sum(1 for _ in pattern.finditer(data)))
         raise ToolError(
             f"old_text was found {count} times. Add lines around it until it is unique, or set replace_all."
         )
+    if old_text.isascii():  # else the match has shown that UTF-8 is in use here
+        _refuse_other_encoding(data, new_text)
+    line_end, last_end = -1, data.rfind(b"\n")
+
+    def ending_near(position: int) -> bytes:
+        nonlocal line_end
+        if line_end < (start := min(position, last_end)):  # one search for all the matches in a line
+            line_end = data.find(b"\n", start)
+        return b"\r\n" if line_end > 0 and data.startswith(b"\r", line_end - 1) else b"\n"
 
     def rewrite(found: re.Match[bytes]) -> bytes:
         if len(new) == 1:
             return new[0]
-        endings = _NEWLINE.findall(found[0]) or [_ending_near(data, found.end())]
+        endings = _NEWLINE.findall(found[0]) or [ending_near(found.end())]
         return b"".join(line + endings[min(index, len(endings) - 1)] for index, line in enumerate(new[:-1])) + new[-1]
 
     return pattern.subn(rewrite, data)
 
 
-def _ending_near(data: bytes, position: int) -> bytes:
-    if b"\r" not in data:
-        return b"\n"
-    end = found if (found := data.find(b"\n", position)) >= 0 else data.rfind(b"\n")
-    return b"\r\n" if end > 0 and data[end - 1 : end] == b"\r" else b"\n"
+def _refuse_other_encoding(data: bytes, text: str) -> None:
+    if not text.isascii() and not is_utf8(data):
+        raise ToolError(f"Nothing was done. {NOT_UTF8}")
 
 
 def _advice(data: bytes, old_text: str) -> str:

@@ -9,6 +9,7 @@ from flue.messages import IMAGE_BYTES, Image, image_type
 
 PAGE_LINES = 2000
 PAGE_BYTES = 49_000  # leaves room for a note under the cap on every tool result
+NOT_UTF8 = "The file is not UTF-8, so some bytes show as \ufffd. Edit it with ASCII text only, or use bash."
 
 _CHUNK = 2**20
 _SECRET_LENGTH = 1024
@@ -29,19 +30,29 @@ def read_page(file: BinaryIO, name: str, offset: int, limit: int) -> str | Image
     total = _go_to_line(file, offset)
     # Whole lines are masked before any is cut, so that no part of a secret is left.
     lines: list[str] = []
-    size = 0
+    size, note = 0, ""
     while len(lines) < min(limit, PAGE_LINES) and (raw := file.readline(2 * PAGE_BYTES)):
         line = mask(raw.decode("utf-8-sig", "replace"))
         if (size := size + len(line.encode())) > PAGE_BYTES or len(raw) == 2 * PAGE_BYTES:
             if lines:
-                return _page(lines, offset)
+                return _page(lines, offset) + note
             # Masking may have pulled the end of what was read, and half a secret there, into the page.
             start = line[:-_SECRET_LENGTH].encode()[:PAGE_BYTES].decode(errors="ignore")
             return f"{start}\n[Line {offset} is truncated; bash can show the rest. Go on with offset={offset + 1}.]"
         lines.append(line)
+        if not is_utf8(raw):
+            note = f"\n[{NOT_UTF8}]"
     if not lines:
         raise ToolError(f"offset {offset} is past the end: {name} has {total} lines.")
-    return _page(lines, offset) if file.read(1) else "".join(lines)
+    return (_page(lines, offset) if file.read(1) else "".join(lines)) + note
+
+
+def is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _page(lines: list[str], offset: int) -> str:
