@@ -24,6 +24,7 @@ class Flags(Struct, kw_only=True):
     debug: bool = False
     db: str | None = None
     no_store: bool = False
+    key: str | None = None
     display: str | None = None
     json: bool = False
     quiet: bool = False

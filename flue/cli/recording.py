@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import click
-
 from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.errors import FlueError
@@ -24,6 +22,5 @@ def recorded_models(flags: Flags, project: Project) -> Callable[[str | Model], M
         return replay.instead_of
 
     assert flags.record
-    keyed = click.get_current_context().params.get("key") is not None  # a repeat asks only for what was left
-    recorder = Recorder(flags.record, project.root, extend=keyed)
+    recorder = Recorder(flags.record, project.root, extend=flags.key is not None)  # a repeat asks only the rest
     return lambda model: recorder.around(resolve_model(model, project.config))

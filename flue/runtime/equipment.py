@@ -60,9 +60,7 @@ class Equipment:
     def instructions(self, render: Render) -> str:
         parts = [*render.instructions, *(self.workspace.instructions if self.workspace else ())]
         skills = self.skills(render)
-        for name in self.workspace.context.unlisted if self.workspace else ():
-            skills.pop(name)
-        if skills:
+        if not all(skill.user_only for skill in skills.values()):
             from flue.workspace.context.skills import catalog
 
             parts.append(mask(catalog(skills)))

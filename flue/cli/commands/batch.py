@@ -30,7 +30,6 @@ def command(
     input: Path,
     name: str | None,
     concurrency: int | None,
-    key: str | None,
     temporal: str | None,
     task_queue: str | None,
     **shared: Any,
@@ -51,8 +50,8 @@ def command(
     shared["json"] = True
     flags = options.Flags(**shared)
     session.begin_output(flags)
-    _check(flags, input, key, temporal, task_queue)
-    reader = batching.open_input(input, key, flags)
+    _check(flags, input, temporal, task_queue)
+    reader = batching.open_input(input, flags)
     if temporal is None:
         return batching.run_here(reader, path, name, flags, concurrency or (1 if flags.approval == "ask" else 8))
     batching.require_temporal()
@@ -61,10 +60,10 @@ def command(
     return distributed.submit(reader, path, name, flags, concurrency or 100, temporal, task_queue)
 
 
-def _check(flags: options.Flags, input: Path, key: str | None, temporal: str | None, queue: str | None) -> None:
+def _check(flags: options.Flags, input: Path, temporal: str | None, queue: str | None) -> None:
     if [*map(str, (input, flags.schema, *flags.attach_file, *flags.attach_image))].count("-") > 1:
         raise click.UsageError("stdin can be read only once; pass the lines with --input FILE.")
-    if key is not None and flags.no_store:
+    if flags.key is not None and flags.no_store:
         raise click.UsageError("--key needs a store to remember it; drop --no-store.")
     if temporal is None:
         if queue is not None:

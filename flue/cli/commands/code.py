@@ -49,7 +49,6 @@ def command(
     activate_command: tuple[str, ...],
     activate_subagent: tuple[str, ...],
     activate_rule: tuple[str, ...],
-    key: str | None,
     **shared: Any,
 ) -> int:
     """Send one message to the built-in coding agent.
@@ -86,7 +85,7 @@ def command(
         message=text,
         attachments=session.read_attachments(flags),
         id=id if conversation is None else conversation,
-        key=key,
+        key=flags.key,
         must_exist=conversation is not None,
     )
     session.refuse_planted_store(flags, project)

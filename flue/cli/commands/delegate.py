@@ -32,7 +32,6 @@ def command(
     workspace: Path,
     resume: str | None,
     id: str | None,
-    key: str | None,
     mcp: str | None,
     mcp_arg: tuple[str, ...],
     mcp_name: str | None,
@@ -73,7 +72,7 @@ def command(
         raise FlueError("usage_error", "--timeout conflicts with --timeout-secs and --minutes; give one")
 
     task, attachments = session.read_message(message, flags), session.read_attachments(flags)
-    job = Job(message=task, attachments=attachments, id=id, key=key, private=True)
+    job = Job(message=task, attachments=attachments, id=id, key=flags.key, private=True)
     project, _ = session.enter_project(flags, workspace, needs_trust=True)
     session.refuse_planted_store(flags, project)
     flags.timeout = flags.timeout or timeout_secs or (minutes and minutes * 60)

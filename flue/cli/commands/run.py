@@ -27,7 +27,6 @@ def command(
     data: str | None,
     uid: str | None,
     new: bool,
-    key: str | None,
     **shared: Any,
 ) -> int:
     """Send one message to the agent in the Python file PATH.
@@ -53,7 +52,7 @@ def command(
         data=UNSET if data is None else session.read_data(data),
         uid=uid,
         new=new,
-        key=key,
+        key=flags.key,
     )
     project, _ = session.enter_project(flags)
     setup = session.make_setup(flags, project, protected=(path.absolute(),))

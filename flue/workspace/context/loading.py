@@ -57,10 +57,6 @@ class Context(Struct):
     subagents: dict[str, Subagent] = {}
     warnings: list[str] = []
 
-    @property
-    def unlisted(self) -> list[str]:
-        return [name for name, skill in self.skills.items() if skill.user_only]
-
     def instructions(self) -> list[str]:
         parts = [rule.stated() for rule in (self.guide, *self.rules) if rule and rule.always and rule.text]
         if others := [f"- {rule.path}: {rule.when}" for rule in self.rules if not rule.always and rule.when]:
