@@ -105,6 +105,7 @@ async def arun(agent: Callable[[], str | None], message: str, **options: Unpack[
     async with open_store(setup.project, options.get("db") or (scratch_store() if stand_in else None)) as store:
         envelope = await execute(named, job, setup, store, _guarded(options.get("on_event")))
     if envelope.outcome == "aborted":
+        await asyncio.sleep(0)  # anyio repeats its cancel here, and would not know ours
         raise asyncio.CancelledError
     if problem := envelope.error:
         error = FlueError(problem.type, problem.message, problem.details, problem.dev)

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 T = TypeVar("T")
 
 _CLEAN_UP_SECONDS = 0.7
+_IDLE_SECONDS = 30.0
 
 # The standard executors join their threads at exit, so a stuck tool would keep the process alive.
 _Inbox = queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]]]
@@ -35,11 +36,15 @@ def in_thread(function: Callable[[], T]) -> asyncio.Future[T]:
 
 def _serve(inbox: _Inbox) -> None:
     while True:
-        _serve_one(inbox)
+        try:
+            _serve_one(inbox)
+        except queue.Empty:
+            with suppress(ValueError):  # it has just been given work
+                return _idle.remove(inbox)
 
 
 def _serve_one(inbox: _Inbox) -> None:
-    function, future = inbox.get()
+    function, future = inbox.get(timeout=_IDLE_SECONDS)
     try:
         settle = partial(future.set_result, function())
     except StopIteration as error:  # which a future cannot carry
@@ -99,13 +104,13 @@ def is_our_cancel(error: BaseException) -> bool:
 async def uninterrupted(work: Awaitable[T]) -> T:
     """Finish `work` even if this task is cancelled; the cancel then lands at the next await."""
     future, task = asyncio.ensure_future(work), asyncio.current_task()
-    cancelled = False
+    cancel: asyncio.CancelledError | None = None
     while not future.done():
         try:
             await asyncio.wait([future])
-        except asyncio.CancelledError:
-            cancelled = True
-    if cancelled and task:
+        except asyncio.CancelledError as error:
+            cancel = error
+    if cancel and task:
         task.uncancel()
-        task.cancel()
+        task.cancel(*cancel.args)  # anyio knows its own by their message
     return future.result()

@@ -104,7 +104,10 @@ class AssistantMessage(Value, frozen=True, tag="assistant"):
 
     @property
     def text(self) -> str:
-        return "".join(part.text for part in self.parts if isinstance(part, Text))
+        """Without the commentary that some of OpenAI's models put before their final answer."""
+        texts = [part for part in self.parts if isinstance(part, Text)]
+        final = [part for part in texts if part.vendor and part.vendor.get("phase") == "final_answer"]
+        return "".join(part.text for part in final or texts)
 
     @property
     def calls(self) -> list[ToolCall]:

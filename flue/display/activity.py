@@ -1,6 +1,7 @@
 """The running account on stderr: coloured on a terminal, plain in a log."""
 
 import os
+import re
 from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
@@ -31,6 +32,7 @@ from flue.text import one_line, printable, to_json
 _STYLES = {"bold": 1, "dim": 2, "italic": 3, "red": 31, "green": 32, "yellow": 33, "magenta": 35, "cyan": 36}
 _PLAN_MARKS = {"completed": "[x]", "in_progress": "[>]"}
 _INDENT = "    "
+_OPEN_ENDED = r"(?:#+(?:vs?o?)?|:/?|://[^\s/]*)\Z"  # may yet become a CI runner's command, or a URL's password
 
 
 class _Place(NamedTuple):
@@ -44,7 +46,7 @@ class Activity:
     """Every line starts with a mark of ours, so a model's text cannot pass for a CI runner's command."""
 
     def __init__(self, write: Callable[[str], object], *, colour: bool, width: int = 200, quiet: bool = False) -> None:
-        self._write, self._colour, self._width, self._quiet = write, colour, width, quiet
+        self._out, self._colour, self._width, self._quiet = write, colour, width, quiet
         self._places: dict[str | None, _Place] = {None: _Place()}
         self._open_line: tuple[type, str | None] | None = None
         self._held: dict[str | None, tuple[type, str]] = {}
@@ -80,12 +82,13 @@ class Activity:
                     self._note(event, "·", "dim", line)
             case DataWritten():
                 self._note(event, "·", "dim", self._brief(event, "", f"{event.name}: {to_json(event.value).decode()}"))
+            case Repaired():
+                self._end_stream(event.parent)
+                self._note(event, "↻", "yellow", f"the provider rejected earlier {event.dropped}; this went without")
             case Compacted() | HarnessConnected():
                 from flue.display.trace import describe
 
                 self._note(event, "·", "dim", describe(event))
-            case Repaired():
-                self._note(event, "↻", "yellow", f"the provider rejected earlier {event.dropped}; retrying without")
             case Planned():
                 for step in event.steps:
                     self._note(event, "·", "dim", f"{_PLAN_MARKS.get(step.status, '[ ]')} {step.text}")
@@ -119,7 +122,8 @@ class Activity:
             self._end_stream(parent)
         _, held = self._held.get(parent, (kind, ""))
         text = mask(held + delta.text)
-        ready = text.removesuffix(unfinished(text))
+        open_end = re.search(_OPEN_ENDED, text[-1300:])
+        ready = text.removesuffix(max(unfinished(text), open_end[0] if open_end else "", key=len))
         if parent:  # subagents run side by side, so they show whole lines only
             ready = ready[: ready.rfind("\n") + 1]
         self._held[parent] = kind, text.removeprefix(ready)
@@ -163,6 +167,10 @@ class Activity:
 
     def _line(self, event: Event, mark: str, style: str, text: str) -> None:
         self._write(f"{self._break()}{self._margin(event.parent, mark, style)}{text}\n")
+
+    def _write(self, text: str) -> None:
+        # GitHub's and Azure's runners find these commands anywhere in a line.
+        self._out(text.replace("##[", "## [").replace("##vso[", "## vso["))
 
     def _break(self) -> str:
         was_open, self._open_line = self._open_line, None

@@ -36,6 +36,7 @@ _EXCESS = (
     r"|over the|beyond|is full|shorten"
 )
 _OTHER_EXCESS = r"max_(completion_|output_)?tokens|output tokens|\btools?\b|call_id|temperature|quota|budget_tokens"
+_NO_ROOM_FOR_OUTPUT = r"tokens' is too large: (\d{1,12})\. this model's maximum context length is (\d{1,12})"
 _STREAMED_STATUS = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
@@ -70,6 +71,8 @@ def classify(status: int, headers: Mapping[str, str], body: Any, key: Key | None
         kind, advice = "fatal", "The account's quota or credit is spent; top it up, or use another model"
     elif (sizes := re.search(r"limit (\d{1,12}), requested (\d{1,12})", whole)) and int(sizes[2]) > int(sizes[1]):
         kind, advice = "fatal", "No wait can make it fit the rate limit; set a context_window below that limit"
+    elif (sizes := re.search(_NO_ROOM_FOR_OUTPUT, whole)) and int(sizes[1]) >= int(sizes[2]):
+        kind, advice = "fatal", "No history is short enough for that; lower max_tokens in use_model()"
     elif 300 <= code < 400:
         kind, advice = "fatal", "The server redirects; correct the provider's base URL"
     else:

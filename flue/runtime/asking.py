@@ -1,6 +1,7 @@
 """One turn of the model, with the history shortened or repaired if the provider cannot take it as it is."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Literal
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from flue.models.failures import ProviderError
 from flue.models.model import Request
 from flue.runtime.attempts import call_model, fall_back
 from flue.runtime.compaction import Compactor
+from flue.runtime.history import repaired
 from flue.runtime.run import Strand
 from flue.text import digest, one_line
 
@@ -35,18 +37,24 @@ async def ask(strand: Strand, compactor: Compactor, instructions: str, tools: Se
 
 
 async def _answer(strand: Strand, compactor: Compactor, request: Request) -> Answered:
-    overflows = 0
+    overflows, repairs = 0, list[Repaired]()
     while True:
-        messages = tuple(strand.history.messages)
+        messages = tuple(reduce(repaired, repairs, strand.history.messages))
         try:
-            return await call_model(strand, replace(request, messages=messages), strand.emit)
+            turn = await call_model(strand, replace(request, messages=messages), strand.emit)
         except ProviderError as failure:
-            if failure.kind == "overflow" and await compactor.relieve(overflows):
+            kind, is_last = failure.kind, len(strand.models) == 1  # a fallback may be able to see the images
+            if kind == "overflow" and await compactor.relieve(overflows):
                 overflows += 1
-            elif (failure.kind == "reasoning" or failure.kind == "images") and _holds(messages, failure.kind):
-                await strand.record(Repaired(failure.kind))
+            elif (kind == "reasoning" or (kind == "images" and is_last)) and _holds(messages, kind):
+                repairs.append(Repaired(kind))
             else:
                 fall_back(strand, failure)
+                repairs.clear()
+        else:
+            for repair in repairs:  # only now, because one that did not help would have lost something for nothing
+                await strand.record(replace(repair, at=turn.at))
+            return turn
 
 
 def _holds(messages: Sequence[Message], what: Literal["reasoning", "images"]) -> bool:

@@ -27,6 +27,10 @@ async def call_model(strand: Strand, request: Request, on_delta: Listener | None
             return Answered(message, draft.stop, draft.tokens, time.monotonic() - started)
         except ProviderError as error:
             failure = error
+        except asyncio.CancelledError:
+            if draft.tokens != Tokens() or not model.priced:  # the envelope stores it
+                strand.run.journal.tally.add(draft.tokens)
+            raise
         except FlueError as error:  # not the provider's doing, such as a replay that differs
             strand.run.failure = error
             raise

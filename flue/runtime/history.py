@@ -57,8 +57,7 @@ class History:
                 self.messages, self.last_turn = list(record.messages), None
                 self.open_calls, self._results, self._queued = {}, {}, []
             case Repaired():
-                repair = _without_images if record.dropped == "images" else _without_reasoning
-                self.messages = [repair(message) for message in self.messages]
+                self.messages = repaired(self.messages, record)
 
     def _add_turn(self, turn: Answered) -> None:
         message = turn.message
@@ -82,6 +81,10 @@ class History:
         if not self.open_calls:
             self.messages += [*filter(None, self._results.values()), *self._queued]
             self._results, self._queued, self.steps = {}, [], {}
+
+
+def repaired(messages: list[Message], repair: Repaired) -> list[Message]:
+    return list(map(_without_images if repair.dropped == "images" else _without_reasoning, messages))
 
 
 def _without_reasoning(message: Message) -> Message:

@@ -41,7 +41,7 @@ class Tally:
     def apply(self, record: Record) -> None:
         match record:
             case Answered() | Summarized():
-                self._add(record.tokens)
+                self.add(record.tokens)
                 self._mid_turn = bool(self.harness and isinstance(record, Answered) and record.message.calls)
                 self.turns += not (isinstance(record, Answered) and record.stop == "error")
             case ToolFinished() | Changed():
@@ -83,7 +83,7 @@ class Tally:
         seconds = round(max(now - self.started, 0.0), 3)
         return Usage(self.input, self.output, self.cached, cost, self.turns, self.tool_calls, seconds)
 
-    def _add(self, tokens: Tokens) -> None:
+    def add(self, tokens: Tokens) -> None:
         self.input += tokens.input
         self.output += tokens.output
         self.cached += tokens.cached

@@ -123,6 +123,10 @@ WARM = {"temperature": 0.5}
         ("google/gemini-2.5-pro", "off", gemini(includeThoughts=False, thinkingBudget=128)),
         ("google/gemini-flash-latest", "max", gemini(includeThoughts=True, thinkingLevel="HIGH")),
         ("groq/openai/gpt-oss-120b", "low", {"reasoning_effort": "low"} | WARM),
+        ("groq/openai/gpt-oss-120b", "off", {"reasoning_effort": "low"} | WARM),
+        ("openrouter/openai/gpt-5", "off", {"reasoning": {"effort": "low"}}),
+        ("openrouter/google/gemini-2.5-pro", "off", {"reasoning": {"effort": "low"}} | WARM),
+        ("openrouter/anthropic/claude-opus-5.5", "off", {"reasoning": {"effort": "low"}}),
         ("openrouter/x-ai/grok-4.7", "medium", {"reasoning": {"effort": "medium"}} | WARM),
         ("openai-compatible/claude-opus-4-7", None, {}),
         ("openai-compatible/claude-haiku-4-5", None, WARM),
@@ -229,6 +233,34 @@ def test_gemini_2_gets_no_ids_and_a_tools_images_in_a_turn_of_their_own():
     results, said = sent["contents"][2:4]
     assert all(part["functionResponse"].keys() == {"name", "response"} for part in results["parts"])
     assert sum("inlineData" in part for part in said["parts"]) == 2
+
+
+def sent_schema(schema):
+    return body("openai-chat", tools=[ToolSpec("it", "", schema)])["tools"][0]["function"]["parameters"]
+
+
+def test_every_alternative_at_a_schemas_root_can_still_be_chosen():
+    read = {"properties": {"action": {"const": "read"}, "path": {}}, "required": ["action", "path"]}
+    purge = {"properties": {"action": {"const": "purge"}}, "required": ["action"]}
+    sent = sent_schema({"oneOf": [read, {"$ref": "#/$defs/purge"}], "$defs": {"purge": purge}})
+    assert sent["properties"] == {"action": {"anyOf": [{"const": "read"}, {"const": "purge"}]}, "path": {}}
+    assert (sent["required"], sent_schema({"allOf": [read, purge]})["required"]) == (["action"], ["action", "path"])
+
+
+def test_every_array_is_sent_with_a_schema_for_its_items():
+    bare, pair = {"type": ["array", "null"], "default": {"type": "array"}}, [{"type": "string"}, {"type": "array"}]
+    sent = sent_schema({"properties": {"items": bare, "pair": {"type": "array", "items": pair}}})["properties"]
+    assert sent["items"] == bare | {"items": {}}
+    assert sent["pair"] == {"type": "array", "items": {}, "prefixItems": [pair[0], pair[1] | {"items": {}}]}
+
+
+def test_commentary_before_a_final_answer_is_replayed_but_is_no_part_of_the_reply():
+    items = [
+        {"type": "message", "id": phase, "phase": phase, "content": [{"type": "output_text", "text": text}]}
+        for phase, text in (("commentary", "Let me see."), ("final_answer", "42"))
+    ]
+    turn = turn_of("openai-responses", [{"type": "response.completed", "response": {"output": items}}])
+    assert (turn.text, len(body("openai-responses", user("hi"), turn)["input"])) == ("42", 3)
 
 
 def test_schemas_are_rewritten_only_where_a_vendor_would_refuse_them():

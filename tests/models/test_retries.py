@@ -1,5 +1,6 @@
 """Streams that break or stall, in this process and without the waits between attempts."""
 
+import asyncio
 import json
 import random
 import threading
@@ -8,6 +9,7 @@ import time
 import pytest
 
 import flue
+from flue.events import TextDelta
 from flue.models import http
 from flue.models.http.routes import route_to
 from tests.models.helpers import MODELS
@@ -71,6 +73,22 @@ def test_a_vendors_own_word_for_a_cut_reply_counts_through_a_gateway(run, model,
     model.script(say("so far", finish=reason))
     with pytest.raises(flue.FlueError, match="cut by the token limit"):
         run()
+
+
+@pytest.mark.parametrize(("priced", "cost"), [(True, pytest.approx(0.002)), (False, None)])
+def test_an_attempt_that_a_cancel_cuts_short_is_part_of_the_cost(run, project, model, priced, cost):
+    def cancel_at_text(event):
+        events.append(event)
+        if isinstance(event, TextDelta):
+            (main,) = (task for task in asyncio.all_tasks() if task.get_coro().__name__ == "arun")
+            main.cancel()
+
+    project.write("flue.config.toml", '[models."anthropic/own"]\n' + "input_price = 10\noutput_price = 1000" * priced)
+    model.script(Reply([*HALF, 30.0]))
+    events = []
+    with pytest.raises(asyncio.CancelledError):
+        run("anthropic", model="anthropic/own", on_event=cancel_at_text)
+    assert (events[-1].envelope.usage.input_tokens, events[-1].envelope.usage.cost) == (100, cost)
 
 
 def test_a_failed_attempt_is_part_of_the_cost(run, project, model):

@@ -188,3 +188,27 @@ def test_a_call_id_is_not_used_again_after_a_compaction(project, model):
     events = [event for run in runs for event in run.lines]
     ids = {event["call"]["id"] for event in events if event["type"] == "tool_started"}
     assert len(ids) == 8 and any(event["type"] == "compacted" for event in events)
+
+
+def test_an_image_goes_to_a_fallback_before_it_is_given_up(project, model):
+    project.write("shot.png", PNG)
+    project.agent(reader("fallbacks=['openai-compatible/seeing']"))
+    model.script(refuse(404, "No endpoints found that support image input"), say("seen"))
+    assert project.run("--attach-image", "shot.png").reply == "seen"
+    assert model.requests[-1]["model"] == "seeing" and "image_url" in str(model.requests[-1])
+
+
+def test_a_repair_that_does_not_help_is_not_kept(project, model):
+    project.write("shot.png", PNG)
+    model.script(refuse(400, "Invalid schema for function 'crop': In context=('properties', 'image')"))
+    project.run("--id", "c", "--attach-image", "shot.png").error("provider_error")
+    model.script(say("seen"))
+    assert project.run("--id", "c").reply == "seen" and "image_url" in str(model.requests[-1])
+
+
+def test_a_max_tokens_beyond_the_window_leaves_the_history_alone(project, model):
+    words = "'max_completion_tokens' is too large: 40000. This model's maximum context length is 32768 tokens"
+    model.script(say("one"), refuse(400, words))
+    project.run("--id", "c")
+    assert "lower max_tokens" in project.run("--id", "c").error("provider_error")
+    assert not any(map(is_summary_request, model.requests))

@@ -5,11 +5,15 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 
+import anyio
 import pytest
 
 import flue
+from flue import concurrency
+from tests.support.command import wait_until
 from tests.support.model import call, chunk, refuse, say, turn
 
 HEAVY = """acp anyio docstring_parser dotenv httpx2 importlib.metadata importlib_metadata jinja2 jsonschema mcp psutil
@@ -140,3 +144,23 @@ def test_pipes_that_a_stray_process_holds_are_closed_with_the_run(project):
     """)
     done = subprocess.run([sys.executable, "agent.py"], cwd=project.root, env=project.env, capture_output=True)
     assert (done.stdout, done.stderr) == (b"done\n", b"")
+
+
+def test_an_anyio_scope_knows_its_cancel_when_it_comes_out_of_arun(in_project, model):
+    async def main():
+        with anyio.CancelScope() as scope:
+            await flue.arun(hello, "hi", on_event=lambda event: scope.cancel())
+        return scope.cancelled_caught
+
+    model.script(say("late", delay=30))
+    assert anyio.run(main)
+
+
+def test_the_threads_of_a_burst_end_once_they_are_idle(monkeypatch):
+    async def burst():
+        return await asyncio.gather(*(concurrency.in_thread(threading.current_thread) for _ in range(5)))
+
+    monkeypatch.setattr(concurrency, "_IDLE_SECONDS", 0.001)
+    for _ in range(50):
+        threads = asyncio.run(burst())
+    wait_until(lambda: not any(thread.is_alive() for thread in threads))

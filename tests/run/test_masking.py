@@ -1,6 +1,9 @@
 import pytest
 
+from flue.display.activity import Activity
+from flue.events import Answered, TextDelta
 from flue.masking import mask
+from flue.messages import AssistantMessage, Tokens
 from tests.support.model import call, say
 
 
@@ -145,3 +148,20 @@ def test_a_secret_stays_masked_once_a_tool_has_taken_it_out_of_the_environment(p
     model.script(call("take"), say("done"))
     project.run("--quiet", env={"MY_TOKEN": "made-up-token"})
     assert model.said("tool") == ["[masked]"]
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("at postgres://app:hunter2@db/x now", "at postgres://app:[masked]@db/x now"),
+        ("so ##[error]a ##vso[task.setvariable]b #", "so ## [error]a ## vso[task.setvariable]b #"),
+    ],
+)
+def test_stderr_shows_no_password_or_ci_command_however_the_deltas_fall(text, shown):
+    for size in range(1, len(text) + 1):
+        written = []
+        activity = Activity(written.append, colour=False)
+        for start in range(0, len(text), size):
+            activity(TextDelta(text[start : start + size]))
+        activity(Answered(AssistantMessage(()), "end", Tokens(), 0))
+        assert "".join(written) == f"│ {shown}\n"

@@ -150,7 +150,9 @@ async def request(
 def _idle_connection(route: Route) -> HTTPConnection | None:
     with suppress(IndexError):
         while True:
-            connection, since = _idle[route].pop()
+            kept = _idle[route]
+            # The newest is the likeliest to work, but it would hide the old ones that a burst has left.
+            connection, since = kept.popleft() if time.monotonic() - kept[0][1] >= _IDLE_SECONDS else kept.pop()
             hung_up = select.poll()
             hung_up.register(connection.sock, select.POLLIN)
             if time.monotonic() - since < _IDLE_SECONDS and not hung_up.poll(0):

@@ -9,8 +9,14 @@ from flue.models.draft import Draft, Part
 from flue.models.endpoint import Endpoint
 from flue.models.failures import ProviderError, classify
 from flue.models.model import Request
-from flue.models.protocols import legal
-from flue.models.protocols.versions import NEWEST, claude_binds_reasoning, claude_takes_temperature, version
+from flue.models.protocols import legal, tool_schemas
+from flue.models.protocols.versions import (
+    NEWEST,
+    always_thinks,
+    claude_binds_reasoning,
+    claude_takes_temperature,
+    version,
+)
 from flue.models.protocols.wire import Inputs, Json, Reader, WireModel, broke_off, counted, ended_badly
 from flue.text import from_json, to_json
 
@@ -36,7 +42,7 @@ class AnthropicModel(WireModel):
         is_thinking = thinking.get("thinking", {}).get("type") in ("enabled", "adaptive")
         takes_temperature = not is_thinking and (self._claude is None or claude_takes_temperature(self._claude))
         tools: list[Json] = [
-            {"name": tool.name, "description": tool.description, "input_schema": legal.parameters(tool)}
+            {"name": tool.name, "description": tool.description, "input_schema": tool_schemas.parameters(tool)}
             for tool in request.tools
         ]
         system = [_content(Text(request.instructions))] if request.instructions.strip() else []
@@ -90,8 +96,7 @@ class AnthropicModel(WireModel):
         level, claude = request.thinking, self._claude
         if level is None:
             return {}
-        always_thinks = claude and (claude >= (5, 5) or "fable" in self.id or "mythos" in self.id)
-        if level == "off" and not always_thinks:
+        if level == "off" and not (claude and always_thinks(self.id)):
             return {"thinking": {"type": "disabled"}}
         if claude and claude >= (4, 6):
             effort = "low" if level == "off" else level

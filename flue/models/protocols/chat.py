@@ -7,10 +7,16 @@ from flue.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, To
 from flue.models.draft import Draft
 from flue.models.endpoint import Endpoint
 from flue.models.model import Request
-from flue.models.protocols import legal
+from flue.models.protocols import legal, tool_schemas
 from flue.models.protocols.chat_stream import read_chunks
 from flue.models.protocols.dialects import dialect_of
-from flue.models.protocols.versions import claude_binds_reasoning, claude_takes_temperature, gpt_reasons, version
+from flue.models.protocols.versions import (
+    always_thinks,
+    claude_binds_reasoning,
+    claude_takes_temperature,
+    gpt_reasons,
+    version,
+)
 from flue.models.protocols.wire import Inputs, Json, Reader, WireModel
 from flue.text import from_json
 
@@ -27,22 +33,23 @@ class ChatModel(WireModel):
 
     def write(self, request: Request) -> tuple[str, Json]:
         dialect = self._dialect
+        thinking = "low" if request.thinking == "off" and always_thinks(self.id) else request.thinking
         system = [{"role": "system", "content": request.instructions}] if request.instructions.strip() else []
         history: list[Any] = self.converted(request)
         if self._marks_cache:
             system, history = list(map(_marked, system)), [*history[:-1], _marked(from_json(bytes(history[-1])))]
         functions = [
-            {"name": tool.name, "description": tool.description, "parameters": legal.parameters(tool)}
+            {"name": tool.name, "description": tool.description, "parameters": tool_schemas.parameters(tool)}
             for tool in request.tools
         ]
         return "/chat/completions", {
             "model": self.id,
             "stream": True,
             "stream_options": {"include_usage": True} if dialect.asks_for_usage else None,
-            "temperature": request.temperature if self._takes_temperature(request.thinking) else None,
+            "temperature": request.temperature if self._takes_temperature(thinking) else None,
             dialect.max_tokens: request.max_tokens,
             "prompt_cache_key": (dialect.cache_key and request.cache_key) or None,
-            **(dialect.thinking_fields(request.thinking) if request.thinking else {}),
+            **(dialect.thinking_fields(thinking) if thinking else {}),
             "tools": [{"type": "function", "function": function} for function in functions] or None,
             "messages": system + history,
         }

@@ -1,6 +1,5 @@
 """Google's Gemini API."""
 
-from typing import Any
 from urllib.parse import quote
 
 from flue.authoring.render import Thinking
@@ -8,7 +7,7 @@ from flue.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, To
 from flue.models.draft import Draft
 from flue.models.endpoint import Endpoint
 from flue.models.model import Request
-from flue.models.protocols import legal
+from flue.models.protocols import legal, tool_schemas
 from flue.models.protocols.gemini_stream import read_chunks
 from flue.models.protocols.versions import NEWEST, version
 from flue.models.protocols.wire import Inputs, Json, Reader, WireModel, present
@@ -17,8 +16,6 @@ _BUDGETS = {"off": 0, "low": 2048, "medium": 8192, "high": 16384, "max": 24576}
 _SMALLEST_PRO_BUDGET = 128
 _LEVELS = {"off": "LOW", "low": "LOW", "medium": "MEDIUM", "high": "HIGH", "max": "HIGH"}
 _UNSIGNED = "skip_thought_signature_validator"
-_SCHEMA_MAPS = ("properties", "$defs", "definitions", "patternProperties")
-_SCHEMA_VALUES = ("const", "enum", "default", "examples")
 
 
 class GeminiModel(WireModel):
@@ -30,7 +27,7 @@ class GeminiModel(WireModel):
     def write(self, request: Request) -> tuple[str, Json]:
         functions = [
             {"name": tool.name, "description": tool.description}
-            | {"parametersJsonSchema": _without_const(legal.parameters(tool))}
+            | {"parametersJsonSchema": tool_schemas.parameters(tool, takes_const=False)}
             for tool in request.tools
         ]
         settings = {
@@ -99,19 +96,3 @@ def _content(part: Text | Image) -> Json:
     if isinstance(part, Text):
         return {"text": part.text}
     return {"inlineData": {"mimeType": part.media_type, "data": part.data}}
-
-
-def _without_const(schema: Any) -> Any:
-    if isinstance(schema, list):
-        return list(map(_without_const, schema))
-    if not isinstance(schema, dict):
-        return schema
-    written: Json = {}
-    for word, value in schema.items():
-        if word == "const":
-            written["enum"] = [value]
-        elif word in _SCHEMA_MAPS and isinstance(value, dict):  # where "const" would be a name
-            written[word] = {name: _without_const(inner) for name, inner in value.items()}
-        else:
-            written[word] = value if word in _SCHEMA_VALUES else _without_const(value)
-    return written

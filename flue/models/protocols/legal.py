@@ -1,14 +1,11 @@
 """A history may hold whatever any model or tool wrote. These make it into what every vendor accepts."""
 
 import re
-from typing import Any
 
-from flue.messages import Image, Text, ToolCall, ToolResult, ToolSpec, UserMessage
+from flue.messages import Image, Text, ToolCall, ToolResult, UserMessage
 from flue.text import digest, to_json
 
 PORTABLE_ID = r"[A-Za-z0-9_-]{1,64}"
-
-_COMBINATORS = ("anyOf", "oneOf", "allOf")
 
 
 def call_id(id: str, pattern: str = PORTABLE_ID) -> str:
@@ -47,14 +44,3 @@ def images_of(results: list[ToolResult]) -> list[Text | Image]:
 
 def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{image.data}"
-
-
-def parameters(tool: ToolSpec) -> dict[str, Any]:
-    """The tool's schema with a plain object at its root. Alternatives there become optional properties."""
-    schema = tool.parameters
-    if schema.get("type") == "object" and "properties" in schema and schema.keys().isdisjoint(_COMBINATORS):
-        return schema
-    branches = [branch for word in _COMBINATORS for branch in schema.get(word) or () if isinstance(branch, dict)]
-    properties = {name: value for part in (*branches, schema) for name, value in (part.get("properties") or {}).items()}
-    rest = {word: value for word, value in schema.items() if word not in _COMBINATORS}
-    return rest | {"type": "object", "properties": properties}

@@ -1,15 +1,13 @@
 """OpenAI Responses, without storage at the provider: reasoning comes back encrypted, and is kept here."""
 
-import re
-
 from flue.authoring.render import Thinking
 from flue.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult
 from flue.models.draft import Draft
 from flue.models.endpoint import Endpoint
 from flue.models.model import Request
-from flue.models.protocols import legal
+from flue.models.protocols import legal, tool_schemas
 from flue.models.protocols.responses_stream import read_events
-from flue.models.protocols.versions import NEWEST, O_SERIES, gpt_reasons, gpt_version
+from flue.models.protocols.versions import NEWEST, always_thinks, gpt_reasons, gpt_version
 from flue.models.protocols.wire import Inputs, Json, Reader, WireModel, present
 
 _FEWEST_TOKENS = 16
@@ -27,7 +25,7 @@ class ResponsesModel(WireModel):
         tools = [
             # Without `strict: false` the server may make optional parameters required.
             {"type": "function", "name": tool.name, "description": tool.description, "strict": False}
-            | {"parameters": legal.parameters(tool)}
+            | {"parameters": tool_schemas.parameters(tool)}
             for tool in request.tools
         ]
         return "/responses", {
@@ -82,9 +80,9 @@ class ResponsesModel(WireModel):
             return "xhigh" if gpt < (5, 6) else "max"
         if level != "off":
             return level
-        if gpt == O_SERIES or re.search(r"astra|codex|gpt-oss|6\.[12]-sol", self.id):
-            return "low"
-        return "minimal" if gpt == (5, 0) else "none"
+        if gpt == (5, 0) and "codex" not in self.id:
+            return "minimal"
+        return "low" if always_thinks(self.id) else "none"
 
 
 def _content(part: Text | Image) -> Json:

@@ -29,6 +29,17 @@ def gpt_reasons(id: str) -> bool:
     return (gpt := gpt_version(id)) is not None and gpt >= O_SERIES and "-chat" not in id
 
 
+def always_thinks(id: str) -> bool:
+    """Such a model refuses a request that switches its thinking off."""
+    if claude := version(id, "claude"):
+        return claude >= (5, 5) or "fable" in id or "mythos" in id
+    if gemini := version(id, "gemini"):
+        return gemini >= (3, 0) or (gemini == (2, 5) and "-pro" in id)
+    if gpt_reasons(id):
+        return gpt_version(id) in (O_SERIES, (5, 0)) or bool(re.search(r"-pro|astra|codex|6\.[12]-sol", id))
+    return "gpt-oss" in id
+
+
 def claude_binds_reasoning(claude: Version) -> bool:
     return claude >= (5, 1)
 
