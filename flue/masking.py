@@ -12,10 +12,11 @@ MASK = "[masked]"
 
 _SECRET_NAME = re.compile(r"SECRET|PASSW|(?:KEY|TOKEN)(?!BOARD|MAP|RING|WORD|IZ)", re.IGNORECASE)
 _PLACEHOLDER = r"(?:\$?\{[\w.()\[\]]*\}|\$[A-Z_]+|%s|<\w+>)@"  # in source code, where a password will go
-_PORT = r"\d{2,5}(?:[?#][\w%-]+=|[,;|])"  # then the @ belongs to an address in the query, or in the next column
-_USER = r"[^\s/:@\"'\\,;|?#]{0,256}:"
-_BARE_TOKEN = r"(?=[\w-]{32,1024}@)"  # in place of the user, as git hosts take it
-_URL_PASSWORD = rf"(://(?:{_USER}(?!{_PLACEHOLDER}|{_PORT})|{_BARE_TOKEN}))([^\s/\"'\\]{{1,1024}})@"
+_USER = r"[^\s/:@\"'\\]{0,256}:"
+_BARE_TOKEN = r"(?<=https://)(?=[\w-]{32,1024}@)"  # in place of the user, as git hosts take it
+_LOGIN = rf"((?:{_USER}(?!{_PLACEHOLDER})|{_BARE_TOKEN}))([^\s/\"'\\]{{1,1024}})@"
+# After a whole host, an @ belongs to an address in the query or in the next column.
+_HOST = r"(?:localhost|[\w-]{1,63}\.[\w.-]{1,200})(?::\d{2,5})?[,;|?#]"
 _SHORTEST = 8
 
 _known: set[str] = set()
@@ -28,7 +29,7 @@ def mask(text: str, also: Iterable[str] = ()) -> str:
     found = [secret for secret in (*known_secrets(), *_spellings(also)) if secret in text]
     for secret in sorted(found, key=len, reverse=True):  # so that one that holds another goes whole
         text = text.replace(secret, MASK)
-    return re.sub(_URL_PASSWORD, rf"\1{MASK}@", text) if "://" in text and "@" in text else text
+    return re.sub(f"://(?!{_HOST}){_LOGIN}", rf"://\1{MASK}@", text) if "://" in text and "@" in text else text
 
 
 def unfinished(text: str) -> str:
@@ -49,9 +50,9 @@ def secrets_in(variables: Iterable[tuple[str, str]]) -> Iterator[str]:
         if _SECRET_NAME.search(name):
             yield value.strip()
             if "\n" in value.strip():  # a search prints single lines of a key
-                yield from re.findall(r"\S{32,}", value)
+                yield from re.findall(r"[A-Za-z0-9+/]{40,}", value)
         if "@" in value:
-            yield from (password for _, password in re.findall(_URL_PASSWORD, value))
+            yield from (password for _, password in re.findall(f"://{_LOGIN}", value))
 
 
 def known_secrets() -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, TypeVar, overload
 
@@ -45,7 +46,7 @@ def _unusual(value: Any) -> Any:
         return value.model_dump(mode="json", by_alias=True)
     if hasattr(value, "__fspath__"):
         return str(value)
-    if hasattr(value, "keys") and hasattr(value, "__getitem__"):  # a database's row
+    if isinstance(value, Mapping) or f"{type(value).__module__}.{type(value).__name__}" == "sqlite3.Row":
         return dict(value)
     if core := sys.modules.get("pydantic_core"):  # URLs, addresses and the other values that pydantic makes
         with suppress(ValueError):

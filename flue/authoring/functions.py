@@ -12,7 +12,7 @@ from typing import Any
 _TITLE = r"(?:Args|Arguments|Params|(?:Other )?Parameters|Attributes)"
 _INDENTED = r"(?:\n*[ \t].*\n)"
 _GOOGLE = rf"{_TITLE}: *\n{_INDENTED}+"
-_NUMPY = rf"{_TITLE} *\n-+ *\n(?:\n*[*\w]+(?:, [*\w]+)*(?: ?:.+)?\n(?!-){_INDENTED}*)+"
+_NUMPY = rf"{_TITLE} *\n-+ *\n(?:\n*[*\w]+(?:, ?[*\w]+)*(?: ?:.+)?\n(?!-){_INDENTED}*)+"
 _SPHINX = rf"(?:[:@](?:param|parameter|arg|argument|key|keyword|type) .*\n{_INDENTED}*)+"
 _PARAMETERS = rf"(?m)^(?:{_GOOGLE}|{_NUMPY}|{_SPHINX})"
 

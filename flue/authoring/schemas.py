@@ -19,11 +19,6 @@ def fields_of(kind: Any) -> dict[str, Any]:
     return typing.get_type_hints(kind, include_extras=True) if is_record and isinstance(kind, type) else {}
 
 
-def computed_fields(kind: Any) -> list[str]:
-    """A dataclass's `init=False` fields, which nobody may pass."""
-    return [name for name, field in getattr(kind, "__dataclass_fields__", {}).items() if not field.init]
-
-
 def parts_of(type: Any) -> list[Any]:
     """`type`, the types inside it and their `Annotated` notes."""
     parts, seen = [type], {id(type)}
@@ -66,11 +61,13 @@ def tidy(schema: dict[str, Any], definitions: dict[str, Any], parts: list[Any]) 
             if isinstance(part, enum.EnumType) and all(isinstance(value, int) for value in values):
                 legend = ", ".join(f"{member.value} is {member.name}" for member in part)  # type: ignore[var-annotated]
                 legends[title, _unordered(values)] = legend
-        properties = (schema if schema.get("title") == title else definitions.get(title, {})).get("properties", {})
+        record = schema if schema.get("title") == title else definitions.get(title, {})
+        properties = record.get("properties", {})
         for name, hint in fields_of(part).items():
             properties.get(name, {}).update(remarks(hint))
-        for name in computed_fields(part):
-            properties.pop(name, None)
+        for name, field in getattr(part, "__dataclass_fields__", {}).items():
+            if not field.init and name not in record.get("required", ()):  # the author's to set, not the model's
+                properties.pop(name, None)
     recursive = [name for name in definitions if name in _reachable(definitions[name], definitions)]
 
     def expand(node: Any, top: bool = False) -> Any:

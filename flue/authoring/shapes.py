@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from flue.authoring.schemas import computed_fields, parts_of, tidy
+from flue.authoring.schemas import parts_of, tidy
 from flue.text import to_json
 
 
@@ -63,10 +63,7 @@ class Shape:
             definitions.update(schema.pop("$defs", {}))
             return schema
 
-        parts, reason = (
-            self._parts,
-            "it has constraints or `init=False` fields that only pydantic checks; use msgspec.Meta, and properties",
-        )
+        parts, reason = self._parts, "it has constraints that only pydantic checks; write them with msgspec.Meta"
         if not any(map(_needs_pydantic, parts)):
             try:
                 return tidy(msgspec.json.schema(self.type, schema_hook=foreign), definitions, parts)
@@ -120,9 +117,7 @@ def _fill_defaults(value: Any) -> None:
 
 def _needs_pydantic(part: Any) -> bool:
     is_note = type(part).__module__.startswith(("pydantic", "annotated_types")) and not isinstance(part, type)
-    if not hasattr(part, "__dataclass_fields__"):
-        return is_note
-    return is_note or hasattr(part, "__pydantic_fields__") or bool(computed_fields(part))
+    return is_note or (hasattr(part, "__pydantic_fields__") and hasattr(part, "__dataclass_fields__"))
 
 
 def _pydantic_schema(type: Any) -> dict[str, Any]:

@@ -76,7 +76,7 @@ class State:
 
     def _current(self) -> "Transaction":
         # A thread that a tool started lacks its context, but mostly there is only one call that it can be working for.
-        innermost = self._running.keys() - self._running.values()
+        innermost = {each.outermost for each in self._running.keys() - self._running.values()}
         return self.open() or (innermost.pop() if len(innermost) == 1 else self._loose)
 
 
@@ -95,6 +95,8 @@ class _Write(Struct):
 class Transaction:
     def __init__(self, state: State, within: "Transaction | None" = None) -> None:
         self._state, self._within = state, within
+        self.outermost: Transaction = within.outermost if within else self
+        """The call's, which unlike a step's is kept whatever happens."""
         self._writes: dict[str, _Write] = {}
         self._ranks: dict[str, int] = {}
         self.data: list[tuple[str, Any]] = []

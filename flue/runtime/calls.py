@@ -77,7 +77,8 @@ async def _run_call(strand: Strand, call: ToolCall, tools: Mapping[str, Tool]) -
             if tool and tool.on_error:
                 tool.on_error(text)
     if failed and tool and (failure := run.failure or run.approval.failure):
-        if tool.durable and not denial and not strand.above:
+        has_advanced = not strand.history.stalls and any(id == call.id for id, _ in strand.history.steps)
+        if tool.durable and has_advanced and not strand.above:
             raise failure  # the call stays open, as after a crash, for the next run to take up
         text += _STOPPED
     if isinstance(value, Handover):

@@ -95,7 +95,7 @@ class Compactor:
 
     async def _summarize(self, transcript: str) -> str:
         """Piece by piece if need be, since the transcript is by its nature too long for the window."""
-        strand, summary, done = self._strand, "", 0
+        strand, summary, done, was_cut = self._strand, "", 0, False
         piece = (self._window or len(transcript)) * _BYTES_PER_TOKEN // 2
         while done < len(transcript):
             text = (_PREFACE + summary + "\n\n" if summary else "") + transcript[done : done + piece]
@@ -105,18 +105,19 @@ class Compactor:
                 turn = await call_model(strand, Request(_INSTRUCTIONS, (), (message,)), None)
             except ProviderError as failure:
                 strand.run.turns_begun -= 1
-                if failure.kind != "overflow":
+                piece = min(piece, len(transcript) - done) // 2
+                if failure.kind != "overflow" or piece < _SMALLEST_PIECE:
                     return ""
-            else:
-                await strand.record(Summarized(turn.message.model, turn.tokens, turn.seconds))
-                if turn.stop == "end" and turn.message.text.strip():
-                    summary, done = turn.message.text, done + piece
-                    continue
-                if turn.stop != "length":
-                    return ""
-            # There was no room for the piece, or for its summary.
-            if (piece := min(piece, len(transcript) - done) // 2) < _SMALLEST_PIECE:
+                continue
+            await strand.record(Summarized(turn.message.model, turn.tokens, turn.seconds))
+            if turn.stop == "length" and not was_cut:  # the piece may have left it no room
+                piece, was_cut = max(min(piece, len(transcript) - done) // 2, _SMALLEST_PIECE), True
+                continue
+            if turn.stop == "refusal" or not turn.message.text.strip():
                 return ""
+            if turn.stop == "length":
+                strand.emit(Logged("the token limit cut the summary twice, so it is used as far as it goes"))
+            summary, done = turn.message.text, done + piece
         return summary
 
 

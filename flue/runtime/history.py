@@ -22,9 +22,11 @@ class History:
         self.last_turn: Answered | None = None
         """The latest turn that the provider measured, and since which nothing was rewritten."""
         self.reply = ""
+        self.ended_on = ""
+        """The result of the last terminal tool."""
         self.result: Any = UNSET
         self.worked = False
-        """Whether the latest tool call since the user's message succeeded."""
+        """Whether, since the user's message, a call of the latest turn that made any succeeded."""
         self._done = False
         self._results: dict[str, ToolResult | None] = {}
         self._queued: list[UserMessage] = []
@@ -49,7 +51,7 @@ class History:
             case Submitted(message=UserMessage() as message) | Prompted(message=message):
                 # After a crash, the results of the calls still open must come first.
                 (self._queued if self.open_calls else self.messages).append(message)
-                self._done, self.reply, self.result = False, "", UNSET
+                self._done, self.reply, self.ended_on, self.result = False, "", "", UNSET
                 self.worked &= isinstance(record, Prompted)
             case StepFinished():
                 self.steps[record.call_id, record.name] = record
@@ -62,6 +64,7 @@ class History:
     def _add_turn(self, turn: Answered) -> None:
         message = turn.message
         self.reply = message.text if message.text.strip() else ""
+        self.worked &= bool(self.open_calls) or not message.calls
         for call in message.calls:  # a harness may begin one while another is open
             self.open_calls[call.id], self._results[call.id] = call, None
         self._done = not message.calls
@@ -74,8 +77,9 @@ class History:
         self.open_calls.pop(result.call_id, None)
         self._results[result.call_id] = result
         if not self._queued:  # else the call belongs to an earlier message
-            self._done |= record.terminal
-            self.worked = self._done or not result.is_error
+            self.worked |= not result.is_error
+            if record.terminal:
+                self._done, self.ended_on = True, result.text
             if record.value is not UNSET:
                 self.result = record.value
         if not self.open_calls:

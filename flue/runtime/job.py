@@ -114,10 +114,10 @@ def _checked_data(data: Any) -> Any:
         encoded = to_json(data)
         if len(encoded) > TEXT_BYTES:
             raise ValueError(f"it is over the limit of {TEXT_BYTES >> 20} MB")
-        if hasattr(data, "model_validate_json") and dict(data.model_validate_json(encoded)) != dict(data):
-            raise ValueError(
-                "its JSON does not give it back, as with a SecretStr or a serialization_alias; pass a dict"
-            )
+        if hasattr(data, "model_validate_json"):
+            again = data.model_validate_json(encoded)
+            if again != data and (to_json(again) != encoded or b'"**********"' in encoded):
+                raise ValueError("its JSON does not give it back, as with a SecretStr or an alias; pass a dict")
         data = from_json(encoded)
     except (TypeError, ValueError, RecursionError) as error:
         raise FlueError("invalid_request", f"the creation data cannot be stored: {error}") from None

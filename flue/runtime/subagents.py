@@ -44,8 +44,7 @@ def task_tool(subagents: dict[str, Subagent]) -> Tool:
             await prompt(strand, text)
             await converse(strand)
         history = strand.history
-        # One that ends on a terminal tool has said nothing, so that tool's result is its answer.
-        return (history.reply or history.messages[-1].text) if history.result is UNSET else history.result
+        return (history.reply or history.ended_on) if history.result is UNSET else history.result
 
     # The task itself changes nothing; each call that the subagent makes is put to the same approval.
     return Tool(spec, task, read_only=True)

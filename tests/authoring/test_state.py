@@ -50,6 +50,22 @@ def test_writes_of_a_tools_threads_keep_their_place_among_its_own(state_after):
     assert state_after(tools_of) == "['before', 'pool', 'after']"
 
 
+def test_a_threads_write_does_not_go_down_with_a_step_that_fails_meanwhile(state_after):
+    def tools_of(add):
+        def fail():
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(add, lambda: "thread").result()
+            add(lambda: "step")
+            raise OSError
+
+        def work(context: ToolContext):
+            context.step("fail", fail)
+
+        return [work]
+
+    assert state_after(tools_of) == "['thread']"
+
+
 def test_an_updater_runs_once_where_no_other_call_writes(state_after):
     numbers = itertools.count()
 

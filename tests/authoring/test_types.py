@@ -207,24 +207,24 @@ def test_each_enum_of_numbers_explains_its_own():
     assert parameters["properties"]["it"]["description"] == expected[1]
 
 
-def test_a_field_that_init_does_not_take_is_neither_offered_nor_accepted():
+def test_a_field_that_init_does_not_take_is_not_offered():
     @dataclass
     class Order:
-        count: int
-        total: int = field(init=False)
+        count: Annotated[int, msgspec.Meta(ge=1)]
         approved: bool = field(init=False, default=False)
 
-        def __post_init__(self):
-            self.total = self.count * 2
-
     assert list(shape_of(Order).schema["properties"]) == ["count"]
-    assert dataclasses.astuple(shape_of(Order).convert({"count": 1, "approved": True})) == (1, 2, False)
+    assert dataclasses.astuple(shape_of(Order).convert({"count": 1})) == (1, False)
 
 
-def test_creation_data_that_json_would_change_is_refused(in_project):
-    login = pydantic.create_model("Login", token=(pydantic.SecretStr, ...))(token="made-up")
-    with pytest.raises(FlueError, match="its JSON does not give it back"):
-        flue.run(lambda: None, "go", data=login)
+def test_creation_data_is_refused_only_where_json_would_change_its_meaning(in_project):
+    def run(kind, default, value):
+        return flue.run(lambda: None, "go", data=pydantic.create_model("Data", it=(kind, default))(it=value))
+
+    assert run(dict, ..., {"at": (1, 2)}).outcome == "completed"
+    for case in (pydantic.SecretStr, ..., "made-up"), (int, pydantic.Field(0, serialization_alias="other"), 7):
+        with pytest.raises(FlueError, match="its JSON does not give it back"):
+            run(*case)
 
 
 class Connection:

@@ -213,3 +213,16 @@ def test_a_durable_call_that_a_limit_stops_is_taken_up_again(project, model):
     project.run("--id", "c", "--key", "k", "--max-turns", "2").error("limit_exceeded")
     assert project.run("--id", "c", "--key", "k").reply == "done"
     assert model.said("tool") == ['["drafted","polished"]']
+
+
+def test_a_durable_call_that_a_limit_stops_before_any_step_does_not_hold_up_the_next_message(project, model):
+    project.agent("""
+        @tool(durable=True)
+        def publish(context: ToolContext): return [context.prompt("more") for _ in range(9)]
+
+        @agent
+        def writer(): use_tool(publish)
+    """)
+    model.script(call("publish"), say("done"))
+    project.run("--id", "c", "--max-turns", "2").error("limit_exceeded")
+    assert project.run("--id", "c", "--max-turns", "2").reply == "done"

@@ -167,7 +167,15 @@ def test_a_split_loses_nothing_and_never_parts_a_call_from_its_result(turns, rec
     assert not isinstance(messages[-1], UserMessage) or kept[-1] is messages[-1]
 
 
-def test_a_summary_that_the_token_limit_cut_is_not_used(project, model):
+def test_a_model_whose_every_summary_is_cut_can_still_go_on(project, model):
+    project.agent(reader("context_window=2000"))
+    whole = small_model(6)
+    model.script(lambda request: say("So far", finish="length") if is_summary_request(request) else whole(request))
+    run = project.run()
+    assert run.reply == "done" and "cut the summary twice" in run.stderr
+
+
+def test_a_summary_that_the_token_limit_cut_is_asked_for_again(project, model):
     project.agent(reader("context_window=2000"))
     whole, cut = small_model(6), [say("The user wants us to never", finish="length")]
     model.script(lambda request: cut.pop() if cut and is_summary_request(request) else whole(request))

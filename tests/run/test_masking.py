@@ -31,13 +31,26 @@ def test_other_values_are_left_alone(monkeypatch, name, value):
         "http://localhost:3000,bob@acme.example",
         "postgresql://app:{quote(password)}@db/app",
         "ssh://git@example.com/repository",
+        "abfss://analytics-production-raw-landing-zone@account.example/path",
     ],
+    ids=range(6),  # pytest puts a test's id into the environment, where any such text counts as a password
 )
 def test_a_url_without_a_password_is_left_alone(text):
     assert mask(text) == text
 
 
-@pytest.mark.parametrize("login", ["app:12345678", "app:a,b?c=d#e", ":p@ss", "made_up_" + "a1" * 16])
+@pytest.mark.parametrize(
+    "login",
+    [
+        "app:12345678",
+        "app:a,b?c=d#e",
+        "group-a,country-b:word",
+        "CORP;al:word",
+        "app:2024,Summer",
+        ":p@ss",
+        "made_up_" + "a1" * 16,
+    ],
+)
 def test_a_urls_password_or_token_is_masked(login):
     user = "".join(login.rpartition(":")[:2])
     assert mask(f"at https://{login}@host/path") == f"at https://{user}[masked]@host/path"

@@ -231,4 +231,5 @@ def test_a_tools_thread_pool_does_not_work_on_after_the_timeout(project, model):
     """)
     model.script(call("send_all"))
     project.tune("flue.cli.lifetime", _EXIT_SECONDS=600)
-    project.run("--timeout", "1", timeout=30).error("submission_timeout")
+    project.run("--timeout", "3", timeout=30).error("submission_timeout")
+    assert (project.root / "sent").exists()

@@ -178,7 +178,8 @@ def test_a_markdown_subagents_restrictions_hold(project, model, front, tools):
     ("template", "message"),
     [
         ("Fix $0, $ARGUMENTS[1] and $2.", "Fix it's, $0 b and $2."),
-        ("$1: $ARGUMENTS", "$0 b: it's '$0 b'"),
+        ("$ARGUMENTS[1], awk's $1: $ARGUMENTS", "$0 b, awk's $1: it's '$0 b'"),
+        ("$0 $1 for $0.50", "it's $0 b for $0.50"),
         ("Only $1.", "Only $0 b.\n\nit's '$0 b'"),
     ],
 )

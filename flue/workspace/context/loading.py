@@ -19,7 +19,7 @@ from flue.workspace.sandboxes.fence import Fence, real
 GUIDE = "AGENTS.md"
 _HOMES = (".agents", ".claude")
 _DEPTH = 8
-_PLACEHOLDER = r"\$ARGUMENTS(?:\[\d+\])?|\$\d+\b"
+_PLACEHOLDER = r"\$ARGUMENTS(?:\[\d+\])?|\$\d+\b(?![.,]\d)"
 
 
 class Rule(Struct, frozen=True):
@@ -42,9 +42,10 @@ class Command(Struct, frozen=True):
         words = ["".join(parts) for parts in re.findall(r""""([^"]*)"|'([^']*)'|(\S+)""", arguments)]
         places = [(f"${index}", f"$ARGUMENTS[{index}]") for index in range(len(words))]
         values = {name: word for names, word in zip(places, words, strict=True) for name in names}
-        values["$ARGUMENTS"] = arguments
-        text = re.sub(_PLACEHOLDER, lambda found: values.get(found[0], found[0]), self.template)
         used = set(re.findall(_PLACEHOLDER, self.template))
+        if "$ARGUMENTS" in used:  # then a $1 is more likely awk's, or a price
+            values = {name: word for name, word in values.items() if "[" in name} | {"$ARGUMENTS": arguments}
+        text = re.sub(_PLACEHOLDER, lambda found: values.get(found[0], found[0]), self.template)
         complete = "$ARGUMENTS" in used or not any(map(used.isdisjoint, places))
         return text if complete else f"{text}\n\n{arguments}".strip()
 

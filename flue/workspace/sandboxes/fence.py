@@ -109,7 +109,7 @@ def flue_settings(pyproject: bytes | None) -> object:
 
 
 def _links_to_file(path: Path) -> bool:
-    return os.path.islink(path) and os.path.isfile(path)
+    return os.path.islink(path) and os.path.isfile(path) and not real(path).name.endswith(_TEMPLATES)
 
 
 def _prefixes(paths: list[Path]) -> tuple[str, ...]:
