@@ -117,15 +117,16 @@ def isolated(
 
 
 class _Handover(ExitStack):
-    """Files in memory, for bubblewrap to read or write."""
+    """Nameless files, for bubblewrap to read or write."""
 
     def __init__(self) -> None:
         super().__init__()
         self.descriptors: list[int] = []
 
     def add(self, content: bytes) -> int:
-        self.descriptors.append(descriptor := os.memfd_create("bwrap"))
-        self.callback(os.close, descriptor)
+        import tempfile  # conda's Python has no memfd_create
+
+        self.descriptors.append(descriptor := self.enter_context(tempfile.TemporaryFile()).fileno())
         os.pwrite(descriptor, content, 0)
         return descriptor
 
