@@ -21,12 +21,14 @@ from flue.editor.session import Served
 from flue.editor.wire import Wire
 from flue.errors import FlueError
 from flue.inputs import empty_stdin
+from flue.processes import kill_all
 from flue.project.config import Project, find_root
 from flue.project.envfile import default_env_file
 from flue.project.trust import untrusted_files
 from flue.runtime.job import Setup
 from flue.store.opening import open_store
 from flue.store.store import Store
+from flue.workspace.sandboxes.fence import Fence
 
 _MODES = {
     "agent": "Edit files and run commands",
@@ -50,7 +52,7 @@ def serve_editor(path: Path | None, name: str | None, data: str | None, flags: F
             await serve(agents.open, wire)
 
     lifetime.run_async(run())
-    lifetime.kill_children()  # of tools that a cancel abandoned
+    kill_all()  # the children of tools that a cancel abandoned
     return console.exit_status(0 if wire.hung_up else 130)
 
 
@@ -130,4 +132,5 @@ class _CodingAgent:
             return agent, session.make_setup(flags, project, **particulars)
 
         skipped = f"skipped the settings in {project.root}. If you trust them, run `flue inspect --trust` there"
-        return Served(prepare, await self._stores.of(project), _MODES, () if trusted else (skipped,))
+        fence = Fence(folder, hidden=session.hidden_files(flags))
+        return Served(prepare, await self._stores.of(project), _MODES, () if trusted else (skipped,), fence=fence)

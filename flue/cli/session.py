@@ -120,9 +120,13 @@ def make_setup(
         limits=Limits(flags.max_turns, flags.max_cost, flags.timeout),
         policy=Policy(flags.approval or "allow", flags.allow_tool, flags.deny_tool, confirm, terminal_asker()),
         protected=(*protected, *db_entry(flags.db)),
-        hidden=tuple(path.resolve() for path in (flags.env, flags.audit) if path),
+        hidden=hidden_files(flags),
         **particular,
     )
+
+
+def hidden_files(flags: Flags) -> tuple[Path, ...]:
+    return tuple(path.resolve() for path in (flags.env, flags.audit) if path)
 
 
 def import_agent(path: Path, name: str | None, setup: "Setup") -> "Agent":

@@ -26,6 +26,7 @@ from flue.runtime.job import Setup
 from flue.runtime.tally import Tally
 from flue.store.store import Store
 from flue.text import json_copy
+from flue.workspace.sandboxes.fence import Fence
 
 _MODE = "editor_mode"
 _STOP_REASONS: dict[str, Literal["cancelled", "max_tokens", "max_turn_requests", "refusal"]] = {
@@ -47,6 +48,8 @@ class Served(Struct, frozen=True):
     notices: Sequence[str] = ()
     data: Any = UNSET
     around_prompt: Callable[[], AbstractContextManager[object]] = nullcontext
+    fence: Fence | None = None
+    """That of the agent's sandbox, where it is known beforehand."""
 
 
 class Session:
@@ -61,7 +64,7 @@ class Session:
         self._prompts: set[asyncio.Task[Any]] = set()
 
     async def prompt(self, blocks: Sequence[Any]) -> schema.PromptResponse:
-        job, updates = job_from(blocks, self.id, self.served.data), Updates(self._update, self.cwd)
+        job, updates = job_from(blocks, self.id, self.served.data), Updates(self._update, self.cwd, self.served.fence)
         agent, setup = self.served.prepare(self.mode, self.connections)
         if self.served.modes:
             agent = self._noting_mode(agent, self.mode)
@@ -123,7 +126,7 @@ class Session:
             schema.PermissionOption(option_id="always", name=f"Allow {call.name} in this session", kind="allow_always"),
             schema.PermissionOption(option_id="no", name="Reject", kind="reject_once"),
         ]
-        question = schema.ToolCallUpdate(**describe(call, self.cwd), status="pending")
+        question = schema.ToolCallUpdate(**describe(call, self.cwd, self.served.fence), status="pending")
         try:
             outcome = (await self._editor.request_permission(self.id, question, options)).outcome
         except (RequestError, ConnectionError, ValueError):

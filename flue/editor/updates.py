@@ -12,13 +12,16 @@ from flue.editor.content import block, call_content, describe
 from flue.envelope import Result
 from flue.messages import Reasoning, Text, ToolCall
 from flue.text import to_json
+from flue.workspace.sandboxes.fence import Fence
 
 
 class Updates:
     """A listener. When `replaying`, it shows from the records what would have been shown as it happened."""
 
-    def __init__(self, send: Callable[[Any], object], cwd: Path, *, replaying: bool = False) -> None:
-        self._send, self._cwd, self._replaying = send, cwd, replaying
+    def __init__(
+        self, send: Callable[[Any], object], cwd: Path, fence: Fence | None = None, *, replaying: bool = False
+    ) -> None:
+        self._send, self._cwd, self._fence, self._replaying = send, cwd, fence, replaying
         self._open: dict[str, list[Any]] = {}
         """The diffs of each call that has no result yet."""
         self._streaming = self._spoke = False
@@ -90,7 +93,7 @@ class Updates:
 
     def _start(self, call: ToolCall) -> None:
         if call.id not in self._open:
-            fields = describe(call, self._cwd, past=self._replaying)
+            fields = describe(call, self._cwd, self._fence)
             self._open[call.id], self._spoke = fields["content"] or [], False
             self._send(schema.ToolCallStart(**fields, status="in_progress"))
 

@@ -92,11 +92,11 @@ async def test_a_write_shows_what_it_replaces_or_else_no_diff(project, model):
     def diffs(content):
         return [(item.get("oldText"), item["newText"]) for item in content if item["type"] == "diff"]
 
-    for name in ("old.txt", ".env"):
+    for name in ("old.txt", "keys.txt"):
         project.write(name, "A=precious")
-    writes = (("write", {"path": name, "content": "new"}) for name in ("old.txt", "new.txt", ".env"))
+    writes = (("write", {"path": name, "content": "new"}) for name in ("old.txt", "new.txt", "keys.txt"))
     model.script(call(*writes), say("done"))
-    async with process_editor(project) as editor:
+    async with process_editor(project, "--env", "keys.txt") as editor:
         await editor.open()
         editor.answers = ["allow_always"]
         await editor.say("write")
