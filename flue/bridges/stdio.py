@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 import subprocess
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -31,6 +32,7 @@ class Peer:
         """Set once no more messages can come."""
         self._inbox: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
         self._tail, self._noise, self._overflowed = b"", 0, False
+        self._answered: deque[dict[str, Any]] = deque(maxlen=20)
         self._readers = [
             asyncio.create_task(self._read(process.stdout)),
             asyncio.create_task(self._drain(process.stderr)),
@@ -39,6 +41,8 @@ class Peer:
 
     async def send(self, message: dict[str, Any]) -> None:
         """A child that no longer listens is reported by `receive`, once its last words are in."""
+        if "method" not in message:
+            self._answered.append(message)
         if not self._stdin.is_closing():
             self._stdin.write(to_json(message) + b"\n")
 
@@ -71,7 +75,7 @@ class Peer:
 
     def _take(self, line: bytes) -> None:
         noise, message = _split(line)
-        if message:
+        if message and not (noise.strip() and message in self._answered):  # a log of what we sent
             self._inbox.put_nowait(message)
         if noise.strip():
             self._noise += 1

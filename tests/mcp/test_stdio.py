@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import json
 
@@ -6,6 +7,7 @@ import pytest
 from flue.authoring.render import McpConnection
 from flue.authoring.tools import ToolError
 from flue.bridges import stdio
+from flue.bridges.stdio import spawn
 from flue.errors import FlueError
 from flue.messages import IMAGE_BYTES, Image
 from tests.mcp.server import PNG
@@ -171,3 +173,13 @@ def test_an_error_result_is_an_error(tmp_path):
 
 def test_broken_unicode_is_mended(tmp_path):
     assert answered(tmp_path, {"type": "text", "text": "a\ud800b"}) == "a\ufffdb"
+
+
+def test_a_childs_log_of_our_own_answer_is_not_taken_for_its_answer(tmp_path):
+    async def talk():
+        command = ["sh", "-c", 'read line; echo "received $line"; echo \'so: {"jsonrpc": "2.0", "id": 1}\'']
+        async with spawn(command, env={}, cwd=tmp_path, on_noise=print) as peer:
+            await peer.send({"jsonrpc": "2.0", "id": 1, "result": "ours"})
+            return await peer.receive()
+
+    assert asyncio.run(talk()) == {"jsonrpc": "2.0", "id": 1}
