@@ -126,7 +126,9 @@ class _Handover(ExitStack):
     def add(self, content: bytes) -> int:
         import tempfile  # conda's Python has no memfd_create
 
-        self.descriptors.append(descriptor := self.enter_context(tempfile.TemporaryFile()).fileno())
+        with tempfile.TemporaryFile() as file:
+            self.descriptors.append(descriptor := os.dup(file.fileno()))
+        self.callback(os.close, descriptor)
         os.pwrite(descriptor, content, 0)
         return descriptor
 
