@@ -27,6 +27,7 @@ from flue.text import digest, from_json, one_line
 
 _SILENCE = timedelta(seconds=10)  # after which a worker counts as dead
 _LIFETIME = timedelta(days=365)  # Temporal wants a limit, but the run keeps its own
+_BACKOFF = 5  # waits of 1, 5, 25 and 100 s, which outlast a database's restart
 _CANCEL_SECONDS = 1.2
 _RECOVERED_SECONDS = 120.0
 _PASSING = (
@@ -108,7 +109,7 @@ class Submitter:
                     result_type=RawValue,
                     start_to_close_timeout=_LIFETIME,
                     heartbeat_timeout=_SILENCE,
-                    retry_policy=RetryPolicy(maximum_attempts=ATTEMPTS),
+                    retry_policy=RetryPolicy(maximum_attempts=ATTEMPTS, backoff_coefficient=_BACKOFF),
                 )
             except ActivityAlreadyStartedError as started:  # by an earlier submitter, which may have cancelled it
                 handle = self._client.get_activity_handle(name, run_id=started.run_id, result_type=RawValue)
@@ -143,7 +144,10 @@ class Submitter:
         envelope = finish.envelope
         if not (self._store and envelope.outcome == "completed"):
             return finish
-        conversation = await self._store.find(self._terms.agent, envelope.id or "")
+        try:
+            conversation = await self._store.find(self._terms.agent, envelope.id or "")
+        except FlueError:  # our own trouble with the store does not undo the worker's work
+            return finish
         if conversation and conversation.uid == envelope.uid:
             return finish
         message = f"the line ran, but its worker does not use the store {self._store.location}; give both the same --db"

@@ -35,6 +35,8 @@ async def serve(client: Client, queue: str, runner: Runner, concurrency: int, sh
         show(finish)
         if (problem := finish.envelope.error) and _is_ours(problem) and activity.info().attempt < ATTEMPTS:
             raise ApplicationError(problem.message, type=problem.type, category=ApplicationErrorCategory.BENIGN)
+        if finish.envelope.outcome == "error" and activity.info().attempt > 1:  # an earlier attempt may have stored it
+            finish = replace(finish, envelope=replace(finish.envelope, outcome="failed", agent=runner.agent.name))
         return _packed(finish)
 
     worker = Worker(
@@ -61,7 +63,7 @@ async def _run(runner: Runner, packed: RawValue) -> Finish:
             raise FlueError("agent_not_found", message)
         result = own.result if terms.schema is None else SchemaShape(terms.schema, "the batch's --schema")
         setup = replace(own, model=terms.model or own.model, limits=terms.limits.over(own.limits), result=result)
-        return await runner.run(ticket.job, setup)
+        return await runner.run(ticket.job, replace(setup, retries=activity.info().attempt - 1))
     except FlueError as error:
         return Finish(Result.unadmitted(error, id))
 

@@ -46,6 +46,8 @@ def submit(
 def work(path: Path, name: str | None, flags: Flags, concurrency: int, address: str, queue: str | None) -> int:
     """Only a signal or a failure ends it."""
     agent, setup = load(path, name, flags)
+    if flags.model:
+        setup.resolve(flags.model)  # without its key, this worker would take most lines and fail them
     activity, queue = console.activity(quiet=flags.quiet), queue or _default_queue(agent)
 
     def note(text: str) -> None:

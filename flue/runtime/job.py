@@ -68,6 +68,8 @@ class Setup(Struct, frozen=True, kw_only=True):
     models_only: bool = False
     """The model's turns are scripted, recorded or replayed, which a harness's cannot be."""
     limits: Limits = Limits()
+    retries: int = 0
+    """How many of the key's earlier submissions count against the limits, because nobody chose to repeat them."""
     result: Shape | None = None
     typed: bool = False
     """Give the result as its type, not as JSON."""

@@ -63,8 +63,10 @@ class Run:
     def begin_turn(self) -> None:
         """Count a model call, if the limits leave room for one."""
         self.check()
-        limits, cost = self.limits, self.journal.tally.cost
-        if limits.max_turns and self.turns_begun >= limits.max_turns:
+        limits, tally = self.limits, self.journal.tally
+        retried = tally.earlier[::-1][: self.setup.retries]
+        cost = None if tally.cost is None else tally.cost + sum(usage.cost or 0 for usage in retried)
+        if limits.max_turns and self.turns_begun + sum(usage.turns for usage in retried) >= limits.max_turns:
             problem = f"the limit of {limits.max_turns} turns was reached; raise --max-turns"
         elif limits.max_cost and cost is None:
             problem = "the provider reported no usage, so the cost limit cannot be kept; drop --max-cost"

@@ -31,6 +31,8 @@ class Tally:
         self.data: dict[str, list[Any]] = {}
         self.denied: list[Denial] = []
         self.artifacts: dict[str, None] = {}
+        self.earlier: list[Usage] = []
+        """Of the submissions before this one that worked on the same message."""
 
     def _begin_submission(self, at: float) -> None:
         self.started = at
@@ -55,6 +57,7 @@ class Tally:
                     self.tool_calls += not record.interrupted
                     self.denied += [record.denial] if record.denial else []
             case Submitted():
+                self.earlier.append(self.usage(record.at))
                 self._begin_submission(record.at)
                 if record.message:
                     self._begin_message()

@@ -135,6 +135,37 @@ def test_a_worker_that_is_stopped_hands_its_lines_on(cluster, model):
     assert cluster.outcomes() == {"aborted": 1, "completed": 1}
 
 
+def test_a_lines_limits_hold_across_workers(cluster, project, model):
+    project.agent("@agent\ndef a(): use_tool(tool(lambda: 'ok', name='act'))")
+    model.script(lambda request: call("act", delay=120 if len(model.requests) == 3 else 0))
+    worker = cluster.worker()
+    process = cluster.start_batch(jsonl("a"), "--max-turns", "4")
+    wait_until(lambda: len(model.requests) == 3, 60)
+    worker.terminate()
+    worker.wait(30)
+    cluster.worker()
+    finish(process).error("limit_exceeded", "failed")
+    assert len(model.requests) == 5  # one was cut off
+
+
+def test_a_line_that_was_stored_is_never_reported_as_an_error(cluster, model):
+    model.script(say("late", delay=120))
+    worker = cluster.worker()
+    process = cluster.start_batch(jsonl("a"))
+    wait_until(lambda: model.requests, 60)
+    worker.terminate()
+    worker.wait(30)
+    cluster.worker(env={"FLUE_MODEL": None})
+    finish(process).error("model_not_found", "failed")
+
+
+def test_a_worker_without_the_key_of_its_model_does_not_start(project, model, nowhere):
+    flags = ("--temporal", nowhere, "--db", "shared.db", "--model", "groq/any")
+    project.write("flue.config.toml", f'[providers.groq]\nbase_url = "{model.url}"\napi_key_env = "OWN_KEY"')
+    run = project.flue("worker", "agent.py", *flags)
+    assert (run.status, "OWN_KEY" in run.stderr) == (1, True)
+
+
 def test_the_batchs_terms_reach_the_worker(cluster, project, model):
     project.write("in.jsonl", jsonl("a", "b"))
     schema = '{"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}'
