@@ -111,6 +111,7 @@ WARM = {"temperature": 0.5}
         ("anthropic/claude-fable-5", "off", adaptive("low")),
         ("openai/gpt-4o", "high", WARM),
         ("openai/o3", "off", {"reasoning": {"effort": "low", "summary": "auto"}}),
+        ("openai/codex-mini-latest", "off", {"reasoning": {"effort": "low", "summary": "auto"}}),
         ("openai/gpt-5", "off", {"reasoning": {"effort": "minimal", "summary": "auto"}}),
         ("openai/gpt-5.1", "off", {"reasoning": {"effort": "none"}} | WARM),
         ("openai/gpt-5.1", "max", {"reasoning": {"effort": "high", "summary": "auto"}}),

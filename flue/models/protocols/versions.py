@@ -35,9 +35,9 @@ def always_thinks(id: str) -> bool:
         return claude >= (5, 5) or "fable" in id or "mythos" in id
     if gemini := version(id, "gemini"):
         return gemini >= (3, 0) or (gemini == (2, 5) and "-pro" in id)
-    if gpt_reasons(id):
-        return gpt_version(id) in (O_SERIES, (5, 0)) or bool(re.search(r"-pro|astra|codex|6\.[12]-sol", id))
-    return "gpt-oss" in id
+    if re.search(r"astra|codex|gpt-oss|6\.[12]-sol", id):
+        return True
+    return gpt_reasons(id) and (gpt_version(id) in (O_SERIES, (5, 0)) or "-pro" in id)
 
 
 def claude_binds_reasoning(claude: Version) -> bool:
