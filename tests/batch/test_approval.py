@@ -1,11 +1,10 @@
 import os
 import pty
-import select
 
 import pytest
 
 from tests.support.batch import batch, by_line, jsonl, outcomes
-from tests.support.command import finish
+from tests.support.command import answer, finish
 
 LINES = jsonl("/send {}", "/erase {}", "/look {}")
 
@@ -41,13 +40,8 @@ def test_questions_come_one_at_a_time_and_always_holds_for_one_line(project):
     screen, terminal = pty.openpty()
     flags = ("--input", "in.jsonl", "--approval", "ask", "--concurrency", "2")
     process = project.start("batch", "agent.py", *flags, stdin=terminal)
-    for answer in (b"a\n", b"n\n"):
-        shown = b""
-        while not shown.endswith(b"[n] no: "):
-            assert select.select([screen], [], [], 30)[0], shown
-            shown += os.read(screen, 4096)
-        assert shown.count(b"Allow send?") == 1
-        os.write(screen, answer)
+    for letter in "an":
+        assert answer(screen, letter).count("Allow send?") == 1
     assert sorted(denied(finish(process))) == [[], ["send"]]
     os.close(screen)
     os.close(terminal)

@@ -1,11 +1,10 @@
 import os
 import pty
-import select
 
 import pytest
 
 from tests.harness.scripting import LEAVE, TOUCH, ask, end, request, say, start
-from tests.support.command import finish
+from tests.support.command import answer, finish
 
 
 def test_allow_grants_once_whatever_the_order_and_the_ids(fake):
@@ -41,16 +40,6 @@ def test_the_default_is_to_ask_and_without_a_terminal_the_run_fails(fake):
     fake.script(TOUCH, {"await": "session/cancel"})
     fake.delegate().error("approval_unavailable", "failed")
     assert fake.chosen == ["k4"]
-
-
-def answer(terminal, text):
-    """Type `text` once a question has appeared. Gives what was shown."""
-    shown = b""
-    while b"[n] no: " not in shown:
-        assert select.select([terminal], [], [], 30)[0], shown
-        shown += os.read(terminal, 4096)
-    os.write(terminal, f"{text}\n".encode())
-    return shown.decode()
 
 
 def test_always_on_the_terminal_is_still_once_to_the_harness(fake):

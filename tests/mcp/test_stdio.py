@@ -7,7 +7,6 @@ import pytest
 from flue.authoring.render import McpConnection
 from flue.authoring.tools import ToolError
 from flue.bridges import stdio
-from flue.bridges.stdio import spawn
 from flue.errors import FlueError
 from flue.messages import IMAGE_BYTES, Image
 from tests.mcp.server import PNG
@@ -178,7 +177,7 @@ def test_broken_unicode_is_mended(tmp_path):
 def test_a_childs_log_of_our_own_answer_is_not_taken_for_its_answer(tmp_path):
     async def talk():
         command = ["sh", "-c", 'read line; echo "received $line"; echo \'so: {"jsonrpc": "2.0", "id": 1}\'']
-        async with spawn(command, env={}, cwd=tmp_path, on_noise=print) as peer:
+        async with stdio.spawn(command, env={}, cwd=tmp_path, on_noise=print) as peer:
             await peer.send({"jsonrpc": "2.0", "id": 1, "result": "ours"})
             return await peer.receive()
 

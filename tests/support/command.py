@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import subprocess
 import sys
 import textwrap
@@ -112,6 +113,16 @@ class Project:
 def finish(process, input=None, timeout=60):
     stdout, stderr = process.communicate(input, timeout)
     return Finished(process.returncode, (stdout or b"").decode(), (stderr or b"").decode())
+
+
+def answer(terminal, text):
+    """Type `text` once a question has appeared. Gives what was shown."""
+    shown = b""
+    while not shown.endswith(b"[n] no: "):
+        assert select.select([terminal], [], [], 30)[0], shown
+        shown += os.read(terminal, 4096)
+    os.write(terminal, f"{text}\n".encode())
+    return shown.decode()
 
 
 def wait_until(condition, seconds=30):

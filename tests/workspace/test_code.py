@@ -7,7 +7,7 @@ import venv
 import pytest
 
 import flue
-from tests.support.command import REPOSITORY, finish
+from tests.support.command import REPOSITORY, answer, finish
 from tests.support.model import call, say
 from tests.support.workspace import bash, edit, git, glob, grep, needs_bubblewrap, path_without, read, write
 
@@ -87,11 +87,8 @@ def test_without_isolation_the_terminal_answers_for_the_shell(project, model):
     env = {"PATH": path_without(project, "bwrap")}
     process = project.start("code", "-m", "hi", "--json", stdin=theirs, env=env)
     os.close(theirs)
-    for answer in (b"y\n", b"n\n", b"a\n"):
-        shown = b""
-        while not shown.endswith(b"[n] no: "):
-            shown += os.read(ours, 4096)
-        os.write(ours, answer)
+    for letter in "yna":
+        answer(ours, letter)
     run = finish(process)
     os.close(ours)
     assert (run.reply, len(run.envelope["denied"])) == ("done", 1)
