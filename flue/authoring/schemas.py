@@ -10,7 +10,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 _REFERENCE = "#/$defs/"
-_DATA = ("const", "default", "enum", "examples")
+COMBINATORS = ("anyOf", "oneOf", "allOf")
+VALUE_KEYWORDS = ("const", "default", "enum", "examples")
+"""What these hold is data, not a schema."""
 
 
 def fields_of(kind: Any) -> dict[str, Any]:
@@ -61,13 +63,7 @@ def tidy(schema: dict[str, Any], definitions: dict[str, Any], parts: list[Any]) 
             if isinstance(part, enum.EnumType) and all(isinstance(value, int) for value in values):
                 legend = ", ".join(f"{member.value} is {member.name}" for member in part)  # type: ignore[var-annotated]
                 legends[title, _unordered(values)] = legend
-        record = schema if schema.get("title") == title else definitions.get(title, {})
-        properties = record.get("properties", {})
-        for name, hint in fields_of(part).items():
-            properties.get(name, {}).update(remarks(hint))
-        for name, field in getattr(part, "__dataclass_fields__", {}).items():
-            if not field.init and name not in record.get("required", ()):  # the author's to set, not the model's
-                properties.pop(name, None)
+        _adjust_fields(schema if schema.get("title") == title else definitions.get(title, {}), part)
     recursive = [name for name in definitions if name in _reachable(definitions[name], definitions)]
 
     def expand(node: Any, top: bool = False) -> Any:
@@ -77,7 +73,9 @@ def tidy(schema: dict[str, Any], definitions: dict[str, Any], parts: list[Any]) 
             return node
         if (name := _referred(node)) in definitions and (top or name not in recursive):
             return expand(definitions[name] | {key: value for key, value in node.items() if key != "$ref"})
-        expanded = {key: value if key in _DATA else expand(value) for key, value in node.items() if key != "properties"}
+        expanded = {
+            key: value if key in VALUE_KEYWORDS else expand(value) for key, value in node.items() if key != "properties"
+        }
         if "properties" in node:
             expanded["properties"] = {name: expand(field) for name, field in node["properties"].items()}
         if values := node.get("enum"):
@@ -90,6 +88,15 @@ def tidy(schema: dict[str, Any], definitions: dict[str, Any], parts: list[Any]) 
 
     kept = {name: expand(definitions[name]) for name in recursive}
     return dict(expand(schema | remarks(parts[0]), top=True)) | ({"$defs": kept} if kept else {})
+
+
+def _adjust_fields(record: dict[str, Any], kind: Any) -> None:
+    properties = record.get("properties", {})
+    for name, hint in fields_of(kind).items():
+        properties.get(name, {}).update(remarks(hint))
+    for name, field in getattr(kind, "__dataclass_fields__", {}).items():
+        if not field.init and name not in record.get("required", ()):  # the author's to set, not the model's
+            properties.pop(name, None)
 
 
 def _choices(part: Any) -> Any:

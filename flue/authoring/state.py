@@ -62,8 +62,7 @@ class State:
     def commit(self, transaction: "Transaction") -> Changes | None:
         """Apply this and any loose writes; what they changed is for the caller to store."""
         with self.lock:
-            loose, self._loose, whole = self._loose, Transaction(self), Transaction(self)
-            whole.merge(loose)
+            whole, self._loose = self._loose, Transaction(self)
             whole.merge(transaction)
             if changes := whole.changes(whole):
                 self.values.update(changes.state)
@@ -75,9 +74,11 @@ class State:
         return transaction if (transaction := _open.get()) in self._running else None
 
     def _current(self) -> "Transaction":
+        if transaction := self.open():
+            return transaction
         # A thread that a tool started lacks its context, but mostly there is only one call that it can be working for.
         innermost = {each.outermost for each in self._running.keys() - self._running.values()}
-        return self.open() or (innermost.pop() if len(innermost) == 1 else self._loose)
+        return innermost.pop() if len(innermost) == 1 else self._loose
 
 
 class _Write(Struct):

@@ -13,6 +13,7 @@ from flue.authoring.functions import body_of, doc_of, layers, local_names, name_
 from flue.authoring.parameters import Parameters
 from flue.concurrency import invoke
 from flue.messages import ToolSpec
+from flue.text import json_copy, mend
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,6 +40,27 @@ class ToolContext(Protocol):
 
     def prompt(self, text: str, *, result: Any = None) -> Any:
         """Ask the agent's model, apart from the conversation, for text or for a value of the type `result`."""
+
+
+class StepNames:
+    """Those of one call's steps."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def claim(self, name: object) -> str:
+        if (name := mend(str(name))) in self._taken:
+            raise ValueError(f"duplicate step name {name!r}; give each step of a call its own")
+        self._taken.add(name)
+        return name
+
+    async def run(self, name: str, function: Callable[[], Any]) -> Any:
+        """The step's JSON value. One that fails gives its name back, so that the tool may try it again."""
+        try:
+            return json_copy(await invoke(function))
+        except Exception:
+            self._taken.discard(name)
+            raise
 
 
 class ToolError(Exception):

@@ -97,13 +97,16 @@ class Session:
         store, (agent, _) = self.served.store, self.served.prepare(self.mode, ())
         if not (conversation := await store.find(agent.name, self.id)):
             return False
+        restore_mode &= bool(self.served.modes)
+        if not (replay or restore_mode):
+            return True
         updates, tally = Updates(self._update, self.cwd, replaying=True), Tally()
         for record in await store.records(conversation):
             tally.apply(record)
             if replay:
                 updates(record)
         updates.close_calls()
-        if restore_mode and self.served.modes:
+        if restore_mode:
             self.mode = tally.state.get(_MODE, self._default_mode)
         return True
 

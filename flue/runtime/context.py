@@ -6,7 +6,8 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from flue.authoring.state import Transaction
-from flue.concurrency import call_on, invoke
+from flue.authoring.tools import StepNames
+from flue.concurrency import call_on
 from flue.events import Logged, StepFinished
 from flue.masking import mask
 from flue.runtime.run import Strand
@@ -18,7 +19,7 @@ class CallContext:
         self.call_id = call_id
         self.strand = strand
         self._transaction = transaction
-        self._step_names: set[str] = set()
+        self._steps = StepNames()
         self._finish_order = {name: rank for rank, (id, name) in enumerate(strand.history.steps) if id == call_id}
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
 
@@ -36,10 +37,7 @@ class CallContext:
             call_on(self._loop, lambda: self.strand.run.journal.emit(event))
 
     def step(self, name: str, function: Callable[[], Any]) -> Any:
-        if (name := mend(str(name))) in self._step_names:
-            raise ValueError(f"duplicate step name {name!r}; give each step of a call its own")
-        self._step_names.add(name)
-        return self._perform(self._step(name, function))
+        return self._perform(self._step(self._steps.claim(name), function))
 
     def prompt(self, text: str, *, result: Any = None) -> Any:
         from flue.runtime.subagents import side_prompt
@@ -55,11 +53,7 @@ class CallContext:
                 outer.replay(step.changes, self._finish_order[name])
             return json_copy(step.value)
         with state.transaction(within=outer) as inner:
-            try:
-                value = json_copy(await invoke(function))
-            except Exception:
-                self._step_names.discard(name)  # the tool may try it again
-                raise
+            value = await self._steps.run(name, function)
         outer.merge(inner)
         await self.strand.record(StepFinished(self.call_id, name, value, outer.changes(inner)))
         return json_copy(value)

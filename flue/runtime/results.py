@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from flue.authoring.render import Render
+from flue.authoring.schemas import COMBINATORS
 from flue.authoring.shapes import Shape
 from flue.authoring.tools import Tool, ToolContext, ToolError
 from flue.errors import FlueError
@@ -44,11 +45,8 @@ class ResultTries:
             self._problems.clear()
             return handover
 
-        spec = ToolSpec(
-            FINISH,
-            _DESCRIPTION,
-            {"type": "object"} | (_box(shape.schema) if _needs_box(shape.schema) else shape.schema),
-        )
+        schema = _box(shape.schema) if _needs_box(shape.schema) else shape.schema
+        spec = ToolSpec(FINISH, _DESCRIPTION, {"type": "object"} | schema)
         return {FINISH: Tool(spec, finish, read_only=True, durable=True, terminal=True, on_error=self._problems.append)}
 
     def remind(self) -> str:
@@ -80,7 +78,7 @@ def _is_object(schema: dict[str, Any]) -> bool:
 
 def _needs_box(schema: dict[str, Any]) -> bool:
     """Providers want an object at the root, with no alternatives beside it."""
-    return not _is_object(schema) or any(key in schema for key in ("anyOf", "oneOf", "allOf"))
+    return not _is_object(schema) or any(key in schema for key in COMBINATORS)
 
 
 def _box(schema: dict[str, Any]) -> dict[str, Any]:

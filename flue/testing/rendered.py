@@ -9,7 +9,7 @@ from flue.authoring.agent import Agent, AgentFunction
 from flue.authoring.render import Delivery, Inputs, Render
 from flue.authoring.render import render as render_once
 from flue.authoring.state import State
-from flue.concurrency import invoke
+from flue.authoring.tools import StepNames
 from flue.messages import ToolSpec
 from flue.models.model import Model
 from flue.models.stand_in import StandIn
@@ -97,7 +97,7 @@ class _Context:
 
     def __init__(self, logs: list[str], model: StandIn, sandbox: Any) -> None:
         self._logs, self._model, self._sandbox = logs, model, sandbox
-        self._step_names: set[str] = set()
+        self._steps = StepNames()
         self._loop = asyncio.get_running_loop()
 
     @property
@@ -110,18 +110,7 @@ class _Context:
         self._logs.append(str(text))
 
     def step(self, name: str, function: Callable[[], Any]) -> Any:
-        if (name := str(name)) in self._step_names:
-            raise ValueError(f"duplicate step name {name!r}; give each step of a call its own")
-        self._step_names.add(name)
-
-        async def step() -> Any:
-            try:
-                return json_copy(await invoke(function))
-            except Exception:
-                self._step_names.discard(name)  # the tool may try it again
-                raise
-
-        return self._perform(step())
+        return self._perform(self._steps.run(self._steps.claim(name), function))
 
     def prompt(self, text: str, *, result: Any = None) -> Any:
         async def prompt() -> Any:

@@ -148,9 +148,9 @@ async def request(
 
 
 def _idle_connection(route: Route) -> HTTPConnection | None:
+    kept = _idle[route]
     with suppress(IndexError):
         while True:
-            kept = _idle[route]
             # The newest is the likeliest to work, but it would hide the old ones that a burst has left.
             connection, since = kept.popleft() if time.monotonic() - kept[0][1] >= _IDLE_SECONDS else kept.pop()
             hung_up = select.poll()

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from flue.authoring.schemas import COMBINATORS, VALUE_KEYWORDS
 from flue.messages import ToolSpec
 from flue.text import from_json, to_json
 
 Schema = dict[str, Any]
 
-_COMBINATORS = ("anyOf", "oneOf", "allOf")
 _MAPS = ("properties", "patternProperties", "$defs", "definitions")
-_VALUES = ("const", "default", "enum", "examples")
 
 
 def parameters(tool: ToolSpec, *, takes_const: bool = True) -> Schema:
@@ -28,7 +27,7 @@ def _plain_object(schema: Schema) -> Schema:
     """Alternatives at the root become one object that fits them all."""
     variants: dict[str, list[Any]] = {}
     required = _required(schema)
-    for word in _COMBINATORS:
+    for word in COMBINATORS:
         branches = [_resolved(branch, schema) for branch in schema.get(word) or () if isinstance(branch, dict)]
         for branch in branches:
             for name, field in (branch.get("properties") or {}).items():
@@ -37,7 +36,7 @@ def _plain_object(schema: Schema) -> Schema:
             needed = [branch] if word == "allOf" else branches
             required += [name for name in _required(branch) if all(name in _required(each) for each in needed)]
     properties = {name: fields[0] if len(fields) == 1 else {"anyOf": fields} for name, fields in variants.items()}
-    plain = {word: value for word, value in schema.items() if word not in _COMBINATORS}
+    plain = {word: value for word, value in schema.items() if word not in COMBINATORS}
     plain |= {"type": "object", "properties": properties | (schema.get("properties") or {})}
     return plain | ({"required": list(dict.fromkeys(required))} if required else {})
 
@@ -80,5 +79,5 @@ def _everywhere(change: Callable[[Schema], Schema], node: Any) -> Any:
         if word in _MAPS and isinstance(value, dict):  # whose keys are names, not keywords
             written[word] = {name: _everywhere(change, inner) for name, inner in value.items()}
         else:
-            written[word] = value if word in _VALUES else _everywhere(change, value)
+            written[word] = value if word in VALUE_KEYWORDS else _everywhere(change, value)
     return change(written)
