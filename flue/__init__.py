@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from flue.authoring import *  # noqa: F403
     from flue.envelope import Result as Result
     from flue.errors import FlueError as FlueError
+    from flue.interfaces.draft import Draft as Draft
+    from flue.interfaces.model import Model as Model
+    from flue.interfaces.model import Request as Request
     from flue.messages import AssistantMessage as AssistantMessage
     from flue.messages import Attachment as Attachment
     from flue.messages import Image as Image
@@ -21,10 +24,7 @@ if TYPE_CHECKING:
     from flue.messages import Tokens as Tokens
     from flue.messages import ToolResult as ToolResult
     from flue.messages import UserMessage as UserMessage
-    from flue.models.draft import Draft as Draft
     from flue.models.failures import ProviderError as ProviderError
-    from flue.models.model import Model as Model
-    from flue.models.model import Request as Request
     from flue.workspace.context.skills import Skill as Skill
     from flue.workspace.hooks import use_sandbox as use_sandbox
     from flue.workspace.hooks import use_skill as use_skill
@@ -38,9 +38,9 @@ _NAMES = {
     "envelope": "Result",
     "errors": "FlueError",
     "messages": "AssistantMessage Attachment Image Text Tokens ToolResult UserMessage",
-    "models.draft": "Draft",
+    "interfaces.draft": "Draft",
     "models.failures": "ProviderError",
-    "models.model": "Model Request",
+    "interfaces.model": "Model Request",
     "workspace.context.skills": "Skill",
     "workspace.hooks": "use_sandbox use_skill",
     "workspace.sandboxes.interface": "Executed Sandbox",

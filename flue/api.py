@@ -10,20 +10,21 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, get_args
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from flue.authoring.render import Limits, ModelChoice
-from flue.authoring.shapes import checked_shape
-from flue.concurrency import invoke
-from flue.envelope import Result
-from flue.errors import FlueError, blame
+from flue._util.concurrency import invoke
+from flue.authoring.model_choice import ModelChoice
+from flue.authoring.render import Limits
+from flue.envelope import Envelope as Result
+from flue.errors import FlueError, user_code_error
 from flue.events import Event, Listener
 from flue.inputs import attach_file
+from flue.interfaces.model import Model
+from flue.interfaces.stand_in import scratch_store, stand_in_for
 from flue.messages import Attachment, ToolCall
-from flue.models.model import Model
-from flue.models.stand_in import scratch_store, stand_in_for
 from flue.project.config import find_root, load_project
 from flue.runtime.approval import Answer, Asker, Mode, Policy
 from flue.runtime.execution import execute
 from flue.runtime.job import Job, Setup, as_agent, db_entry
+from flue.schemas.schema import checked_schema
 from flue.store.opening import open_store
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ async def arun(agent: Callable[[], str | None], message: str, **options: Unpack[
         raise FlueError("usage_error", "on_event is an `async def`; make it a plain `def`, which may fill a queue")
     try:
         ModelChoice(options.get("model"))
-        result = None if options.get("result") is None else checked_shape(options["result"])
+        result = None if options.get("result") is None else checked_schema(options["result"])
     except TypeError as cause:
         raise FlueError("usage_error", str(cause)) from None
     attachments, ask = options.get("attachments", ()), options.get("ask")
@@ -120,7 +121,7 @@ def _guarded(on_event: Listener | None) -> Listener:
             if on_event:
                 on_event(event)
         except Exception as error:
-            raise blame("agent_error", "the callback on_event failed", error) from error
+            raise user_code_error("agent_error", "the callback on_event failed", error) from error
 
     return listen
 
@@ -130,7 +131,7 @@ def _checked(ask: Callable[[ToolCall], object]) -> Asker:
         try:
             answer: Answer | None = await invoke(ask, call)
         except Exception as error:
-            raise blame("agent_error", "the callback ask failed", error) from error
+            raise user_code_error("agent_error", "the callback ask failed", error) from error
         if answer not in (*get_args(Answer), None):
             raise FlueError("agent_error", f'the callback ask returned {answer!r}; return "once", "always" or "no"')
         return answer

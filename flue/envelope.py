@@ -1,14 +1,16 @@
 """The one final value of a run, from which its output and exit status both derive."""
 
 import traceback
-from typing import Any, Literal, Self
+from typing import Any, Generic, Literal, Self, TypeVar
 
 from msgspec import UNSET, Struct
 
+from flue._util.redaction import mask
+from flue._util.text import fix_surrogates, from_json, to_json
 from flue.errors import ErrorType, FlueError, innermost, summary
-from flue.masking import mask
 from flue.messages import Value
-from flue.text import from_json, mend, to_json
+
+T = TypeVar("T")
 
 Outcome = Literal["completed", "failed", "aborted", "error"]
 
@@ -23,6 +25,7 @@ class Usage(Struct, frozen=True, rename="camel"):
     turns: int = 0
     tool_calls: int = 0
     seconds: float = 0.0
+    tool_errors: int = 0
 
 
 class Problem(Value, frozen=True):
@@ -41,7 +44,9 @@ class Problem(Value, frozen=True):
             message = f"{summary(error)}. This is a fault in flue; please report it with the traceback"
             error = FlueError("internal_error", message, dev="".join(traceback.format_exception(error)))
         details = error.details and from_json(mask(to_json(error.details).decode()))
-        return cls(mask(mend(error.message)), error.type, details, error.dev and mask(mend(error.dev)))
+        return cls(
+            mask(fix_surrogates(error.message)), error.type, details, error.dev and mask(fix_surrogates(error.dev))
+        )
 
 
 class Denial(Value, frozen=True):
@@ -52,13 +57,21 @@ class Denial(Value, frozen=True):
     reason: str
 
 
+class PendingCall(Value, frozen=True):
+    """A tool call that waits for approval."""
+
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+
+
 class HarnessInfo(Struct, frozen=True, rename="camel"):
     id: str
     version: str | None
     session_id: str
 
 
-class Result(Value, frozen=True, kw_only=True):
+class Envelope(Value, frozen=True, kw_only=True):
     """The envelope. Fields that do not apply are left out of its JSON."""
 
     id: str | None = None
@@ -69,10 +82,13 @@ class Result(Value, frozen=True, kw_only=True):
     error: Problem | None = None
     uid: str | None = None
     created: bool | None = None
+    model: str | None = None
+    """The model that answered last."""
     usage: Usage | None = None
     result: Any = UNSET
     data: dict[str, list[Any]] = {}
     denied: list[Denial] = []
+    pending: list[PendingCall] = []
     harness: HarnessInfo | None = None
     artifacts: list[str] | None = None
 
@@ -92,3 +108,21 @@ class Result(Value, frozen=True, kw_only=True):
     def reply(self) -> str:
         """What the run gives back as text: its typed result as JSON, else its message."""
         return (self.message or "") if self.result is UNSET else to_json(self.result).decode()
+
+
+class CallSummary(Value, frozen=True):
+    """A finished tool call."""
+
+    id: str
+    name: str
+    args: dict[str, Any]
+    result: str
+    """The text that the model was given."""
+    is_error: bool = False
+
+
+class Result(Envelope, Generic[T], frozen=True, kw_only=True):
+    """What `flue.run` returns: the envelope, with `result` as its type, and the agent's tool calls."""
+
+    result: T
+    calls: list[CallSummary] = []

@@ -3,11 +3,12 @@
 import os
 import sys
 import traceback
+from contextvars import ContextVar
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from flue.envelope import Result
+    from flue.envelope import Envelope as Result
 
 ErrorType = Literal[
     "usage_error",
@@ -28,6 +29,7 @@ ErrorType = Literal[
     "provider_error",
     "context_overflow",
     "refused",
+    "stopped",
     "empty_run",
     "output_truncated",
     "result_invalid",
@@ -64,7 +66,20 @@ class FlueError(Exception):
         return self.message
 
 
-def blame(type: ErrorType, doing: str, error: BaseException) -> FlueError:
+spelling_flags = ContextVar("spelling_flags", default=False)
+"""Whether the user is at the command line, where options are flags, and not in Python, where they are keywords."""
+
+_IRREGULAR_FLAGS = {"allow_tools": "--allow-tool", "deny_tools": "--deny-tool", "result": "--schema"}
+
+
+def option(keyword: str) -> str:
+    """An option's name for an error message: `--max-turns` in a command, and `max_turns=` in the library."""
+    if not spelling_flags.get():
+        return f"{keyword}="
+    return _IRREGULAR_FLAGS.get(keyword) or "--" + keyword.replace("_", "-")
+
+
+def user_code_error(type: ErrorType, doing: str, error: BaseException) -> FlueError:
     """Report what the user's code raised, at the user's own file and line."""
     report = traceback.TracebackException.from_exception(error)
     frames = [frame for frame in report.stack if not frame.filename.startswith(_OUR_FRAMES)]

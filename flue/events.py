@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from msgspec import UNSET, field
 
-from flue.envelope import Denial, HarnessInfo, Result
+from flue.envelope import Denial, Envelope, HarnessInfo
 from flue.messages import AssistantMessage, Message, Stop, Tokens, ToolCall, ToolResult, UserMessage, Value
 
 
@@ -20,13 +20,25 @@ class Changes(Value, frozen=True):
     state: dict[str, Any] = {}
     data: list[tuple[str, Any]] = []
     added: dict[str, Any] = {}
-    """A list or an object that only grew at its end is here in place of `state`, with just its new items."""
+    """A list or an object that only grew at its end is here in place of `state`, with just its new items.
+
+    Only format 1 wrote this field.
+    """
+    patches: dict[str, list[Any]] = {}
+    """A value that changed only in part is here in place of `state`, as the edits that `_util.patches` applies."""
+    owner: str | None = None
+    """The id of the nested run whose own state this is. None means the conversation's state."""
 
 
 class _Event(Value, frozen=True, kw_only=True):
     at: float = field(default_factory=time.time)
     parent: str | None = None
     """The id of the tool call, such as a subagent's task, inside which this happened."""
+
+    @property
+    def type(self) -> str:
+        """The kind of event, as in its JSON."""
+        return str(self.__struct_config__.tag)
 
 
 class Submitted(_Event, frozen=True, tag="submitted"):
@@ -39,9 +51,65 @@ class Submitted(_Event, frozen=True, tag="submitted"):
 
 
 class Prompted(_Event, frozen=True, tag="prompted"):
-    """The runtime spoke as the user: a subagent's task, a finish callback's text or a reminder."""
+    """The runtime spoke as the user: a subagent's task, a finish callback's text, a reminder or a status."""
 
     message: UserMessage
+    reminder: Literal["silence", "result", "call_as_text"] | None = None
+    """What was wrong with the model's last turn, if this is a reminder."""
+
+
+class Instructed(_Event, frozen=True, tag="instructed"):
+    """The agent's instructions changed.
+
+    The store keeps only the changed part: `text` then stands between the first `same_start` and the last `same_end`
+    characters of the previous instructions with the same parent.
+    """
+
+    text: str
+    same_start: int = 0
+    same_end: int = 0
+
+    def whole(self, previous: str) -> str:
+        return previous[: self.same_start] + self.text + previous[len(previous) - self.same_end :]
+
+
+class Withdrawn(_Event, frozen=True, tag="withdrawn"):
+    """The user's latest message, and all that followed it, is no longer sent to the model."""
+
+
+class Deferred(_Event, frozen=True, tag="deferred"):
+    """A tool call was not started: it needs approval, or else comes after a call that does."""
+
+    call: ToolCall
+    needs_approval: bool
+
+
+class Resumed(_Event, frozen=True, tag="resumed"):
+    """A deferred call starts."""
+
+    call_id: str
+
+
+class NestedStarted(_Event, frozen=True, tag="nested_started"):
+    """A tool, callback or workflow called `flue.run`. The events of that run have `id` as their parent."""
+
+    id: str
+    agent: str
+    message: str
+    identity: str
+    """A digest of the run's input and of how many equal runs came before it."""
+
+
+class NestedFinished(_Event, frozen=True, tag="nested_finished"):
+    id: str
+    envelope: Envelope
+
+
+class Returned(_Event, frozen=True, tag="returned"):
+    """The work ended in this reply or result without a tool call: a workflow returned, or the model wrote JSON."""
+
+    text: str = ""
+    value: Any = UNSET
 
 
 class Answered(_Event, frozen=True, tag="answered"):
@@ -69,6 +137,10 @@ class ToolFinished(_Event, frozen=True, tag="tool_finished"):
     terminal: bool = False
     value: Any = UNSET
     """The typed result, if this call handed it over."""
+    read_only: bool = False
+    whole: str | None = None
+    """The uncut text, if the result was too long for the model."""
+    traceback: str | None = None
 
 
 class Changed(_Event, frozen=True, tag="changed"):
@@ -78,10 +150,10 @@ class Changed(_Event, frozen=True, tag="changed"):
 
 
 class Compacted(_Event, frozen=True, tag="compacted"):
-    """From here on the history is `messages`. Nothing earlier is needed to continue the conversation."""
+    """From here on the history is `messages`. With `state` it is a checkpoint, and nothing earlier is needed."""
 
     messages: list[Message]
-    state: dict[str, Any]
+    state: dict[str, Any] | None = None
     call_ids: list[str] = []
     """All that have been used, so that none is used again."""
 
@@ -120,7 +192,13 @@ class FilesChanged(_Event, frozen=True, tag="files_changed"):
 class Settled(_Event, frozen=True, tag="settled"):
     """The last event of every run, admitted or not."""
 
-    envelope: Result
+    envelope: Envelope
+    by_model: dict[str, Tokens] = {}
+    """What each model used, unless the model that was asked for was the only one."""
+    cache_breaks: int = 0
+    """How many requests missed the provider's cache because the instructions or the tools had changed."""
+    quotes: list[int] = []
+    """For a private task, what each placeholder in the stored reply stands for. See `privacy.Concealer`."""
 
 
 class Waiting(_Event, frozen=True, tag="waiting"):
@@ -150,6 +228,14 @@ class ReasoningDelta(_Event, frozen=True, tag="reasoning_delta"):
     text: str
 
 
+class ToolCallDelta(_Event, frozen=True, tag="tool_call_delta"):
+    """More of a call's arguments, as JSON text. `index` counts the calls of the turn from 0."""
+
+    index: int
+    name: str
+    text: str
+
+
 class Retrying(_Event, frozen=True, tag="retrying"):
     """A model call failed and `model` is asked next. The deltas since the last turn are void."""
 
@@ -176,6 +262,13 @@ class Logged(_Event, frozen=True, tag="log"):
 Record = (
     Submitted
     | Prompted
+    | Instructed
+    | Withdrawn
+    | Deferred
+    | Resumed
+    | NestedStarted
+    | NestedFinished
+    | Returned
     | Answered
     | StepFinished
     | ToolFinished
@@ -188,5 +281,16 @@ Record = (
     | FilesChanged
     | Settled
 )
-Event = Record | Waiting | Opened | TextDelta | ReasoningDelta | Retrying | ToolStarted | DataWritten | Logged
+Event = (
+    Record
+    | Waiting
+    | Opened
+    | TextDelta
+    | ReasoningDelta
+    | ToolCallDelta
+    | Retrying
+    | ToolStarted
+    | DataWritten
+    | Logged
+)
 Listener = Callable[[Event], object]

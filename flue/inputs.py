@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from flue._util.text import fix_surrogates, from_json
 from flue.errors import ErrorType, FlueError
 from flue.messages import IMAGE_BYTES, Attachment, Image, image_type
-from flue.text import from_json, mend
 
 TEXT_BYTES = 16 * 2**20
 """The limit of a message, a text attachment, creation data and any settings file."""
@@ -83,7 +83,7 @@ def seconds_from(variable: str, default: float) -> float:
 def attach_file(path: Path) -> Attachment:
     """A text file, or an image if that is what it holds."""
     data = read_bytes(path, "invalid_request", IMAGE_BYTES)
-    name = mend(_label(path))
+    name = fix_surrogates(_label(path))
     if image_type(data):
         return Attachment(name, image=Image.from_bytes(data, name))
     if len(data) > TEXT_BYTES:
@@ -92,7 +92,7 @@ def attach_file(path: Path) -> Attachment:
 
 
 def attach_image(path: Path) -> Attachment:
-    name = mend(_label(path))
+    name = fix_surrogates(_label(path))
     return Attachment(name, image=Image.from_bytes(read_bytes(path, "invalid_request", IMAGE_BYTES), name))
 
 

@@ -1,12 +1,13 @@
 """What a model is told and what it answers, in no vendor's format."""
 
 import binascii
+import functools
 from typing import Any, Literal, Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from flue._util.text import from_json, to_json
 from flue.errors import FlueError
-from flue.text import from_json
 
 IMAGE_BYTES = 20 * 2**20
 
@@ -28,7 +29,9 @@ class Reasoning(Value, frozen=True, tag="reasoning"):
     vendor: dict[str, Any] | None = None
 
 
-class ToolCall(Value, frozen=True, tag="tool_call"):
+class ToolCall(Struct, omit_defaults=True, dict=True, tag="tool_call"):
+    """A model's request to run a tool. A hook gets a copy, whose `args` it may change."""
+
     id: str
     name: str
     arguments: str
@@ -47,6 +50,15 @@ class ToolCall(Value, frozen=True, tag="tool_call"):
             return self.parse()
         except ValueError:
             return {}
+
+    @functools.cached_property
+    def args(self) -> dict[str, Any]:
+        """The arguments as a dict."""
+        return self.input
+
+    def replace(self, *, args: dict[str, Any]) -> Self:
+        """A copy of the call with other arguments."""
+        return structs.replace(self, arguments=to_json(args).decode())
 
 
 class Image(Value, frozen=True, tag="image"):
@@ -90,6 +102,8 @@ class Attachment(Value, frozen=True):
 
 class UserMessage(Value, frozen=True, tag="user"):
     parts: tuple[Text | Image, ...]
+    status: Literal["recorded", "volatile"] | None = None
+    """Set if the message comes from `use_status`, and not from the user. Recordings leave out a volatile one."""
 
     @property
     def text(self) -> str:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 @pytest.fixture
 def flue_store(monkeypatch: pytest.MonkeyPatch) -> Path:
     """This test's scratch store. FLUE_DB names it, so every run uses it, in child processes too."""
-    from flue.models.stand_in import scratch_store
+    from flue.interfaces.stand_in import scratch_store
 
     monkeypatch.setenv("FLUE_DB", str(scratch_store()))
     return scratch_store()
@@ -22,7 +22,7 @@ def flue_store(monkeypatch: pytest.MonkeyPatch) -> Path:
 @pytest.fixture
 def flue_model(flue_store: Path, monkeypatch: pytest.MonkeyPatch) -> "ScriptedModel":
     """An empty script, which answers every `flue.run` of this test, whatever model that names. Fill it with `add`."""
-    from flue.models.stand_in import StandIn
+    from flue.interfaces.stand_in import StandIn
     from flue.testing import ScriptedModel
 
     monkeypatch.setattr(StandIn, "everywhere", model := ScriptedModel())
@@ -30,5 +30,5 @@ def flue_model(flue_store: Path, monkeypatch: pytest.MonkeyPatch) -> "ScriptedMo
 
 
 def pytest_runtest_logfinish() -> None:
-    if module := sys.modules.get("flue.models.stand_in"):
+    if module := sys.modules.get("flue.interfaces.stand_in"):
         module.discard_scratch_store()

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from flue.envelope import Result
+from flue.envelope import Envelope
 from flue.events import Event, Settled
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs/schemas"
@@ -24,11 +24,11 @@ _BY_OUTCOME = {
 
 def schemas() -> dict[str, str]:
     """The text of each file, by name."""
-    _, envelope = _components([Result])
-    references, events = _components([Result, *(event for event in get_args(Event) if event is not Settled)])
+    _, envelope = _components([Envelope])
+    references, events = _components([Envelope, *(event for event in get_args(Event) if event is not Settled)])
     last_line = references.pop(0) | {"properties": {"type": {"const": "envelope"}}, "required": ["type"]}
     documents = {
-        "envelope.json": {"title": "A flue envelope", "$ref": "#/$defs/Result", "$defs": envelope},
+        "envelope.json": {"title": "A flue envelope", "$ref": "#/$defs/Envelope", "$defs": envelope},
         "event.json": {"title": "A line of flue's event stream", "oneOf": [*references, last_line], "$defs": events},
     }
     return {name: json.dumps({"$schema": DIALECT} | body, indent=2) + "\n" for name, body in documents.items()}
@@ -37,12 +37,12 @@ def schemas() -> dict[str, str]:
 def _components(types: list[Any]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     references, definitions = msgspec.json.schema_components(types)
     # A field that is None is left out, never null; and every figure of `usage` is always there.
-    for field in definitions["Result"]["properties"].values():
+    for field in definitions["Envelope"]["properties"].values():
         if choices := field.pop("anyOf", None):
             field.pop("default", None)
             field.update(*(choice for choice in choices if choice != {"type": "null"}))
     definitions["Usage"]["required"] = list(definitions["Usage"]["properties"])
-    definitions["Result"]["allOf"] = [
+    definitions["Envelope"]["allOf"] = [
         {"if": {"properties": {"outcome": {"const": outcome}}}, "then": keys} for outcome, keys in _BY_OUTCOME.items()
     ]
     return list(references), definitions

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from flue import masking
+from flue._util import redaction
 from tests.support.command import Project
 from tests.support.databases import db, pgbouncer, postgres  # noqa: F401  (fixtures)
 from tests.support.model import ScriptedServer
@@ -15,8 +15,8 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def forget_secrets(monkeypatch):
     """A process keeps the secrets that it has seen, and one test's must not mask another's words."""
-    monkeypatch.setattr(masking, "_known", set())
-    monkeypatch.setattr(masking, "_environment", {})
+    monkeypatch.setattr(redaction, "_known", set())
+    monkeypatch.setattr(redaction, "_environment", {})
 
 
 @pytest.fixture

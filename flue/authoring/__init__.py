@@ -10,13 +10,13 @@ from flue.authoring.hooks import (
     use_initial_data,
     use_instruction,
     use_limits,
-    use_mcp_connection,
-    use_model,
     use_persistent_state,
     use_result,
     use_subagent,
     use_tool,
 )
+from flue.authoring.mcp_hook import use_mcp_connection
+from flue.authoring.model_hook import use_model
 from flue.authoring.render import Delivery
 from flue.authoring.tools import ToolContext, ToolError, tool
 

@@ -6,47 +6,25 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from flue._util.text import json_copy
 from flue.authoring.agent import Agent, AgentFunction
 from flue.authoring.render import (
     Delivery,
     Harness,
     Limits,
-    McpConnection,
-    ModelChoice,
     Subagent,
-    Thinking,
     current,
     rendering,
 )
-from flue.authoring.shapes import checked_shape, shape_of
 from flue.authoring.tools import tool_from
 from flue.errors import FlueError
-from flue.text import json_copy
+from flue.schemas.schema import checked_schema, schema_for
 
 if TYPE_CHECKING:
-    from flue.models.model import Model
+    from flue.interfaces.model import Model
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-def use_model(
-    model: "str | Model | None" = None,
-    *,
-    thinking: Thinking | None = None,
-    temperature: float | None = None,
-    max_tokens: int | None = None,
-    context_window: int | None = None,
-    fallbacks: "Sequence[str | Model]" = (),
-    compaction: bool = True,
-) -> None:
-    """Choose the model, as `"provider/model"` or a `Model`. It is read once per run, and `--model` overrides it."""
-    render = current("use_model")
-    render.claim("use_model")
-    if render.harness:
-        raise ValueError("use_harness() stands in place of use_model(); call only one")
-    others = (fallbacks,) if isinstance(fallbacks, str) else tuple(fallbacks)
-    render.model = ModelChoice(model, thinking, temperature, max_tokens, context_window, others, compaction)
 
 
 def use_harness(
@@ -93,7 +71,7 @@ def use_initial_data(type: Any = None) -> Any:
     data = json_copy(current("use_initial_data").inputs.data)
     if type is None:
         return data
-    shape = shape_of(type)
+    shape = schema_for(type)
     # A type whose every field has a default needs no data.
     for value in (None, {}) if data is None else (data,):
         try:
@@ -137,7 +115,7 @@ def use_result(type: Any) -> None:
     """The run must end in a value of this type, which the model hands over through the tool `finish`."""
     render = current("use_result")
     render.claim("use_result")
-    render.result = checked_shape(type)
+    render.result = checked_schema(type)
 
 
 def use_limits(max_turns: int | None = None, max_cost: float | None = None, timeout: float | None = None) -> None:
@@ -172,36 +150,6 @@ def use_subagent(
     render.claim("subagent", agent.name)
     render.subagents[agent.name] = Subagent(agent, description or inspect.cleandoc(agent.__doc__ or ""), model)
     return function
-
-
-def use_mcp_connection(
-    name: str,
-    *,
-    url: str | None = None,
-    command: Sequence[str] | None = None,
-    env: Mapping[str, str] | None = None,
-    headers: Mapping[str, str] | None = None,
-    tools: Sequence[str] | None = None,
-    optional: bool = False,
-    cwd: str | os.PathLike[str] | None = None,
-) -> None:
-    """Offer an MCP server's tools, or only those in `tools`, as `mcp__<name>__<tool>`. It is read once per run."""
-    render = current("use_mcp_connection")
-    render.claim("MCP connection", name)
-    if bool(url) == bool(command):
-        raise ValueError("use_mcp_connection() takes either url or command")
-    if isinstance(command, str) or isinstance(tools, str):
-        raise TypeError("command and tools are lists, as in command=['python', 'server.py']")
-    render.mcp[name] = McpConnection(
-        name=name,
-        url=url,
-        command=tuple(map(os.fspath, command or ())),
-        env=dict(env or {}),
-        headers=dict(headers or {}),
-        tools=None if tools is None else tuple(tools),
-        optional=optional,
-        cwd=os.fspath(cwd) if cwd else None,
-    )
 
 
 def _refuse_in_render(what: str) -> None:

@@ -8,10 +8,10 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Annotated, Any
 
+from flue._util.text import from_json, json_copy
 from flue.authoring.functions import body_of, open_parameters
-from flue.authoring.schemas import alternatives, remarks
-from flue.authoring.shapes import Shape, shape_of
-from flue.text import from_json, json_copy
+from flue.schemas.schema import Schema, schema_for
+from flue.schemas.tidy import alternatives, remarks
 
 _NONE = inspect.Parameter.empty
 
@@ -28,7 +28,7 @@ class Parameters:
             "required": [],
             "additionalProperties": False,
         }
-        self._shapes: dict[str, Shape] = {}
+        self._shapes: dict[str, Schema] = {}
         self._contexts: list[str] = []
         self._fields: dict[str, Any] = {}
         """Defaults that are written as `pydantic.Field(...)`."""
@@ -81,7 +81,7 @@ class Parameters:
             self._fields |= {} if default is _NONE else {name: field}
         if description and "description" not in remarks(hint):
             hint = Annotated[hint, description]
-        shape = self._shapes[name] = shape_of(hint)
+        shape = self._shapes[name] = schema_for(hint)
         schema = dict(shape.schema)
         if definitions := schema.pop("$defs", None):
             self.schema.setdefault("$defs", {}).update(definitions)
@@ -92,7 +92,7 @@ class Parameters:
         self.schema["properties"][name] = schema
 
     def _add_keywords(self, typed_dict: Any, described: Mapping[str, str | None]) -> None:
-        required = shape_of(typed_dict).schema.get("required", ())
+        required = schema_for(typed_dict).schema.get("required", ())
         for name, hint in typing.get_type_hints(typed_dict, include_extras=True).items():
             if typing.get_origin(hint) in (typing.Required, typing.NotRequired):
                 (hint,) = typing.get_args(hint)
@@ -110,7 +110,7 @@ def _resolved(parameter: inspect.Parameter, known: dict[str, Any], names: Mappin
         raise TypeError(f"{error}; import or define it at the top of the module, not only for type checkers") from None
 
 
-def _leniently(shape: Shape, value: Any) -> Any:
+def _leniently(shape: Schema, value: Any) -> Any:
     """Models often quote a number, or a whole list or object."""
     try:
         return shape.convert(value, strict=False)

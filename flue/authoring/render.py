@@ -4,25 +4,24 @@ import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from flue._util.text import fix_surrogates
 from flue.authoring.agent import Agent
-from flue.authoring.shapes import Shape
+from flue.authoring.mcp_connection import McpConnection
+from flue.authoring.model_choice import ModelChoice
 from flue.authoring.state import State
 from flue.authoring.tools import Tool
-from flue.errors import FlueError, blame
+from flue.errors import FlueError, user_code_error
+from flue.interfaces.model import Model
 from flue.messages import Attachment
-from flue.text import mend
+from flue.schemas.schema import Schema
 
 if TYPE_CHECKING:
-    from flue.models.model import Model
     from flue.workspace.context.skills import Skill
     from flue.workspace.sandboxes.interface import Sandbox
-
-Thinking = Literal["off", "low", "medium", "high", "max"]
-_THINKING = get_args(Thinking)
 
 
 class Delivery(Struct, frozen=True):
@@ -31,26 +30,6 @@ class Delivery(Struct, frozen=True):
     text: str
     attachments: tuple[Attachment, ...] = ()
     conversation_id: str = ""
-
-
-class ModelChoice(Struct, frozen=True):
-    model: "str | Model | None" = None
-    thinking: Thinking | None = None
-    temperature: float | None = None
-    max_tokens: int | None = None
-    context_window: int | None = None
-    fallbacks: "tuple[str | Model, ...]" = ()
-    compaction: bool = True
-
-    def __post_init__(self) -> None:
-        for model in (self.model or "", *self.fallbacks):
-            if not isinstance(model, str) and not hasattr(model, "answer"):
-                raise TypeError(f'a model is "provider/model" or a flue.Model, not a {type(model).__name__}')
-        if self.thinking is not None and self.thinking not in _THINKING:
-            raise ValueError(f"thinking must be one of {', '.join(_THINKING)}, not {self.thinking!r}")
-        for name, tokens in (("max_tokens", self.max_tokens), ("context_window", self.context_window)):
-            if tokens is not None and not (isinstance(tokens, int) and tokens > 0):
-                raise ValueError(f"{name} must be a whole number above 0, not {tokens!r}")
 
 
 class Limits(Struct, frozen=True):
@@ -83,17 +62,6 @@ class Harness(Struct, frozen=True):
     env: dict[str, str] = {}
 
 
-class McpConnection(Struct, frozen=True):
-    name: str
-    url: str | None = None
-    command: tuple[str, ...] = ()
-    env: dict[str, str] = {}
-    headers: dict[str, str] = {}
-    tools: tuple[str, ...] | None = None
-    optional: bool = False
-    cwd: str | None = None
-
-
 class Inputs(Struct, frozen=True):
     """What hooks can read."""
 
@@ -102,7 +70,7 @@ class Inputs(Struct, frozen=True):
     data: Any = None
 
 
-class Render(Struct):
+class AgentSpec(Struct):
     """What an agent asked for."""
 
     inputs: Inputs
@@ -110,7 +78,7 @@ class Render(Struct):
     model: ModelChoice | None = None
     harness: Harness | None = None
     limits: Limits | None = None
-    result: Shape | None = None
+    result: Schema | None = None
     tools: dict[str, Tool] = {}
     subagents: dict[str, Subagent] = {}
     mcp: dict[str, McpConnection] = {}
@@ -133,23 +101,23 @@ class Render(Struct):
         self.claimed.add((kind, name))
 
 
-rendering: ContextVar[Render | None] = ContextVar("rendering", default=None)
+rendering: ContextVar[AgentSpec | None] = ContextVar("rendering", default=None)
 
 
-def current(hook: str) -> Render:
+def current(hook: str) -> AgentSpec:
     if (render := rendering.get()) is None:
         raise RuntimeError(f"{hook}() was called outside a render; call hooks in the body of an @agent function")
     return render
 
 
-def render(agent: Agent, inputs: Inputs) -> Render:
-    token = rendering.set(result := Render(inputs))
+def render(agent: Agent, inputs: Inputs) -> AgentSpec:
+    token = rendering.set(result := AgentSpec(inputs))
     try:
         returned: object = agent()
     except (Exception, SystemExit) as error:
         if isinstance(error, FlueError) and error.type != "usage_error":
             raise
-        raise blame("agent_error", f"agent {agent.name!r} failed", error) from error
+        raise user_code_error("agent_error", f"agent {agent.name!r} failed", error) from error
     finally:
         rendering.reset(token)
     if inspect.iscoroutine(returned):
@@ -157,5 +125,7 @@ def render(agent: Agent, inputs: Inputs) -> Render:
     if not isinstance(returned, str | None):
         found = type(returned).__name__
         raise FlueError("agent_error", f"agent {agent.name!r} returned a {found}; return its instructions, or None")
-    result.instructions = [mend(text) for text in (returned, *result.instructions) if text and not text.isspace()]
+    result.instructions = [
+        fix_surrogates(text) for text in (returned, *result.instructions) if text and not text.isspace()
+    ]
     return result

@@ -9,9 +9,9 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
-from flue.errors import blame
+from flue._util.text import json_copy
+from flue.errors import user_code_error
 from flue.events import Changes, DataWritten
-from flue.text import json_copy
 
 Update = Callable[[Any], Any]
 """From the old value, which may be UNSET, to the new one. It changes neither in place."""
@@ -114,7 +114,9 @@ class Transaction:
             try:
                 self.write(name, write)
             except Exception as error:
-                raise blame("agent_error", f"updating state {name!r} after a concurrent call failed", error) from error
+                raise user_code_error(
+                    "agent_error", f"updating state {name!r} after a concurrent call failed", error
+                ) from error
         self.data += other.data
 
     def changes(self, part: "Transaction") -> Changes | None:

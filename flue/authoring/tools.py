@@ -9,11 +9,11 @@ from typing import Any, Protocol, TypeVar, overload
 
 import msgspec
 
+from flue._util.concurrency import invoke
+from flue._util.text import fix_surrogates, json_copy
 from flue.authoring.functions import body_of, doc_of, layers, local_names, name_of, read_docstring
 from flue.authoring.parameters import Parameters
-from flue.concurrency import invoke
 from flue.messages import ToolSpec
-from flue.text import json_copy, mend
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -49,7 +49,7 @@ class StepNames:
         self._taken: set[str] = set()
 
     def claim(self, name: object) -> str:
-        if (name := mend(str(name))) in self._taken:
+        if (name := fix_surrogates(str(name))) in self._taken:
             raise ValueError(f"duplicate step name {name!r}; give each step of a call its own")
         self._taken.add(name)
         return name

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 
+from flue._util.concurrency import uninterrupted
 from flue.batch.lines import Line
 from flue.batch.report import Report
 from flue.batch.runner import Finish
-from flue.concurrency import uninterrupted
-from flue.envelope import Result
+from flue.envelope import Envelope
 from flue.errors import FlueError
 from flue.runtime.job import Job
 
@@ -55,7 +55,7 @@ class Lanes:
         async with aclosing(lines):
             async for line in lines:
                 self._report.expect(line)
-                if isinstance(line.work, Result):
+                if isinstance(line.work, Envelope):
                     await self._report.settle(line, Finish(line.work))
                 else:
                     self._enter(line, line.work.id or line.number)
@@ -88,7 +88,7 @@ class Lanes:
             self._keep_resumable(job)
             finish = await self._run(job)
         except (Exception, asyncio.CancelledError) as error:
-            finish = Finish(Result.unadmitted(error, job.id))
+            finish = Finish(Envelope.unadmitted(error, job.id))
         if line.shared and job.key:
             if not (problem := finish.envelope.error):
                 self._unfinished.pop(job.id, None)

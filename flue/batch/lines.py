@@ -8,13 +8,13 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
+from flue._util.text import digest, fix_surrogates, one_line
 from flue.batch.source import Source
-from flue.envelope import Result
+from flue.envelope import Envelope
 from flue.errors import FlueError
 from flue.inputs import decode_text, parse_json
 from flue.messages import Attachment
 from flue.runtime.job import Job, checked_name
-from flue.text import digest, mend, one_line
 
 _FIELDS = ("message", "id", "data", "key")
 _SHAPE = 'Each line is one whole JSON object, such as {"message": "Hi"}'
@@ -22,7 +22,7 @@ _SHAPE = 'Each line is one whole JSON object, such as {"message": "Hi"}'
 
 class Line(Struct, frozen=True):
     number: int
-    work: Job | Result
+    work: Job | Envelope
     """A job, or the envelope of a line that cannot be one."""
     size: int = 0
     shared: bool = False
@@ -65,7 +65,7 @@ class Reader:
             async for data in lines:
                 number += 1
                 if isinstance(data, FlueError):
-                    yield Line(number, Result.unadmitted(data))
+                    yield Line(number, Envelope.unadmitted(data))
                 elif line := self._parse(number, data):
                     yield line
                 else:
@@ -91,7 +91,7 @@ class Reader:
                 key=fields.get("key"),
             )
         except FlueError as error:
-            return Line(number, Result.unadmitted(_invalid(error.message), id))
+            return Line(number, Envelope.unadmitted(_invalid(error.message), id))
         return Line(number, job, len(data), shared=id is not None)
 
 
@@ -110,7 +110,7 @@ def _fields(text: str) -> dict[str, Any]:
 def _check(fields: dict[str, Any]) -> None:
     if unknown := [name for name in fields if name not in _FIELDS]:
         raise _invalid(
-            f"the line has the unknown field {one_line(mend(unknown[0]), 60)!r}. The fields are message, id, data and"
+            f"the line has the unknown field {one_line(fix_surrogates(unknown[0]), 60)!r}. The fields are message, id, data and"
             ' key; put anything else inside "data"'
         )
     if not isinstance(fields.get("message"), str):
@@ -130,7 +130,7 @@ def _name(fields: dict[str, Any], field: str) -> str | None:
 
 def _check_unicode(fields: dict[str, Any], field: str) -> None:
     """Only a message is mended: two ids that were mended alike would share a conversation."""
-    if mend(text := json.dumps(fields.get(field), ensure_ascii=False)) != text:
+    if fix_surrogates(text := json.dumps(fields.get(field), ensure_ascii=False)) != text:
         raise _invalid(f'"{field}" is not UTF-8 text (it may be in a Windows code page); save the input as UTF-8')
 
 

@@ -8,12 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 
-from flue.concurrency import wait_at_most
+from flue._util.concurrency import wait_at_most
 from flue.errors import FlueError
+from flue.interfaces.draft import Draft
+from flue.interfaces.model import Model, Request
 from flue.messages import Tokens
-from flue.models.draft import Draft
 from flue.models.failures import ProviderError
-from flue.models.model import Model, Request
 from flue.models.providers import priced
 
 PATIENCE = 600.0

@@ -6,10 +6,10 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from flue._util.text import one_line, printable
 from flue.batch.runner import Finish
 from flue.display.activity import format_cost, format_seconds
 from flue.envelope import Problem
-from flue.text import one_line, printable
 
 _SHOWN_PER_ERROR_TYPE = 10
 _PACE_SAMPLES = 200

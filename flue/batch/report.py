@@ -4,12 +4,12 @@ import asyncio
 import threading
 from collections.abc import Callable
 
+from flue._util.concurrency import in_thread, uninterrupted
+from flue._util.text import to_json
 from flue.batch.lines import Line
 from flue.batch.progress import Progress
 from flue.batch.runner import Finish
-from flue.concurrency import in_thread, uninterrupted
-from flue.envelope import Result
-from flue.text import to_json
+from flue.envelope import Envelope
 
 
 class Report:
@@ -31,7 +31,7 @@ class Report:
     def abort_the_rest(self) -> None:
         """For the lines that wait, or that would not stop. Safe on any thread."""
         self._progress.stopped = True
-        self._print(list(self._unsettled), Finish(Result.unadmitted(KeyboardInterrupt())))
+        self._print(list(self._unsettled), Finish(Envelope.unadmitted(KeyboardInterrupt())))
 
     def _print(self, numbers: list[int], finish: Finish) -> bool:
         fields = to_json(finish.envelope).decode()[1:]

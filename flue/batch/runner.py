@@ -12,7 +12,7 @@ from flue.authoring.agent import Agent
 from flue.authoring.render import current
 from flue.batch.pacing import Budget, paced
 from flue.display.audit import Audit, check_folder
-from flue.envelope import Problem, Result
+from flue.envelope import Envelope, Problem
 from flue.errors import FlueError
 from flue.events import Event, Opened
 from flue.runtime.execution import execute
@@ -24,7 +24,7 @@ _DESCRIPTORS_PER_LINE = 16
 
 
 class Finish(Struct, frozen=True):
-    envelope: Result
+    envelope: Envelope
     ran: bool = False
     """Whether it was admitted this time. A key that completed earlier was not, and cost nothing."""
     unaudited: Problem | None = None

@@ -7,7 +7,7 @@ import stat
 from collections.abc import AsyncGenerator
 from pathlib import Path
 
-from flue.concurrency import in_thread
+from flue._util.concurrency import in_thread
 from flue.errors import FlueError
 from flue.inputs import TEXT_BYTES, empty_stdin
 

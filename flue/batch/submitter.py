@@ -16,14 +16,14 @@ from temporalio.exceptions import ActivityAlreadyStartedError, CancelledError, T
 from temporalio.service import RPCError, RPCStatusCode
 from ulid import ULID
 
+from flue._util.text import digest, from_json, one_line
 from flue.batch.pacing import PATIENCE
 from flue.batch.runner import Finish
 from flue.batch.temporal import ACTIVITY, ATTEMPTS, PAYLOAD_BYTES, Terms, Ticket, pack, refusal
-from flue.envelope import Problem, Result
+from flue.envelope import Envelope, Problem
 from flue.errors import ErrorType, FlueError
 from flue.runtime.job import Job
 from flue.store.store import Store
-from flue.text import digest, from_json, one_line
 
 _SILENCE = timedelta(seconds=10)  # after which a worker counts as dead
 _LIFETIME = timedelta(days=365)  # Temporal wants a limit, but the run keeps its own
@@ -123,14 +123,14 @@ class Submitter:
             return from_json((await handle.result()).payload.data, Finish)
         except ActivityFailureError as failure:
             if isinstance(failure.cause, CancelledError | TerminatedError):
-                return Finish(Result.unadmitted(asyncio.CancelledError()))
+                return Finish(Envelope.unadmitted(asyncio.CancelledError()))
             message = f"no worker finished the line in {ATTEMPTS} attempts ({failure.cause})"
             return self._lost(job, message, "submission_interrupted")
 
     def _lost(self, job: Job, message: str, type: ErrorType) -> Finish:
         """A line whose own envelope never came. It may have been stored, so its outcome is not `error`."""
         problem = Problem.of(FlueError(type, f"{one_line(message, 400)}. With keys, a repeat takes it up"))
-        return Finish(Result(id=job.id, agent=self._terms.agent, outcome="failed", error=problem))
+        return Finish(Envelope(id=job.id, agent=self._terms.agent, outcome="failed", error=problem))
 
     async def _cancel(self, name: str, job: Job) -> Finish:
         handle = self._client.get_activity_handle(name, result_type=RawValue)
@@ -138,7 +138,7 @@ class Submitter:
             async with asyncio.timeout(_CANCEL_SECONDS):
                 await handle.cancel()
                 return await self._outcome(handle, job)
-        return Finish(Result.unadmitted(asyncio.CancelledError()))
+        return Finish(Envelope.unadmitted(asyncio.CancelledError()))
 
     async def _checked(self, finish: Finish) -> Finish:
         envelope = finish.envelope

@@ -18,10 +18,10 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError
 
+from flue._util.text import one_line, to_json
 from flue.authoring.render import Limits
 from flue.errors import FlueError
 from flue.runtime.job import Job
-from flue.text import one_line, to_json
 
 ACTIVITY = "flue.line"
 ATTEMPTS = 5

@@ -12,12 +12,12 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import Worker
 
-from flue.authoring.json_schema import SchemaShape
+from flue._util.text import from_json
 from flue.batch.runner import Finish, Runner
 from flue.batch.temporal import ACTIVITY, ATTEMPTS, PAYLOAD_BYTES, Ticket, gist, pack
-from flue.envelope import Problem, Result
+from flue.envelope import Envelope, Problem
 from flue.errors import FlueError
-from flue.text import from_json
+from flue.schemas.json_schema import JsonSchema
 
 _HEARTBEAT = timedelta(seconds=0.5)  # a cancel arrives as the answer to one
 
@@ -61,11 +61,11 @@ async def _run(runner: Runner, packed: RawValue) -> Finish:
         if terms.agent != runner.agent.name:
             message = f"the worker runs the agent {runner.agent.name!r}, not {terms.agent!r}; give each its own queue"
             raise FlueError("agent_not_found", message)
-        result = own.result if terms.schema is None else SchemaShape(terms.schema, "the batch's --schema")
+        result = own.result if terms.schema is None else JsonSchema(terms.schema, "the batch's --schema")
         setup = replace(own, model=terms.model or own.model, limits=terms.limits.over(own.limits), result=result)
         return await runner.run(ticket.job, replace(setup, retries=activity.info().attempt - 1))
     except FlueError as error:
-        return Finish(Result.unadmitted(error, id))
+        return Finish(Envelope.unadmitted(error, id))
 
 
 def _unpacked(ticket: RawValue) -> Ticket:

@@ -48,7 +48,7 @@ def coding_agent(
 
 
 def _mcp_servers(file: Path, mode: str) -> list[dict[str, Any]]:
-    from flue.bridges.mcp.secrets import register_secrets
+    from flue.mcp.secrets import register_secrets
     from flue.project.mcp_file import read_mcp_file, skim_mcp_file
 
     for connection in skim_mcp_file(file):  # the model can read the file, whichever servers start

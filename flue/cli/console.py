@@ -13,14 +13,14 @@ from typing import Any
 
 import click
 
+from flue._util.redaction import log, mask
+from flue._util.text import fix_surrogates, printable
 from flue.cli.options import DISPLAYS
 from flue.display.activity import Activity
 from flue.display.outputs import output
-from flue.envelope import Result
+from flue.envelope import Envelope
 from flue.errors import FlueError
 from flue.events import Event, Listener, Logged, Settled
-from flue.masking import log, mask
-from flue.text import mend, printable
 
 
 class _Stderr(io.FileIO):
@@ -37,7 +37,7 @@ class _Stderr(io.FileIO):
 
 class _DebugLines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        text = printable(mask(mend(self.format(record))))
+        text = printable(mask(fix_surrogates(self.format(record))))
         console.err("".join(f"debug {record.relativeCreated:.0f} ms: {line}\n" for line in text.splitlines()))
 
 
@@ -76,7 +76,7 @@ class Console:
             return
         self.writing = True
         try:
-            _write_all(self._stdout, mend(printable(text) if os.isatty(self._stdout) else text).encode())
+            _write_all(self._stdout, fix_surrogates(printable(text) if os.isatty(self._stdout) else text).encode())
         except OSError as error:
             self.lose_output(f"the output could not be written: {error.strerror}")
         finally:
@@ -128,7 +128,7 @@ class Console:
         if not self.listeners:
             display = given.get("display", "text").lower()
             self.listeners = [self.activity(), output(display if display in DISPLAYS else "text", self.out)]
-        self.listen(Settled(Result.unadmitted(error, given.get("id") or None)))
+        self.listen(Settled(Envelope.unadmitted(error, given.get("id") or None)))
         return self.exit_status()
 
 

@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 from flue.authoring.agent import Agent
-from flue.authoring.json_schema import SchemaShape
 from flue.batch.lanes import RunLine
 from flue.batch.lines import Reader
 from flue.batch.runner import Finish, Runner, make_room
@@ -21,6 +20,7 @@ from flue.display.activity import format_usage
 from flue.errors import FlueError
 from flue.events import Logged
 from flue.project.config import CACHE_FOLDER
+from flue.schemas.json_schema import JsonSchema
 from flue.store.opening import NO_STORE, open_store
 
 
@@ -28,7 +28,7 @@ def submit(
     reader: Reader, path: Path, name: str | None, flags: Flags, concurrency: int, address: str, queue: str | None
 ) -> int:
     agent, setup = load(path, name, flags)
-    schema = setup.result.given if isinstance(setup.result, SchemaShape) else None
+    schema = setup.result.given if isinstance(setup.result, JsonSchema) else None
     terms = Terms(agent.name, flags.model, setup.limits, schema)
     db, queue = session.store_setting(flags), queue or _default_queue(agent)
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+from flue._util.text import fix_surrogates
 from flue.cli import options
 from flue.inputs import ID_LENGTH
-from flue.text import mend
 
 _UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -17,7 +17,7 @@ def name(text: str) -> str:
     """An id or another name, spelt as a run would have stored it."""
     if not 0 < len(text) <= ID_LENGTH:
         raise click.BadParameter(f"it takes 1 to {ID_LENGTH} characters.")
-    return mend(text)
+    return fix_surrogates(text)
 
 
 def moment(text: str) -> float:

@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from flue._util.redaction import mask
+from flue._util.text import one_line
 from flue.authoring.agent import Agent
-from flue.authoring.render import Delivery, Inputs, McpConnection, Render, render
+from flue.authoring.mcp_connection import McpConnection
+from flue.authoring.render import AgentSpec, Delivery, Inputs, render
 from flue.authoring.state import State
 from flue.display.table import table
-from flue.masking import mask
 from flue.runtime.equipment import Equipment
-from flue.text import one_line
 from flue.workspace.context.loading import Context, load_context
 from flue.workspace.opening import Workspace
 from flue.workspace.sandboxes.local import Local
+from flue.workspace.toolset import WorkspaceToolset
 
 _KINDS = ("context", "rules", "skills", "commands", "subagents", "mcp", "tools")
 
@@ -21,8 +23,10 @@ def inspect_agent(agent: Agent, data: Any, default_model: str) -> dict[str, Any]
     """The report on the first render of a new conversation."""
     first, equipment = render(agent, Inputs(Delivery(""), State({}), data)), Equipment()
     context = load_context(first.sandbox.fence) if isinstance(first.sandbox, Local) else Context()
+    equipment.workspace = WorkspaceToolset()
+    equipment.toolsets.append(equipment.workspace)
     if first.sandbox:
-        equipment.workspace = Workspace(first.sandbox, context)
+        equipment.workspace.workspace = Workspace(first.sandbox, context)
     model = (first.model and first.model.model) or default_model or None
     return {
         "agent": agent.name,
@@ -37,9 +41,9 @@ def inspect_agent(agent: Agent, data: Any, default_model: str) -> dict[str, Any]
     }
 
 
-def _listings(first: Render, equipment: Equipment, context: Context) -> dict[str, list[dict[str, Any]]]:
+def _listings(first: AgentSpec, equipment: Equipment, context: Context) -> dict[str, list[dict[str, Any]]]:
     described: dict[str, dict[str, Any]] = {
-        "skills": equipment.skills(first),
+        "skills": equipment.workspace.skills(first),
         "commands": context.commands,
         "subagents": equipment.subagents(first),
     }

@@ -113,7 +113,7 @@ def watchdog(seconds: float) -> Iterator[None]:
 def kill_children() -> None:
     """For a run that was cut short. Its tools may still be at work, so the exit will not wait for them."""
     global _cut_short
-    from flue.processes import kill_all
+    from flue._util.processes import kill_all
 
     _cut_short = True
     kill_all()

@@ -4,10 +4,10 @@ import asyncio
 import os
 import termios
 
-from flue.concurrency import in_thread
+from flue._util.concurrency import in_thread
+from flue._util.text import printable
 from flue.messages import ToolCall
 from flue.runtime.approval import Answer, Asker
-from flue.text import printable
 
 _ANSWERS: dict[str, Answer] = {"y": "once", "yes": "once", "a": "always", "n": "no", "no": "no", "": "no"}
 

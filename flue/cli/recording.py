@@ -5,11 +5,11 @@ from collections.abc import Callable
 from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.errors import FlueError
-from flue.models.model import Model
+from flue.interfaces.model import Model
 from flue.models.providers import resolve_model
-from flue.models.recording.recorder import Recorder
-from flue.models.recording.replay import Replay
 from flue.project.config import Project
+from flue.testing.recording.recorder import Recorder
+from flue.testing.recording.replay import Replay
 
 
 def recorded_models(flags: Flags, project: Project) -> Callable[[str | Model], Model]:

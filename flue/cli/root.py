@@ -8,6 +8,7 @@ import click
 
 from flue import __version__
 from flue.cli import lifetime
+from flue.errors import spelling_flags
 
 # Each is the function `command` in the module of its name. The summaries are here so that --help imports none of them.
 COMMANDS = {
@@ -56,6 +57,7 @@ def dispatch(arguments: Sequence[str]) -> NoReturn:
 
         return console.fail(error, _given(arguments))
 
+    spelling_flags.set(True)
     try:
         lifetime.watch_signals(on_stuck=lambda: fail(KeyboardInterrupt()))
         status = flue.main(arguments, "flue", standalone_mode=False) or 0

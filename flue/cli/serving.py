@@ -10,18 +10,18 @@ from typing import Any, BinaryIO
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from flue._util.processes import kill_all
+from flue.acp.server.requests import with_connections
+from flue.acp.server.server import serve
+from flue.acp.server.session import Served
+from flue.acp.server.wire import Wire
 from flue.authoring.agent import Agent
-from flue.authoring.render import McpConnection
+from flue.authoring.mcp_connection import McpConnection
 from flue.cli import lifetime, session
 from flue.cli.console import console
 from flue.cli.options import Flags
-from flue.editor.requests import with_connections
-from flue.editor.server import serve
-from flue.editor.session import Served
-from flue.editor.wire import Wire
 from flue.errors import FlueError
 from flue.inputs import empty_stdin
-from flue.processes import kill_all
 from flue.project.config import Project, find_root
 from flue.project.envfile import default_env_file
 from flue.project.trust import untrusted_files

@@ -10,7 +10,7 @@ from flue.cli import lifetime
 from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.display.outputs import output
-from flue.errors import FlueError, blame
+from flue.errors import FlueError, user_code_error
 from flue.events import Event, Listener, Settled
 from flue.inputs import attach_file, attach_image, decode_text, parse_json, read_bytes, read_text
 from flue.messages import Attachment
@@ -106,10 +106,10 @@ def make_setup(
     if flags.model is not None and not flags.model.strip():
         raise FlueError("usage_error", "--model is empty; give provider/model")
     if flags.schema:
-        from flue.authoring.json_schema import SchemaShape
+        from flue.schemas.json_schema import JsonSchema
 
         schema = parse_json(read_text(flags.schema, "usage_error"), str(flags.schema), "usage_error")
-        particular["result"] = SchemaShape(schema, str(flags.schema))
+        particular["result"] = JsonSchema(schema, str(flags.schema))
     if flags.record or flags.replay:
         from flue.cli.recording import recorded_models
 
@@ -137,7 +137,7 @@ def import_agent(path: Path, name: str | None, setup: "Setup") -> "Agent":
         with lifetime.time_limit(setup.start_seconds):
             return load_agent(path, name, setup.project.root)
     except lifetime.Timeout as error:
-        raise blame("submission_timeout", f"importing {path.name} was stopped", error) from None
+        raise user_code_error("submission_timeout", f"importing {path.name} was stopped", error) from None
 
 
 def run_once(agent: "Agent", job: "Job", setup: "Setup", flags: Flags) -> int:

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
-from flue.envelope import Result, Usage
+from flue._util.redaction import mask, unfinished
+from flue._util.text import one_line, printable, to_json
+from flue.envelope import Envelope, Usage
 from flue.events import (
     Answered,
     Compacted,
@@ -25,9 +27,7 @@ from flue.events import (
     ToolStarted,
     Waiting,
 )
-from flue.masking import mask, unfinished
 from flue.messages import ToolCall
-from flue.text import one_line, printable, to_json
 
 _STYLES = {"bold": 1, "dim": 2, "italic": 3, "red": 31, "green": 32, "yellow": 33, "magenta": 35, "cyan": 36}
 _PLAN_MARKS = {"completed": "[x]", "in_progress": "[>]"}
@@ -145,7 +145,7 @@ class Activity:
             lines = [self._paint(line, "dim", "italic") for line in lines]
         self._write(start + f"\n{gutter}".join(lines) + text[len(body) :])
 
-    def _close(self, event: Settled, envelope: Result) -> None:
+    def _close(self, event: Settled, envelope: Envelope) -> None:
         self._end_stream(None)
         if problem := envelope.error:
             if problem.dev and not self._quiet:

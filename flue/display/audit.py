@@ -10,12 +10,12 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flue._util.redaction import mask
+from flue._util.text import from_json, to_json
 from flue.envelope import HarnessInfo, Outcome, Usage
 from flue.errors import FlueError
 from flue.events import Compacted, Event, Opened, ReasoningDelta, Settled, Submitted, TextDelta
-from flue.masking import mask
 from flue.privacy import Concealer, rewrite
-from flue.text import from_json, to_json
 
 INDEX = "index.jsonl"
 

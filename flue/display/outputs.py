@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from flue._util.text import to_json
 from flue.events import Event, Listener, Settled
-from flue.text import to_json
 
 Write = Callable[[str], object]
 

@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from flue._util.redaction import mask
+from flue._util.text import digest
 from flue.display.outputs import Write, json_line
 from flue.display.trace import Call, Step, Trace
-from flue.envelope import Result
+from flue.envelope import Envelope
 from flue.events import Answered, Event, Opened, Prompted, Settled, Submitted
-from flue.masking import mask
 from flue.messages import Reasoning
-from flue.text import digest
 
 Node = dict[str, Any]
 
@@ -38,7 +38,7 @@ class RecordDisplay:
         self._write(record_lines(envelope.id or self._id, nodes, envelope, streaming=self._streaming))
 
 
-def record_lines(id: str | None, nodes: list[Node], envelope: Result | None = None, *, streaming: bool) -> str:
+def record_lines(id: str | None, nodes: list[Node], envelope: Envelope | None = None, *, streaming: bool) -> str:
     """After a failure the last line is also the envelope, so that a reader of any JSON display finds one there."""
     groups = [[node] for node in nodes] if streaming else [nodes]
     lines: list[dict[str, Any]] = [{"conversationId": id, "messages": group} for group in groups]

@@ -5,16 +5,16 @@ from typing import Any
 
 import msgspec
 
+from flue._util.redaction import mask
+from flue._util.text import one_line, printable
 from flue.display.activity import format_arguments, format_seconds, format_usage
 from flue.display.outputs import Write, json_line, output
 from flue.display.record import Node, closing_nodes, nodes_of, record_lines
 from flue.display.trace import Call, Step, describe
 from flue.display.transcript import Transcript, format_moment
 from flue.events import Answered, Prompted, Record, Submitted
-from flue.masking import mask
 from flue.messages import Image, Reasoning, UserMessage
 from flue.store.catalog import moment
-from flue.text import one_line, printable
 
 _CALL_MARKS = {"executed": "✓", "failed": "✗", "denied": "⊘", "interrupted": "■", "running": "…"}
 _STATUS_MARKS = {"completed": "✓", "running": "…"}

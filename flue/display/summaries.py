@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from flue._util.text import one_line
 from flue.display.activity import format_cost, format_seconds
 from flue.display.table import table
 from flue.store.catalog import UNSETTLED, Spending, Summary
-from flue.text import one_line
 
 _SETTLED = ("completed", "failed", "aborted")
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from flue.text import mend, printable
+from flue._util.text import fix_surrogates, printable
 
 _NOTHING = "-"
 _QUANTITY = re.compile(r"[-+≥]?\$?\d[\d,.]*(?:[kKM%]| ms| s| min \d+ s| h \d+ min)?")
@@ -22,7 +22,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def _cells(values: Sequence[object]) -> list[str]:
     cells = [value if isinstance(value, str) else _text(value) for value in values]
-    return [cell if cell.isprintable() else " ".join(printable(mend(cell)).split()) for cell in cells]
+    return [cell if cell.isprintable() else " ".join(printable(fix_surrogates(cell)).split()) for cell in cells]
 
 
 def _holds_quantities(cells: list[str]) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from flue.display.trace import Call, Step, Trace, walk
-from flue.envelope import Problem, Result, Usage
+from flue.envelope import Envelope, Problem, Usage
 from flue.errors import PROCESS_DIED
 from flue.events import Record, Settled, Submitted
 from flue.runtime.tally import Tally
@@ -27,7 +27,7 @@ class Exchange(Struct, frozen=True):
     """Where none is stored, as much of one as is known."""
 
     @property
-    def envelope(self) -> Result:
+    def envelope(self) -> Envelope:
         return self.ending.envelope
 
     @property
@@ -69,7 +69,7 @@ async def read_transcript(store: Store, id: str, name: str | None) -> Transcript
             own.pop()
         else:
             outcome: Any = "running" if running else "failed"  # no stored envelope can say "running"
-            envelope = Result(
+            envelope = Envelope(
                 id=id,
                 agent=conversation.agent,
                 submission_id=messages[start].submission_id,

@@ -1,8 +1,8 @@
 """`flue/echo`: the offline dry run."""
 
+from flue.interfaces.draft import Draft
+from flue.interfaces.model import Model, Request
 from flue.messages import Tokens, UserMessage
-from flue.models.draft import Draft
-from flue.models.model import Model, Request
 
 
 class Echo(Model):

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
+from flue._util.redaction import MASK
+from flue._util.text import one_line, to_json
 from flue.errors import FlueError
-from flue.masking import MASK
 from flue.models.endpoint import Key
-from flue.text import one_line, to_json
 
 Kind = Literal["transient", "rate_limit", "overflow", "reasoning", "images", "fatal"]
 

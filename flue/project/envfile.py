@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from flue._util.redaction import register, secrets_in
 from flue.errors import FlueError
 from flue.inputs import read_text
-from flue.masking import register, secrets_in
 
 _SEARCHED_BYTES = 2**16  # it may be a stranger's, and each secret costs a pass over the text
 

@@ -8,8 +8,8 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import FrameType, ModuleType
 
-from flue.errors import ErrorType, FlueError, blame, is_library
-from flue.text import digest
+from flue._util.text import digest
+from flue.errors import ErrorType, FlueError, is_library, user_code_error
 
 _OUR_LIBRARIES = """acp click docstring_parser dotenv flue httpx2 importlib_metadata jinja2 jsonschema mcp msgspec
 psutil psycopg pydantic rich sqlalchemy temporalio truststore ulid yaml"""
@@ -52,7 +52,7 @@ def import_file(path: Path, root: Path, failure: ErrorType = "module_load_failed
             vars(module).setdefault(name, child)
             module = child
     except (Exception, SystemExit) as error:
-        raise blame(failure, f"importing {path.name} failed", error) from error
+        raise user_code_error(failure, f"importing {path.name} failed", error) from error
     return module
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
-from flue.authoring.render import McpConnection
+from flue._util.text import to_json
+from flue.authoring.mcp_connection import McpConnection
 from flue.errors import FlueError
 from flue.inputs import parse_json, read_text
-from flue.text import to_json
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^}]+?)(?::-(?P<default>[^}]*))?\}")
 _STRING = r'("(?:[^"\\]|\\.)*+"?)'

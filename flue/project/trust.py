@@ -4,11 +4,11 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from flue._util.text import digest
 from flue.errors import FlueError
 from flue.inputs import read_bytes
 from flue.project.config import CONFIG_FILE, read_settings
 from flue.project.envfile import default_env_file, read_env_file
-from flue.text import digest
 
 MCP_FILE = ".mcp.json"
 

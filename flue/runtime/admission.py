@@ -5,14 +5,14 @@ from functools import partial
 from msgspec import UNSET, Struct
 from ulid import ULID
 
-from flue.envelope import Result
+from flue._util.text import digest
+from flue.envelope import Envelope
 from flue.errors import PROCESS_DIED, FlueError
 from flue.events import Listener, Logged, Settled, Submitted
 from flue.messages import Text, UserMessage
 from flue.runtime.job import Job
 from flue.runtime.journal import Journal
 from flue.store.store import Conversation, Store, Submission
-from flue.text import digest
 
 
 class Admission(Struct, frozen=True):
@@ -23,7 +23,7 @@ class Admission(Struct, frozen=True):
     last: Submission | None = None
     resumed: bool = False
     """Its key is unfinished, so the message is there already."""
-    envelope: Result | None = None
+    envelope: Envelope | None = None
     """Its key has completed, with this envelope."""
 
     async def admit(self, submission_id: str, model: str) -> None:

@@ -6,22 +6,22 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from flue._util.text import digest, one_line
 from flue.errors import FlueError
 from flue.events import Answered, Repaired
+from flue.interfaces.model import Request
 from flue.messages import Image, Message, ToolCall, ToolResult, ToolSpec
 from flue.models.failures import ProviderError
-from flue.models.model import Request
 from flue.runtime.attempts import call_model, fall_back
 from flue.runtime.compaction import Compactor
 from flue.runtime.history import repaired
 from flue.runtime.run import Strand
-from flue.text import digest, one_line
 
 
 async def ask(strand: Strand, compactor: Compactor, instructions: str, tools: Sequence[ToolSpec]) -> None:
     choice, journal = strand.choice, strand.run.journal
-    settings = (choice.thinking, choice.temperature, choice.max_tokens)
-    request = Request(instructions, tools, (), *settings, journal.conversation.uid, digest([instructions, tools]))
+    request = replace(choice.request(), instructions=instructions, tools=tools, binding=digest([instructions, tools]))
+    request = replace(request, cache_key=journal.conversation.uid)
     await compactor.make_room(request)
     strand.run.begin_turn()
     turn = await _answer(strand, compactor, request)

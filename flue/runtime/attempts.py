@@ -3,13 +3,13 @@
 import asyncio
 import time
 
-from flue.errors import FlueError, blame
+from flue._util.redaction import mask
+from flue.errors import FlueError, user_code_error
 from flue.events import Answered, Listener, Retrying
-from flue.masking import mask
+from flue.interfaces.draft import Draft
+from flue.interfaces.model import Request
 from flue.messages import AssistantMessage, Tokens
-from flue.models.draft import Draft
 from flue.models.failures import ProviderError
-from flue.models.model import Request
 from flue.models.retry import LONGEST_WAIT, delay_before_retry
 from flue.runtime.run import Strand
 
@@ -35,7 +35,7 @@ async def call_model(strand: Strand, request: Request, on_delta: Listener | None
             strand.run.failure = error
             raise
         except (Exception, SystemExit) as error:
-            raise blame("provider_error", f"the model {model.name} failed", error) from error
+            raise user_code_error("provider_error", f"the model {model.name} failed", error) from error
         finally:
             draft.show()
         if draft.tokens != Tokens():  # it failed, and was billed

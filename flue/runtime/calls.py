@@ -8,17 +8,17 @@ from typing import Any
 
 from msgspec import UNSET
 
+from flue._util.concurrency import is_our_cancel
+from flue._util.redaction import log, mask
+from flue._util.text import cap, fix_surrogates, to_json
 from flue.authoring.tools import Tool, ToolError
-from flue.concurrency import is_our_cancel
 from flue.envelope import Denial
 from flue.errors import summary
 from flue.events import ToolFinished, ToolStarted
-from flue.masking import log, mask
 from flue.messages import Image, ToolCall, ToolResult
 from flue.runtime.context import CallContext
 from flue.runtime.results import Handover
 from flue.runtime.run import Strand
-from flue.text import cap, mend, to_json
 
 RESULT_BYTES = 50_000
 DURABLE_RERUNS = 10  # in a row with no step finished; a tool that kills every run must not end its conversation
@@ -96,7 +96,7 @@ async def _run_call(strand: Strand, call: ToolCall, tools: Mapping[str, Tool]) -
 
 
 def result_text(text: str, secrets: Iterable[str] = ()) -> str:
-    return cap(mask(mend(text), secrets), RESULT_BYTES) if text.strip() else "(no output)"
+    return cap(mask(fix_surrogates(text), secrets), RESULT_BYTES) if text.strip() else "(no output)"
 
 
 def _arguments(call: ToolCall) -> dict[str, Any]:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from flue._util.text import cap, to_json
 from flue.events import Compacted, Logged, Summarized
+from flue.interfaces.model import Request
 from flue.messages import AssistantMessage, Image, Message, Text, ToolCall, ToolResult, UserMessage
 from flue.models.failures import ProviderError
-from flue.models.model import Request
 from flue.runtime.attempts import call_model
 from flue.runtime.run import Strand
-from flue.text import cap, to_json
 
 _FULL = 0.8  # of the window
 _RECENT_TOKENS = 20_000

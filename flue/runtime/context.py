@@ -5,13 +5,13 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from flue._util.concurrency import call_on
+from flue._util.redaction import mask
+from flue._util.text import fix_surrogates, json_copy
 from flue.authoring.state import Transaction
 from flue.authoring.tools import StepNames
-from flue.concurrency import call_on
 from flue.events import Logged, StepFinished
-from flue.masking import mask
 from flue.runtime.run import Strand
-from flue.text import json_copy, mend
 
 
 class CallContext:
@@ -30,7 +30,7 @@ class CallContext:
         return sandbox
 
     def log(self, text: object) -> None:
-        event = Logged(mask(mend(str(text))), parent=self.call_id)
+        event = Logged(mask(fix_surrogates(str(text))), parent=self.call_id)
         if threading.get_ident() == self._loop_thread:
             self.strand.run.journal.emit(event)
         else:

@@ -10,11 +10,13 @@ from msgspec import UNSET
 from msgspec.structs import replace
 from ulid import ULID
 
+from flue._util.concurrency import call_on, uninterrupted
+from flue._util.text import fix_surrogates
 from flue.authoring.agent import Agent
-from flue.authoring.render import Delivery, Inputs, ModelChoice, render
+from flue.authoring.model_choice import ModelChoice
+from flue.authoring.render import Delivery, Inputs, render
 from flue.authoring.state import State
-from flue.concurrency import call_on, uninterrupted
-from flue.envelope import Result
+from flue.envelope import Envelope
 from flue.errors import FlueError
 from flue.events import Listener, Opened, Settled, Waiting
 from flue.inputs import DEFAULT_TIMEOUT
@@ -25,12 +27,11 @@ from flue.runtime.job import Job, Setup
 from flue.runtime.loop import converse
 from flue.runtime.run import DRY_RUN, Run, Strand
 from flue.store.store import Store
-from flue.text import mend
 
 Work = Callable[[], Awaitable[None]]
 
 
-async def execute(agent: Agent, job: Job, setup: Setup, store: Store, listener: Listener) -> Result:
+async def execute(agent: Agent, job: Job, setup: Setup, store: Store, listener: Listener) -> Envelope:
     """Run `job`. Failures, and a cancel too, come back as the envelope, which is also the last event."""
     envelope = None
     try:
@@ -48,7 +49,7 @@ async def execute(agent: Agent, job: Job, setup: Setup, store: Store, listener: 
                 envelope = replace(envelope, result=typed)
     except (Exception, asyncio.CancelledError) as error:
         # Once the outcome is stored, trouble in cleaning up does not change it.
-        envelope = envelope or Result.unadmitted(error, job.id)
+        envelope = envelope or Envelope.unadmitted(error, job.id)
     assert envelope is not None
     listener(Settled(envelope))
     return envelope
@@ -61,7 +62,7 @@ async def _id_of(store: Store, agent: Agent, uid: str) -> str:
     return id
 
 
-async def _run(agent: Agent, admission: Admission, setup: Setup, stack: AsyncExitStack) -> tuple[Result, Any]:
+async def _run(agent: Agent, admission: Admission, setup: Setup, stack: AsyncExitStack) -> tuple[Envelope, Any]:
     """Gives the envelope, and the result as its type."""
     journal, conversation = admission.journal, admission.journal.conversation
     async with _within(setup, setup.start_seconds, "starting the agent and its servers", "raise --timeout"):
@@ -69,7 +70,7 @@ async def _run(agent: Agent, admission: Admission, setup: Setup, stack: AsyncExi
     run = strand.run
 
     submission_id, created = f"sub_{ULID()}", conversation.length == 0
-    await admission.admit(submission_id, mend(model))
+    await admission.admit(submission_id, fix_surrogates(model))
     timeout, location = run.limits.timeout or DEFAULT_TIMEOUT, journal.store.location
     failure: BaseException | None = None
     try:
@@ -100,7 +101,7 @@ async def _start(agent: Agent, admission: Admission, setup: Setup, stack: AsyncE
         if setup.models_only:
             message = "a harness has no model turns to script, record or replay; run it without them"
             raise FlueError("usage_error", message)
-        from flue.runtime.harness import harness_driver
+        from flue.acp.client.driver import harness_driver
 
         strand = Strand(run, agent, first, [])
         model, work = await stack.enter_async_context(harness_driver(strand))

@@ -8,10 +8,9 @@ from msgspec.structs import replace
 
 from flue.authoring.agent import Agent
 from flue.authoring.render import Delivery, Inputs, render
-from flue.authoring.shapes import Shape
 from flue.authoring.state import State
 from flue.authoring.tools import Tool
-from flue.envelope import Result
+from flue.envelope import Envelope
 from flue.errors import FlueError
 from flue.events import Answered, Settled, Submitted, ToolFinished
 from flue.messages import Attachment, Text, ToolCall
@@ -19,6 +18,7 @@ from flue.runtime.journal import Journal
 from flue.runtime.results import hand_over
 from flue.runtime.run import Strand
 from flue.runtime.tally import Tally
+from flue.schemas.schema import Schema
 
 
 async def tools_for_open_calls(strand: Strand) -> dict[str, Tool]:
@@ -37,7 +37,7 @@ async def tools_for_open_calls(strand: Strand) -> dict[str, Tool]:
     return {}
 
 
-async def typed_again(agent: Agent, inputs: Inputs, journal: Journal, envelope: Result, shape: Shape | None) -> Any:
+async def typed_again(agent: Agent, inputs: Inputs, journal: Journal, envelope: Envelope, shape: Schema | None) -> Any:
     """A result that an earlier run handed over, made anew from its call: its JSON need not give it back."""
     tally, calls = Tally(), dict[str, tuple[ToolCall, dict[str, Any]]]()
     for record in await journal.whole_log():

@@ -7,17 +7,17 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
+from flue._util.text import fix_surrogates, from_json, to_json
 from flue.authoring.agent import Agent
 from flue.authoring.render import Limits
-from flue.authoring.shapes import Shape
 from flue.errors import FlueError
 from flue.inputs import DEFAULT_TIMEOUT, ID_LENGTH, TEXT_BYTES, check_nesting
+from flue.interfaces.model import Model
 from flue.messages import Attachment
-from flue.models.model import Model
 from flue.models.providers import resolve_model
 from flue.project.config import Project
 from flue.runtime.approval import Policy
-from flue.text import from_json, mend, to_json
+from flue.schemas.schema import Schema
 
 DEFAULT_LIMITS = Limits(max_turns=500, timeout=DEFAULT_TIMEOUT)
 LEAST_START_SECONDS = 5.0  # a short timeout is meant for the run, and must not fail a healthy start
@@ -47,7 +47,7 @@ class Job(Struct, kw_only=True):
             raise FlueError("usage_error", f"--uid continues a conversation and {other} creates one; drop one of them")
         if self.key is not None and self.id is None:
             raise FlueError("usage_error", "--key belongs to a conversation; name it with --id")
-        self.message = mend(self.message)
+        self.message = fix_surrogates(self.message)
         self.id = checked_name("--id", self.id)
         self.uid = checked_name("--uid", self.uid)
         self.key = checked_name("--key", self.key)
@@ -70,7 +70,7 @@ class Setup(Struct, frozen=True, kw_only=True):
     limits: Limits = Limits()
     retries: int = 0
     """How many of the key's earlier submissions count against the limits, because nobody chose to repeat them."""
-    result: Shape | None = None
+    result: Schema | None = None
     typed: bool = False
     """Give the result as its type, not as JSON."""
     policy: Policy = Policy()
@@ -108,7 +108,7 @@ def db_entry(db: object) -> tuple[Path, ...]:
 def checked_name(flag: str, name: str | None) -> str | None:
     if name is not None and not (isinstance(name, str) and 0 < len(name) <= ID_LENGTH and "\0" not in name):
         raise FlueError("usage_error", f"{flag} takes text of 1 to {ID_LENGTH} characters, without NUL")
-    return name and mend(name)
+    return name and fix_surrogates(name)
 
 
 def _checked_data(data: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Self
 
 from msgspec import UNSET
 
-from flue.envelope import Problem, Result
+from flue.envelope import Envelope, Problem
 from flue.errors import FlueError
 from flue.events import Answered, Compacted, Event, Listener, Record, Settled, Submitted
 from flue.runtime.history import History
@@ -85,10 +85,10 @@ class Journal:
         self.call_ids.add(id)
         return id
 
-    def envelope(self, error: BaseException | None, now: float | None = None) -> Result:
+    def envelope(self, error: BaseException | None, now: float | None = None) -> Envelope:
         """The current submission's outcome, as of `now` or else of its last record."""
         problem, tally = None if error is None else Problem.of(error), self.tally
-        return Result(
+        return Envelope(
             id=self.conversation.id,
             agent=self.conversation.agent,
             submission_id=self._submission_id,
@@ -105,7 +105,7 @@ class Journal:
             artifacts=list(tally.artifacts) if tally.harness else None,
         )
 
-    async def settle(self, envelope: Result) -> None:
+    async def settle(self, envelope: Envelope) -> None:
         """Store the outcome. It is about to be reported, so it and all before it must outlast a power cut."""
         stopped = envelope.error and envelope.error.type in ("submission_aborted", "submission_timeout")
         try:

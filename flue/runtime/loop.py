@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec import UNSET
 
-from flue.concurrency import invoke, is_our_cancel
-from flue.errors import FlueError, blame
+from flue._util.concurrency import invoke, is_our_cancel
+from flue._util.redaction import mask
+from flue._util.text import fix_surrogates
+from flue.errors import FlueError, user_code_error
 from flue.events import Changed, Prompted
-from flue.masking import mask
 from flue.messages import Text, UserMessage
 from flue.runtime.asking import ask
 from flue.runtime.calls import close_interrupted_calls, run_calls
@@ -16,7 +17,6 @@ from flue.runtime.compaction import Compactor
 from flue.runtime.hindsight import tools_for_open_calls
 from flue.runtime.results import ResultTries
 from flue.runtime.run import Strand
-from flue.text import mend
 
 SEND_BACKS = 32
 
@@ -63,7 +63,7 @@ async def with_callbacks(strand: Strand, work: Callable[[], Awaitable[None]]) ->
 
 
 async def prompt(strand: Strand, text: str) -> None:
-    await strand.record(Prompted(UserMessage((Text(mask(mend(text))),))))
+    await strand.record(Prompted(UserMessage((Text(mask(fix_surrogates(text))),))))
 
 
 async def _call_back(strand: Strand, callback: Callable[[], Any]) -> Any:
@@ -73,7 +73,9 @@ async def _call_back(strand: Strand, callback: Callable[[], Any]) -> Any:
     except BaseException as error:
         if is_our_cancel(error) or isinstance(error, KeyboardInterrupt):
             raise
-        raise blame("agent_error", f"the callback {getattr(callback, '__name__', callback)} failed", error) from error
+        raise user_code_error(
+            "agent_error", f"the callback {getattr(callback, '__name__', callback)} failed", error
+        ) from error
     if changes := strand.inputs.state.commit(transaction):
         await strand.record(Changed(changes))
     return value

@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from flue.authoring.render import Render
-from flue.authoring.schemas import COMBINATORS
-from flue.authoring.shapes import Shape
+from flue._util.text import from_json, json_copy, to_json
+from flue.authoring.render import AgentSpec
 from flue.authoring.tools import Tool, ToolContext, ToolError
 from flue.errors import FlueError
 from flue.messages import ToolSpec
-from flue.text import from_json, json_copy, to_json
+from flue.schemas.schema import Schema
+from flue.schemas.tidy import COMBINATORS
 
 FINISH = "finish"
 TRIES = 3
@@ -31,7 +31,7 @@ class ResultTries:
     def __init__(self) -> None:
         self._problems: list[str] = []
 
-    def tool(self, render: Render) -> dict[str, Tool]:
+    def tool(self, render: AgentSpec) -> dict[str, Tool]:
         if not (shape := render.result):
             return {}
         if FINISH in render.tools:
@@ -60,7 +60,7 @@ class ResultTries:
             raise FlueError("result_invalid", message)
 
 
-def hand_over(shape: Shape, arguments: dict[str, Any]) -> Handover:
+def hand_over(shape: Schema, arguments: dict[str, Any]) -> Handover:
     """The result in the arguments of `finish`. Raises ValueError."""
     boxed = _needs_box(shape.schema)
     if not _is_object(shape.schema) and "value" not in arguments:

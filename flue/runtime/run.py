@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from flue._util.redaction import known_secrets
 from flue.authoring.agent import Agent
-from flue.authoring.render import Inputs, Limits, ModelChoice, Render, render
+from flue.authoring.model_choice import ModelChoice
+from flue.authoring.render import AgentSpec, Inputs, Limits, render
 from flue.errors import FlueError
 from flue.events import Event, Record
-from flue.masking import known_secrets
-from flue.models.model import Model
+from flue.interfaces.model import Model
 from flue.models.providers import priced
 from flue.runtime.approval import Approval
 from flue.runtime.history import History
@@ -94,7 +95,7 @@ class Strand:
         self,
         run: Run,
         agent: Agent,
-        first: Render,
+        first: AgentSpec,
         models: list[Model],
         above: "Strand | None" = None,
         call_id: str | None = None,
@@ -108,12 +109,12 @@ class Strand:
         """What `finish` made in this run. Its JSON need not give it back, as with a pydantic alias."""
         self._keep(first)
 
-    def render(self) -> Render:
+    def render(self) -> AgentSpec:
         self._keep(render(self.agent, self.inputs))
         return self._latest
 
     @property
-    def latest(self) -> Render:
+    def latest(self) -> AgentSpec:
         """The last render, or a new one if the state has changed since."""
         return self._latest if self._version == self.inputs.state.version else self.render()
 
@@ -126,7 +127,7 @@ class Strand:
     def emit(self, event: Event) -> None:
         self.run.journal.emit(self._own(event))
 
-    def _keep(self, latest: Render) -> None:
+    def _keep(self, latest: AgentSpec) -> None:
         if not self.above:
             latest.result = self.run.setup.result or latest.result
         self._latest, self._version = latest, self.inputs.state.version

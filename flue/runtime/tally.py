@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from flue._util.text import from_json, to_json
 from flue.envelope import Denial, HarnessInfo, Usage
 from flue.events import (
     Answered,
@@ -17,7 +18,6 @@ from flue.events import (
     ToolFinished,
 )
 from flue.messages import Tokens
-from flue.text import from_json, to_json
 
 
 class Tally:
@@ -61,8 +61,8 @@ class Tally:
                 self._begin_submission(record.at)
                 if record.message:
                     self._begin_message()
-            case Compacted(parent=None):
-                self.state = dict(record.state)
+            case Compacted(parent=None, state=dict(state)):
+                self.state = dict(state)
             case HarnessConnected():
                 self.harness, self._mid_turn = record.harness, True
             case FilesChanged():

@@ -9,12 +9,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 from ulid import ULID
 
+from flue._util.text import to_json
 from flue.errors import FlueError
 from flue.events import HarnessConnected, Settled
 from flue.store.catalog import agent_of, existing
 from flue.store.database import Execute
 from flue.store.store import Conversation, Store
-from flue.text import to_json
 
 _SUBMISSION = """seq, id, agent, model, started_at, outcome, settled_seq,
 input_tokens, output_tokens, cached_tokens, cost, seconds"""

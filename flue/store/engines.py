@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlalchemy import URL, Engine, NullPool, create_engine, make_url
 from sqlalchemy.exc import SQLAlchemyError
 
-from flue import masking
+from flue._util import redaction
 from flue.store.database import Database, unavailable
 from flue.store.sqlite import MEMORY, SqliteDatabase
 
@@ -58,7 +58,7 @@ def connect(engine: Engine) -> Database:
     url = engine.url
     for secret in (url.password, *url.normalized_query.get("password", ())):
         if secret:
-            masking.register(secret)
+            redaction.register(secret)
     if (engine.name, engine.driver) == ("sqlite", "pysqlite"):
         return SqliteDatabase.of(engine)
     if engine.name != "postgresql" or engine.driver not in ("psycopg", "psycopg2") or engine.dialect.is_async:

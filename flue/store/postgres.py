@@ -9,11 +9,11 @@ from typing import Any, Literal
 from sqlalchemy import Engine
 from sqlalchemy.exc import SQLAlchemyError
 
-from flue.concurrency import call_on, uninterrupted, wait_at_most
+from flue._util.concurrency import call_on, uninterrupted, wait_at_most
+from flue._util.text import one_line
 from flue.errors import FlueError
 from flue.store.database import PATIENCE_SECONDS, Execute, T, overtaken, unavailable
 from flue.store.link import ConnectionLost, Link
-from flue.text import one_line
 
 MAX_LINKS = 8
 _LOCKS_PER_LINK = 8  # before another is opened

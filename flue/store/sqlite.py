@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from flue.concurrency import in_thread, uninterrupted
+from flue._util.concurrency import in_thread, uninterrupted
 from flue.store.database import PATIENCE_SECONDS, Execute, Row, T, damaged, overtaken, unavailable
 from flue.store.locks import FileLocks, MemoryLocks
 

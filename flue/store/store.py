@@ -11,12 +11,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from flue.concurrency import wait_at_most
+from flue._util.concurrency import wait_at_most
+from flue._util.text import digest, one_line, printable, to_json
 from flue.envelope import Outcome, Usage
 from flue.errors import FlueError
 from flue.events import Compacted, Record, Settled, Submitted
 from flue.store.database import Database, Execute, damaged
-from flue.text import digest, one_line, printable, to_json
 
 _decode_record = msgspec.json.Decoder(Record).decode
 
@@ -155,7 +155,7 @@ class Store:
             execute("INSERT INTO flue_records (uid, seq, body) VALUES (:uid, :seq, :body)", row)
             if also:
                 also(execute)
-            if isinstance(record, Compacted) and record.parent is None:
+            if isinstance(record, Compacted) and record.parent is None and record.state is not None:
                 execute("UPDATE flue_conversations SET checkpoint = :seq WHERE uid = :uid", row)
             elif isinstance(record, Settled):
                 usage = msgspec.structs.asdict(record.envelope.usage or Usage())

@@ -4,18 +4,18 @@ import asyncio
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
+from flue._util.text import json_copy
 from flue.api import arun
 from flue.authoring.agent import Agent, AgentFunction
-from flue.authoring.render import Delivery, Inputs, Render
+from flue.authoring.render import AgentSpec, Delivery, Inputs
 from flue.authoring.render import render as render_once
 from flue.authoring.state import State
 from flue.authoring.tools import StepNames
+from flue.interfaces.model import Model
+from flue.interfaces.stand_in import StandIn
 from flue.messages import ToolSpec
-from flue.models.model import Model
-from flue.models.stand_in import StandIn
 from flue.runtime.job import as_agent
 from flue.testing.scripted import ScriptedModel
-from flue.text import json_copy
 
 
 def render(
@@ -37,7 +37,7 @@ class Rendered:
 
     def __init__(self, agent: Agent, inputs: Inputs, model: StandIn, sandbox: Any) -> None:
         self._agent, self._inputs, self._model, self._sandbox = agent, inputs, model, sandbox
-        self.latest: Render = render_once(agent, inputs)
+        self.latest: AgentSpec = render_once(agent, inputs)
         """All that the hooks asked for, such as `limits` and `mcp`."""
         self.data: dict[str, list[Any]] = {}
         """What the tools gave to data writers."""

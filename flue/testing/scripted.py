@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from flue.errors import FlueError, blame
+from flue._util.text import one_line, to_json
+from flue.errors import FlueError, user_code_error
+from flue.interfaces.draft import Draft
+from flue.interfaces.model import Request
+from flue.interfaces.stand_in import StandIn
 from flue.messages import Tokens, ToolCall
-from flue.models.draft import Draft
 from flue.models.failures import ProviderError
-from flue.models.model import Request
-from flue.models.stand_in import StandIn
-from flue.text import one_line, to_json
 
 Turn = str | ToolCall | Sequence[str | ToolCall]
 Reply = Turn | Callable[[Request], Turn]
@@ -58,7 +58,7 @@ class ScriptedModel(StandIn):
         except (ProviderError, KeyboardInterrupt, asyncio.CancelledError):
             raise
         except BaseException as error:  # pytest.fail() raises no Exception, and a subagent's would be lost
-            raise blame("agent_error", f"reply {len(self.requests)} of the script failed", error) from error
+            raise user_code_error("agent_error", f"reply {len(self.requests)} of the script failed", error) from error
         for slot, part in enumerate(parts):
             if isinstance(part, str):
                 draft.text(part)

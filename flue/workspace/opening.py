@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from flue.concurrency import uninterrupted
-from flue.errors import FlueError, blame
-from flue.masking import mask
+from flue._util.concurrency import uninterrupted
+from flue._util.redaction import mask
+from flue.errors import FlueError, user_code_error
 from flue.workspace.context.loading import GUIDE, Context, Rule, load_context
 from flue.workspace.sandboxes.interface import Sandbox
 from flue.workspace.sandboxes.local import Local
@@ -39,7 +39,7 @@ async def _started(sandbox: Sandbox) -> AsyncIterator[None]:
     except Exception as error:
         if isinstance(sandbox, Local):
             raise FlueError("sandbox_unavailable", f"the sandbox cannot be used: {error}") from None
-        raise blame("sandbox_unavailable", "the sandbox did not start", error) from error
+        raise user_code_error("sandbox_unavailable", "the sandbox did not start", error) from error
     try:
         yield
     finally:
@@ -54,5 +54,5 @@ async def _context_of(sandbox: Sandbox) -> Context:
             text = await sandbox.scan(GUIDE, lambda file: file.read().decode("utf-8-sig", "replace"))
             return Context(Rule(GUIDE, text.strip()))
     except Exception as error:
-        raise blame("sandbox_unavailable", f"reading {GUIDE} in the sandbox failed", error) from error
+        raise user_code_error("sandbox_unavailable", f"reading {GUIDE} in the sandbox failed", error) from error
     return Context()

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import flue
 from flue import ToolContext, use_agent_finish, use_agent_start, use_persistent_state, use_subagent, use_tool
+from flue._util.text import to_json
 from flue.events import Changed, Changes
 from flue.runtime.tally import Tally
 from flue.testing import call
-from flue.text import to_json
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import pytest
 
 import flue
 from flue import FlueError, use_initial_data, use_result, use_tool
-from flue.authoring.shapes import shape_of
+from flue.schemas.schema import schema_for
 from flue.testing import ScriptedModel, call, render
 
 T = TypeVar("T")
@@ -178,29 +178,29 @@ def test_as_creation_data(kind, fitting, expected, unfit):
 
 
 def test_a_schema_keeps_what_the_author_wrote():
-    assert shape_of(Literal["low", "medium", "high"]).schema == {"type": "string", "enum": ["low", "medium", "high"]}
-    assert shape_of(Literal["high", "medium", "low"]).schema["enum"] == ["high", "medium", "low"]
-    assert shape_of(Colour).schema == {"type": "integer", "enum": [1, 2], "description": "1 is RED, 2 is GREEN"}
-    assert shape_of(Note).schema["properties"]["title"] == {"type": "string", "description": "In a few words."}
-    assert "$ref" not in str(shape_of(Trip).schema)
+    assert schema_for(Literal["low", "medium", "high"]).schema == {"type": "string", "enum": ["low", "medium", "high"]}
+    assert schema_for(Literal["high", "medium", "low"]).schema["enum"] == ["high", "medium", "low"]
+    assert schema_for(Colour).schema == {"type": "integer", "enum": [1, 2], "description": "1 is RED, 2 is GREEN"}
+    assert schema_for(Note).schema["properties"]["title"] == {"type": "string", "description": "In a few words."}
+    assert "$ref" not in str(schema_for(Trip).schema)
 
     class Form(pydantic.BaseModel):
         properties: dict[str, str] = {"title": "kept"}
 
-    assert shape_of(Form).schema["properties"]["properties"]["default"] == {"title": "kept"}
+    assert schema_for(Form).schema["properties"]["properties"]["default"] == {"title": "kept"}
 
 
 def test_types_that_all_refer_to_each_other_give_a_small_schema():
     kinds = [dataclasses.make_dataclass(f"Node{n}", [(f"to{m}", int) for m in range(12)]) for n in range(12)]
     for kind in kinds:
         kind.__annotations__ = {f"to{number}": other | None for number, other in enumerate(kinds)}
-    assert len(shape_of(kinds[0]).schema["$defs"]) == 12
+    assert len(schema_for(kinds[0]).schema["$defs"]) == 12
 
 
 def test_each_enum_of_numbers_explains_its_own():
     Size = enum.Enum("Size", "SMALL LARGE")
     fields = [("colour", Colour), ("size", Annotated[Size, "How big."]), ("rank", Literal[1, 2])]
-    properties = shape_of(dataclasses.make_dataclass("Shirt", fields)).schema["properties"]
+    properties = schema_for(dataclasses.make_dataclass("Shirt", fields)).schema["properties"]
     expected = ["1 is RED, 2 is GREEN", "How big. (1 is SMALL, 2 is LARGE)", None]
     assert [field.get("description") for field in properties.values()] == expected
     parameters = with_parameter(Annotated[Size, "How big."]).tools["take"].parameters
@@ -213,8 +213,8 @@ def test_a_field_that_init_does_not_take_is_not_offered():
         count: Annotated[int, msgspec.Meta(ge=1)]
         approved: bool = field(init=False, default=False)
 
-    assert list(shape_of(Order).schema["properties"]) == ["count"]
-    assert dataclasses.astuple(shape_of(Order).convert({"count": 1})) == (1, False)
+    assert list(schema_for(Order).schema["properties"]) == ["count"]
+    assert dataclasses.astuple(schema_for(Order).convert({"count": 1})) == (1, False)
 
 
 def test_creation_data_is_refused_only_where_json_would_change_its_meaning(in_project):

@@ -6,7 +6,7 @@ import re
 import threading
 from contextlib import suppress
 
-from tests.harness.scripting import Fake
+from tests.acp.client.scripting import Fake
 from tests.history.scenes import PIXEL
 from tests.support.batch import PRICED, asked, batch, by_line, echo, jsonl, numbered, outcomes
 from tests.support.command import finish

@@ -7,7 +7,7 @@ from flue.batch.lines import Line
 from flue.batch.progress import Progress
 from flue.batch.report import Report
 from flue.batch.runner import Finish
-from flue.envelope import Result
+from flue.envelope import Envelope
 from flue.runtime.job import Job
 from tests.support.batch import asked, batch, echo, jsonl, next_envelope, numbered, outcomes, start_batch
 from tests.support.command import finish
@@ -67,7 +67,7 @@ def test_reading_stops_once_the_backlog_is_full():
 
     async def stuck(job):
         await asyncio.Event().wait()
-        return Finish(Result(outcome="completed"))
+        return Finish(Envelope(outcome="completed"))
 
     async def main():
         report = Report(lambda text: True, Progress(print, lambda: None, quiet=True))

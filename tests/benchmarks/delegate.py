@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.harness.scripting import FAKE, say
+from tests.acp.client.scripting import FAKE, say
 from tests.support.command import FLUE
 
 ROUNDS = 15

@@ -2,9 +2,9 @@
 
 import time
 
+from flue._util.text import to_json
 from flue.messages import ToolResult
 from flue.models import catalog
-from flue.text import to_json
 from tests.models.helpers import model_named, read, request, turn_of, user
 from tests.support import wire
 

@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.editor.support import process_editor
+from tests.acp.server.support import process_editor
 from tests.mcp.support import SERVER
 from tests.support.command import Project
 from tests.support.model import ScriptedServer, call, say

@@ -8,8 +8,8 @@ from pathlib import Path
 from flue import Draft, Request
 from flue.messages import AssistantMessage, Text, ToolResult, UserMessage
 from flue.models.echo import Echo
-from flue.models.recording.recorder import Recorder
-from flue.models.recording.replay import Replay
+from flue.testing.recording.recorder import Recorder
+from flue.testing.recording.replay import Replay
 
 
 async def converse(models, conversations, turns):

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.harness.scripting import Fake
+from tests.acp.client.scripting import Fake
 from tests.history.scenes import KEEPER, crash, release, send, start_hanging
 from tests.support.command import finish
 from tests.support.databases import sql

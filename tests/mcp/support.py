@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from flue.authoring.render import McpConnection
-from flue.bridges.mcp import connect_all
+from flue.authoring.mcp_connection import McpConnection
+from flue.mcp import connect_all
 
 SERVER = [sys.executable, "-S", str(Path(__file__).with_name("server.py"))]
 

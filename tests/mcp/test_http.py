@@ -8,10 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import trustme
 
-from flue.authoring.render import McpConnection
+from flue._util.redaction import mask
+from flue._util.text import to_json
+from flue.authoring.mcp_connection import McpConnection
 from flue.errors import FlueError
-from flue.masking import mask
-from flue.text import to_json
 from tests.mcp.server import answer
 from tests.mcp.support import use
 

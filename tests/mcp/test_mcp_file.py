@@ -3,7 +3,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from flue.authoring.render import McpConnection
+from flue.authoring.mcp_connection import McpConnection
 from flue.errors import FlueError
 from flue.project.mcp_file import read_mcp_file
 from tests.mcp.support import SERVER, use

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from flue.authoring.render import McpConnection
+from flue.authoring.mcp_connection import McpConnection
 from tests.mcp.support import use
 from tests.support.command import wait_until
 from tests.support.model import call, say

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from flue.authoring.render import McpConnection
+from flue._util import stdio
+from flue.authoring.mcp_connection import McpConnection
 from flue.authoring.tools import ToolError
-from flue.bridges import stdio
 from flue.errors import FlueError
 from flue.messages import IMAGE_BYTES, Image
 from tests.mcp.server import PNG

@@ -6,14 +6,14 @@ from unittest import mock
 
 from msgspec.structs import replace
 
+from flue._util.text import to_json
+from flue.interfaces.draft import Draft
+from flue.interfaces.model import Request
 from flue.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult, ToolSpec, UserMessage
-from flue.models.draft import Draft
 from flue.models.http.sse import EventParser
-from flue.models.model import Request
 from flue.models.protocols.wire import broke_off, feed, present
 from flue.models.providers.vendors import BUILT_IN, connect
 from flue.project.config import Config
-from flue.text import to_json
 from tests.support import wire
 
 MODELS = {protocol: wire.environment(protocol, "")["FLUE_MODEL"] for protocol in wire.PROTOCOLS}

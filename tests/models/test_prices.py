@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from flue.interfaces.draft import Draft
 from flue.messages import Tokens
 from flue.models import catalog
 from flue.models.catalog import prices
 from flue.models.catalog.prices import Rate, cost_of, rates_for
-from flue.models.draft import Draft
 from flue.models.providers import resolve_model
 from flue.project.config import Config, ModelConfig
 from tests.models.helpers import request

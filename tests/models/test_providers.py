@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from flue.errors import FlueError
-from flue.models.draft import Draft
+from flue.interfaces.draft import Draft
 from flue.models.providers import resolve_model
 from flue.models.providers.vendors import BUILT_IN, endpoint_of
 from flue.project.config import load_project

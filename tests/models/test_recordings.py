@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from flue.interfaces.draft import Draft
 from flue.messages import AssistantMessage, Reasoning, ToolResult
-from flue.models.draft import Draft
 from flue.models.failures import ProviderError, classify
 from tests.models.helpers import MODELS, body, read, stored, user
 from tests.models.references import CHECKS

@@ -11,12 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from flue._util.text import to_json
 from flue.events import Answered
+from flue.interfaces.draft import Draft
 from flue.messages import Text, Tokens, ToolCall, ToolResult
 from flue.models.catalog.prices import Rate, cost_of
-from flue.models.draft import Draft
 from flue.models.failures import ProviderError
-from flue.text import to_json
 from tests.models.helpers import MODELS, body, read, read_events, stored, user
 from tests.support import wire
 from tests.support.model import chunk

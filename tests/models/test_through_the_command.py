@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from flue.text import digest
+from flue._util.text import digest
 from tests.models.helpers import MODELS, PNG
 from tests.models.references import CHECKS
 from tests.support import wire

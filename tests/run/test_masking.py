@@ -1,8 +1,8 @@
 import pytest
 
+from flue._util.redaction import mask
 from flue.display.activity import Activity
 from flue.events import Answered, TextDelta
-from flue.masking import mask
 from flue.messages import AssistantMessage, Tokens
 from tests.support.model import call, say
 

@@ -10,10 +10,10 @@ import time
 
 import pytest
 
+from flue._util.redaction import mask
 from flue.display.activity import Activity, format_seconds
-from flue.envelope import Result
+from flue.envelope import Envelope
 from flue.events import ReasoningDelta, Settled, TextDelta
-from flue.masking import mask
 from tests.support.command import FLUE, finish
 from tests.support.model import Reply, call, chunk, refuse, say, turn
 
@@ -293,7 +293,7 @@ def test_a_secret_that_streams_in_pieces_is_masked_on_stderr(monkeypatch, pieces
     monkeypatch.setenv("MY_TOKEN", "sk-made-up-123")
     written = []
     show = Activity(written.append, colour=False)
-    for event in (ReasoningDelta("Yes"), *map(TextDelta, pieces), Settled(Result(outcome="completed"))):
+    for event in (ReasoningDelta("Yes"), *map(TextDelta, pieces), Settled(Envelope(outcome="completed"))):
         show(event)
     assert "".join(written) == "┊ Yes\n│ it is [masked] and sk-m"
 

@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 import flue
-from flue.models.recording import tape
 from flue.testing import Replay
+from flue.testing.recording import tape
 from tests.support.batch import batch, jsonl, outcomes
 from tests.support.model import call, refuse, say
 

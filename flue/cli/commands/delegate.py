@@ -51,9 +51,9 @@ def command(
       flue delegate --harness opencode -m "Now add a test." --resume last
       flue delegate --harness ./my-agent --arg --acp -m "Hi"
     """
+    from flue.acp.client.presets import preset_for
+    from flue.authoring import use_harness, use_mcp_connection
     from flue.authoring.agent import Agent
-    from flue.authoring.hooks import use_harness, use_mcp_connection
-    from flue.bridges.acp.presets import preset_for
     from flue.cli import session
     from flue.project.config import CACHE_FOLDER
     from flue.runtime.job import Job

@@ -42,10 +42,10 @@ def command(search: str | None, everything: bool, ping: bool, **shared: Any) -> 
 
 
 def _list(survey: "Survey", search: str | None, everything: bool, flags: options.Flags) -> int:
+    from flue._util.text import printable, to_json
     from flue.cli.console import console
     from flue.display.table import table
     from flue.models.providers.plugins import plugin_names
-    from flue.text import printable, to_json
 
     rows = lifetime.run_async(survey.rows())
     for problem in survey.problems:
@@ -78,9 +78,9 @@ def _list(survey: "Survey", search: str | None, everything: bool, flags: options
 
 
 def _ping(survey: "Survey", flags: options.Flags) -> int:
+    from flue._util.text import printable, to_json
     from flue.cli.console import console
     from flue.display.table import table
-    from flue.text import printable, to_json
 
     if not (pings := lifetime.run_async(survey.pings(only_default=bool(flags.model)))):
         raise FlueError("credentials_missing", "no provider is set up; set a key such as ANTHROPIC_API_KEY")

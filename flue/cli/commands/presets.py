@@ -14,7 +14,7 @@ def command(json: bool) -> int:
     """
     import shutil
 
-    from flue.bridges.acp.presets import PRESETS
+    from flue.acp.client.presets import PRESETS
     from flue.cli.console import console
     from flue.display.outputs import json_line
     from flue.display.table import table

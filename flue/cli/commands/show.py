@@ -25,11 +25,11 @@ def command(id: str, name: str | None, full: bool, html: Path | None, **shared: 
       flue show support-4821 --json | jq '.submissions[].outcome'
       flue show support-4821 --html run.html
     """
+    from flue._util.redaction import register
     from flue.cli.console import console
     from flue.cli.history import with_store
     from flue.display.show import show
     from flue.display.transcript import read_transcript
-    from flue.masking import register
     from flue.project.config import find_root
     from flue.project.envfile import secrets_of
 

@@ -7,13 +7,13 @@ import jinja2
 import msgspec
 from msgspec import UNSET
 
+from flue._util.redaction import mask
+from flue._util.text import fix_surrogates, one_line, printable, to_json
 from flue.display.activity import format_arguments, format_seconds, format_usage
 from flue.display.page.charts import anchor, timeline, turns
 from flue.display.summaries import format_known_cost
 from flue.display.trace import describe
 from flue.display.transcript import Transcript, format_moment
-from flue.masking import mask
-from flue.text import mend, one_line, printable, to_json
 
 
 def page(transcript: Transcript) -> str:
@@ -21,7 +21,7 @@ def page(transcript: Transcript) -> str:
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(mask(mend(value))) if type(value) is str else value,
+        finalize=lambda value: printable(mask(fix_surrogates(value))) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )

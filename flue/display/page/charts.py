@@ -6,11 +6,11 @@ from itertools import count
 
 from msgspec import Struct
 
+from flue._util.text import digest
 from flue.display.trace import Call, Step, walk
 from flue.display.transcript import Exchange
 from flue.events import Answered, Summarized
 from flue.messages import Tokens
-from flue.text import digest
 
 _SLACK = 0.002  # seconds by which two clocks may disagree without two bars taking two rows
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
+from flue._util.text import to_json
 from flue.models.catalog.prices import Rate
-from flue.text import to_json
 
 FOLDER = os.path.join(os.path.dirname(__file__), "data")
 PROVIDERS = ("anthropic", "openai", "google", "deepseek", "mistral", "xai", "groq", "together", "azure", "openrouter")

@@ -15,8 +15,8 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 from http.client import HTTPConnection
 
-from flue.concurrency import call_on, in_thread
-from flue.masking import log
+from flue._util.concurrency import call_on, in_thread
+from flue._util.redaction import log
 from flue.models.http.routes import Route, route_to
 
 _READ_SIZE = 2**16

@@ -4,11 +4,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from flue._util.text import from_json, to_json
+from flue.interfaces.draft import Draft, Part
+from flue.interfaces.model import Request
 from flue.messages import AssistantMessage, Image, Reasoning, Stop, Text, Tokens, ToolCall, ToolResult
-from flue.models.draft import Draft, Part
 from flue.models.endpoint import Endpoint
 from flue.models.failures import ProviderError, classify
-from flue.models.model import Request
 from flue.models.protocols import legal, tool_schemas
 from flue.models.protocols.versions import (
     NEWEST,
@@ -18,7 +19,6 @@ from flue.models.protocols.versions import (
     version,
 )
 from flue.models.protocols.wire import Inputs, Json, Reader, WireModel, broke_off, counted, ended_badly
-from flue.text import from_json, to_json
 
 _CACHED = {"type": "ephemeral"}
 _BUDGETS = {"low": 2048, "medium": 8192, "high": 16384, "max": 32768}

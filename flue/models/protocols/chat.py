@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from flue.authoring.render import Thinking
+from flue._util.text import from_json
+from flue.interfaces.draft import Draft
+from flue.interfaces.model import Request, Thinking
 from flue.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult, UserMessage
-from flue.models.draft import Draft
 from flue.models.endpoint import Endpoint
-from flue.models.model import Request
 from flue.models.protocols import legal, tool_schemas
 from flue.models.protocols.chat_stream import read_chunks
 from flue.models.protocols.dialects import dialect_of
@@ -18,7 +18,6 @@ from flue.models.protocols.versions import (
     version,
 )
 from flue.models.protocols.wire import Inputs, Json, Reader, WireModel
-from flue.text import from_json
 
 _FILLER = {"role": "assistant", "content": "(continuing)"}
 

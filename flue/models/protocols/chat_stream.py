@@ -4,11 +4,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from flue._util.text import from_json, to_json
+from flue.interfaces.draft import Draft
 from flue.messages import Stop, Tokens
-from flue.models.draft import Draft
 from flue.models.failures import classify
 from flue.models.protocols.wire import Json, Reader, broke_off, counted, ended_badly
-from flue.text import from_json, to_json
 
 _CUT = ("length", "model_length", "max_tokens", "model_context_window_exceeded")  # gateways pass on the vendor's word
 _STOPS: dict[str, Stop] = {"content_filter": "refusal", **dict.fromkeys(_CUT, "length")}

@@ -2,11 +2,10 @@
 
 from urllib.parse import quote
 
-from flue.authoring.render import Thinking
+from flue.interfaces.draft import Draft
+from flue.interfaces.model import Request, Thinking
 from flue.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult
-from flue.models.draft import Draft
 from flue.models.endpoint import Endpoint
-from flue.models.model import Request
 from flue.models.protocols import legal, tool_schemas
 from flue.models.protocols.gemini_stream import read_chunks
 from flue.models.protocols.versions import NEWEST, version

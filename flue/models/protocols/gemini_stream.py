@@ -4,11 +4,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from flue._util.text import from_json, to_json
+from flue.interfaces.draft import Draft
 from flue.messages import Stop
-from flue.models.draft import Draft
 from flue.models.failures import ProviderError, classify
 from flue.models.protocols.wire import Json, Reader, broke_off, counted, ended_badly
-from flue.text import from_json, to_json
 
 _BLOCKED = ("SAFETY", "RECITATION", "PROHIBITED_CONTENT", "BLOCKLIST", "SPII", "LANGUAGE")
 

@@ -2,8 +2,8 @@
 
 import re
 
+from flue._util.text import digest, to_json
 from flue.messages import Image, Text, ToolCall, ToolResult, UserMessage
-from flue.text import digest, to_json
 
 PORTABLE_ID = r"[A-Za-z0-9_-]{1,64}"
 

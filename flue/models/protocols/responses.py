@@ -1,10 +1,9 @@
 """OpenAI Responses, without storage at the provider: reasoning comes back encrypted, and is kept here."""
 
-from flue.authoring.render import Thinking
+from flue.interfaces.draft import Draft
+from flue.interfaces.model import Request, Thinking
 from flue.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult
-from flue.models.draft import Draft
 from flue.models.endpoint import Endpoint
-from flue.models.model import Request
 from flue.models.protocols import legal, tool_schemas
 from flue.models.protocols.responses_stream import read_events
 from flue.models.protocols.versions import NEWEST, always_thinks, gpt_reasons, gpt_version

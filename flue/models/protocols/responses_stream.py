@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from flue.models.draft import Block, Draft
+from flue._util.text import from_json
+from flue.interfaces.draft import Block, Draft
 from flue.models.failures import classify
 from flue.models.protocols.wire import Json, Reader, broke_off, counted, ended_badly, present
-from flue.text import from_json
 
 _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from flue.authoring.schemas import COMBINATORS, VALUE_KEYWORDS
+from flue._util.text import from_json, to_json
 from flue.messages import ToolSpec
-from flue.text import from_json, to_json
+from flue.schemas.tidy import COMBINATORS, VALUE_KEYWORDS
 
 Schema = dict[str, Any]
 

@@ -9,15 +9,15 @@ from typing import Any
 from msgspec import Raw
 
 from flue import __version__
+from flue._util.text import from_json, one_line, to_json
 from flue.inputs import seconds_from
+from flue.interfaces.draft import Draft
+from flue.interfaces.model import Model, Request
 from flue.messages import AssistantMessage, Message, Reasoning, Tokens, ToolResult, UserMessage
 from flue.models import http
-from flue.models.draft import Draft
 from flue.models.endpoint import Endpoint
 from flue.models.failures import ProviderError, classify
 from flue.models.http.sse import EventParser
-from flue.models.model import Model, Request
-from flue.text import from_json, one_line, to_json
 
 Json = dict[str, Any]
 Reader = Generator[None, bytes, None]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from flue.errors import FlueError
+from flue.interfaces.draft import Draft
+from flue.interfaces.model import Model, Request
 from flue.models import catalog
 from flue.models.catalog.prices import Rate, cost_of, rates_for
-from flue.models.draft import Draft
-from flue.models.model import Model, Request
 from flue.models.providers.vendors import connect, find_provider
 from flue.project.config import Config, ModelConfig
 

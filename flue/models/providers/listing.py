@@ -8,20 +8,20 @@ from typing import Any
 
 from msgspec import Struct
 
-from flue.errors import FlueError, blame
-from flue.masking import mask
+from flue._util.redaction import mask
+from flue._util.text import fix_surrogates, from_json
+from flue.errors import FlueError, user_code_error
+from flue.interfaces.draft import Draft
+from flue.interfaces.model import Request
 from flue.messages import Text, UserMessage
 from flue.models import catalog, http
 from flue.models.catalog.prices import rate_now, rates_for
-from flue.models.draft import Draft
 from flue.models.failures import ProviderError
-from flue.models.model import Request
 from flue.models.protocols.wire import check_status
 from flue.models.providers import resolve_model
 from flue.models.providers.names import name_for
 from flue.models.providers.vendors import BUILT_IN, Provider, endpoint_of, find_provider, is_configured
 from flue.project.config import Config, ModelConfig
-from flue.text import from_json, mend
 
 _LIST_SECONDS = 5
 _ANSWER_SECONDS = 60
@@ -99,7 +99,7 @@ class Survey:
         except FlueError:
             raise
         except Exception as error:  # from a plug-in
-            raise blame("provider_error", f"the model {model.name} failed", error) from error
+            raise user_code_error("provider_error", f"the model {model.name} failed", error) from error
 
     async def _served(self, provider: Provider) -> Sequence[catalog.Entry]:
         if provider.name in catalog.PROVIDERS or provider not in self.configured:
@@ -133,7 +133,7 @@ async def _timed(provider: str, model: str | None, attempt: Awaitable[object]) -
     try:
         await attempt
     except FlueError as error:
-        problem = {"message": mask(mend(error.message)), "type": error.type}
+        problem = {"message": mask(fix_surrogates(error.message)), "type": error.type}
     return Ping(provider, problem is None, round(time.monotonic() - started, 3), model, problem)
 
 

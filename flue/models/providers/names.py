@@ -2,12 +2,12 @@
 
 from difflib import get_close_matches
 
+from flue._util.text import one_line
 from flue.errors import FlueError
 from flue.models import catalog
 from flue.models.providers.plugins import plugin_names
 from flue.models.providers.vendors import BUILT_IN, find_provider, is_configured
 from flue.project.config import Config
-from flue.text import one_line
 
 
 def name_for(given: str, config: Config) -> str:

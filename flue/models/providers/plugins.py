@@ -2,8 +2,8 @@
 
 from importlib_metadata import entry_points
 
-from flue.errors import FlueError, blame
-from flue.models.model import Model
+from flue.errors import FlueError, user_code_error
+from flue.interfaces.model import Model
 
 _GROUP = "flue.providers"
 
@@ -26,7 +26,7 @@ def plugin_model(provider: str, id: str) -> Model | None:
     except FlueError:
         raise
     except (Exception, SystemExit) as error:
-        raise blame("model_not_found", f"the provider plug-in {provider} ({target}) failed", error) from error
+        raise user_code_error("model_not_found", f"the provider plug-in {provider} ({target}) failed", error) from error
     if not isinstance(model, Model):
         problem = f"the provider plug-in {provider} ({target}) gave a {type(model).__name__}; it must give a flue.Model"
         raise FlueError("model_not_found", problem)

@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flue import masking
+from flue._util import redaction
 from flue.errors import FlueError
+from flue.interfaces.model import Model
 from flue.models.endpoint import Endpoint, Key
-from flue.models.model import Model
 from flue.project.config import CONFIG_FILE, Config, Protocol
 
 
@@ -119,7 +119,7 @@ def endpoint_of(provider: Provider) -> Endpoint:
             raise FlueError("config_invalid", f"{problem}; correct it in {CONFIG_FILE}")
         headers[name.lower()] = value.strip()
         if any(word in name.lower() for word in ("auth", "key", "token", "secret")):
-            masking.register(value.strip().rpartition(" ")[2])
+            redaction.register(value.strip().rpartition(" ")[2])
     return Endpoint(_base_url(provider), headers, key)
 
 
@@ -138,7 +138,7 @@ def _key(provider: Provider) -> Key:
     if provider.needs_key and not value:
         names = " or ".join(provider.key_variables)
         raise FlueError("credentials_missing", f"{provider.name} needs a key: set {names} in the shell or in .env")
-    masking.register(value)
+    redaction.register(value)
     if not (value.isascii() and value.isprintable()) or " " in value:
         raise FlueError("credentials_missing", f"{variable} holds a character that no key has; paste the key again")
     return Key(variable, value)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from flue.text import mend
+from flue._util.text import fix_surrogates
 
 _BLOCK = re.compile(r"\s*---[ \t]*\n(.*?)^[ \t]*(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _KEY = re.compile(r"""^["']?(\w[\w-]*)["']?[ \t]*:(?!//)""", re.MULTILINE)
@@ -24,7 +24,7 @@ class Document(Struct, frozen=True):
         value = _yaml(raw) if raw.startswith(("'", '"', "|", ">")) else None
         if not isinstance(value, str):
             value = re.sub(r"\A[|>][+-]?\s", "", raw)
-        return " ".join(mend(value).split())
+        return " ".join(fix_surrogates(value).split())
 
     def word(self, key: str) -> str:
         return self.text(key).partition(" #")[0]

@@ -8,11 +8,11 @@ from typing import Annotated
 
 from msgspec import Struct
 
+from flue._util.text import one_line
 from flue.authoring.tools import Tool, ToolError, tool, tool_from
 from flue.errors import FlueError
 from flue.inputs import decode_text
 from flue.messages import Image
-from flue.text import one_line
 from flue.workspace.context.frontmatter import Document, parse
 from flue.workspace.sandboxes.fence import Fence, real
 from flue.workspace.sandboxes.files import open_regular, read_whole

@@ -8,9 +8,9 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Self, TypeVar
 
+from flue._util.concurrency import in_thread, uninterrupted
+from flue._util.processes import child_environment
 from flue.authoring.tools import ToolError
-from flue.concurrency import in_thread, uninterrupted
-from flue.processes import child_environment
 from flue.workspace.sandboxes.fence import Fence, flue_settings, real
 from flue.workspace.sandboxes.files import open_regular, update_file
 from flue.workspace.sandboxes.git import settings_of

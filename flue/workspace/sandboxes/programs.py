@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from flue.processes import child
+from flue._util.processes import child
 from flue.workspace.sandboxes.fence import inside, real
 from flue.workspace.sandboxes.interface import TIMED_OUT, Executed
 

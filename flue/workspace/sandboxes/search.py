@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from flue._util.processes import child_environment
 from flue.authoring.tools import ToolError
-from flue.processes import child_environment
 from flue.workspace.sandboxes.fence import Fence
 from flue.workspace.sandboxes.git import checkout_of
 from flue.workspace.sandboxes.globs import Glob

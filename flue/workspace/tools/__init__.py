@@ -10,11 +10,11 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
+from flue._util.redaction import MASK, mask
+from flue._util.text import fix_surrogates
 from flue.authoring.tools import Tool, ToolError, tool_from
-from flue.masking import MASK, mask
 from flue.messages import Image
 from flue.project.envfile import secrets_of
-from flue.text import mend
 from flue.workspace.sandboxes.fence import inside
 from flue.workspace.sandboxes.globs import Glob
 from flue.workspace.sandboxes.interface import TIMED_OUT, Sandbox
@@ -59,7 +59,7 @@ class Tools:
             if MASK in content:
                 before = (old or b"").decode(errors="replace")
                 _refuse_mask(content.count(MASK) > before.count(MASK) or mask(before) != before)
-            return (data := replace_whole(old or b"", mend(content)))
+            return (data := replace_whole(old or b"", fix_surrogates(content)))
 
         with reported(path):
             await self._sandbox.update(path, change)
@@ -74,7 +74,7 @@ class Tools:
             nonlocal count
             if old is None:
                 raise FileNotFoundError
-            new, count = replace_text(old, mend(old_text), mend(new_text), replace_all)
+            new, count = replace_text(old, fix_surrogates(old_text), fix_surrogates(new_text), replace_all)
             return new
 
         with reported(path):
@@ -90,8 +90,8 @@ class Tools:
         _refuse_nul(command)
         secrets, deadline = secrets_of(self._env_files), time.monotonic() + timeout
         with reported("the command"):
-            done = await self._sandbox.exec(mend(command), timeout)
-        output = _tail(mask(mend(done.output), secrets))
+            done = await self._sandbox.exec(fix_surrogates(command), timeout)
+        output = _tail(mask(fix_surrogates(done.output), secrets))
         if not done.exit_code:
             return output
         timed_out = done.exit_code == TIMED_OUT and time.monotonic() >= deadline  # a command may give that code itself
@@ -112,7 +112,7 @@ class Tools:
         _refuse_nul(pattern)
         with reported("the search"):
             only = Glob(include) if include else None
-            found = await self._sandbox.grep(mend(pattern), path, only, literal, MATCHES + 1)
+            found = await self._sandbox.grep(fix_surrogates(pattern), path, only, literal, MATCHES + 1)
         lines = [f"{file}:{number}:{_start(mask(text))}" for file, number, text in found]
         return _listing(lines, MATCHES, "matches")
 
@@ -121,7 +121,7 @@ class Tools:
 
         The pattern starts at `path`. To look in a folder that git ignores, give that folder as `path`.
         """
-        pattern = mend(pattern)
+        pattern = fix_surrogates(pattern)
         if inside(pattern, self._sandbox.cwd):
             pattern, path = "/" + pattern.removeprefix(self._sandbox.cwd), "."
         with reported("the search"):

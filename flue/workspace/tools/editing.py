@@ -3,8 +3,8 @@
 import re
 from codecs import BOM_UTF8
 
+from flue._util.redaction import MASK
 from flue.authoring.tools import ToolError
-from flue.masking import MASK
 from flue.workspace.tools.reading import NOT_UTF8, is_utf8
 
 _NEWLINE = re.compile(rb"\r\n|(?<!\r)\n")

@@ -2,9 +2,9 @@
 
 from typing import BinaryIO
 
+from flue._util.redaction import mask
 from flue.authoring.tools import ToolError
 from flue.errors import FlueError
-from flue.masking import mask
 from flue.messages import IMAGE_BYTES, Image, image_type
 
 PAGE_LINES = 2000

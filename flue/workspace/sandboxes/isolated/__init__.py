@@ -12,8 +12,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO, Self, TypeVar
 
-from flue.concurrency import in_thread
-from flue.processes import child_environment
+from flue._util.concurrency import in_thread
+from flue._util.processes import child_environment
 from flue.workspace.sandboxes.globs import Glob
 from flue.workspace.sandboxes.interface import Executed, Match
 from flue.workspace.sandboxes.local import Local, StrPath

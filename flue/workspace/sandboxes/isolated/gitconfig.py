@@ -6,7 +6,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from flue.processes import child_environment
+from flue._util.processes import child_environment
 from flue.workspace.sandboxes.fence import inside
 from flue.workspace.sandboxes.files import content_of
 from flue.workspace.sandboxes.isolated.survey import Survey

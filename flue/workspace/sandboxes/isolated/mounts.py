@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from flue.processes import CERTIFICATES
+from flue._util.processes import CERTIFICATES
 from flue.project.config import CACHE_FOLDER
 from flue.workspace.sandboxes.fence import inside, is_real_folder, real
 from flue.workspace.sandboxes.files import named_in

@@ -1,0 +1,107 @@
+"""Text and JSON from users, models and tools, made fit to store and to show."""
+
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, TypeVar, overload
+
+import msgspec
+
+T = TypeVar("T")
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SEQUENCE = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\r(?=\n|\Z)"
+
+
+def fix_surrogates(text: str) -> str:
+    """Join split surrogate pairs and replace lone surrogates, which UTF-8 cannot hold."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def printable(text: str) -> str:
+    """Drop terminal sequences and spell out other control characters, in a way that keeps JSON valid."""
+    if not _CONTROL.search(text):
+        return text
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", re.sub(_SEQUENCE, "", text))
+
+
+def one_line(text: str, width: int) -> str:
+    line = " ".join(text[: width * 4].split())
+    return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
+
+
+def cap(text: str, limit: int) -> str:
+    """At most `limit` bytes of valid text: its start and its end, around a marker."""
+    data = text.encode()
+    if len(data) <= limit:
+        return text
+    marker = f"\n[truncated: the middle of {len(data):,} bytes is left out]\n"
+    tail = limit // 5
+    return data[: limit - tail - len(marker)].decode(errors="ignore") + marker + data[-tail:].decode(errors="ignore")
+
+
+def _unusual(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    if hasattr(value, "__fspath__"):
+        return str(value)
+    if isinstance(value, Mapping) or f"{type(value).__module__}.{type(value).__name__}" == "sqlite3.Row":
+        return dict(value)
+    if core := sys.modules.get("pydantic_core"):  # URLs, addresses and the other values that pydantic makes
+        with suppress(ValueError):
+            return core.to_jsonable_python(value)
+    raise TypeError(f"{type(value).__name__} is not a JSON value")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_unusual).encode
+
+
+def to_json(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        import json
+
+        builtins = msgspec.to_builtins(value, enc_hook=_unusual)
+        return fix_surrogates(json.dumps(builtins, ensure_ascii=False, separators=(",", ":"))).encode()
+
+
+@overload
+def from_json(data: bytes | str, type: type[T]) -> T: ...
+@overload
+def from_json(data: bytes | str, type: Any = Any) -> Any: ...
+def from_json(data: bytes | str, type: Any = Any) -> Any:
+    """Parse JSON, also with the broken Unicode that msgspec refuses. Raises ValueError."""
+    try:
+        try:
+            return msgspec.json.decode(data, type=type)
+        except msgspec.ValidationError:
+            raise
+        except (msgspec.DecodeError, UnicodeError):
+            import json
+
+            text = data if isinstance(data, str) else data.decode(errors="replace")
+            return msgspec.convert(json.loads(text, parse_constant=_refuse_constant), type)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+def in_json(text: str) -> str:
+    """As it looks inside a JSON string."""
+    return to_json(text).decode()[1:-1]
+
+
+def json_copy(value: Any) -> Any:
+    """The plain JSON value that storing and reading `value` would give."""
+    return msgspec.json.decode(to_json(value))
+
+
+def digest(value: Any) -> str:
+    from hashlib import blake2b
+
+    return blake2b(to_json(value), digest_size=16).hexdigest()

@@ -1,0 +1,1 @@
+"""The Agent Client Protocol: the client drives a harness, and the server serves an editor."""

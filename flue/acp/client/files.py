@@ -1,0 +1,72 @@
+"""The file system that flue offers a harness: the workspace, behind the fence of flue's own file tools."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from flue._util.text import fix_surrogates
+from flue.acp.client.sdk import RequestError
+from flue.acp.client.wire import FAILED, ReadRequest, WriteRequest
+from flue.authoring.tools import ToolError
+from flue.inputs import TEXT_BYTES
+from flue.project.envfile import secrets_of
+from flue.runtime import equipment
+from flue.runtime.run import Strand
+from flue.workspace.toolset import obeyed_files, secret_files
+
+if TYPE_CHECKING:
+    from flue.workspace.sandboxes.local import Local
+
+
+class Files:
+    def __init__(self, strand: Strand, root: Path) -> None:
+        self._strand, self._root = strand, root
+        self.secrets = secrets_of(folder / ".env" for folder in {root, strand.run.setup.project.root})
+        """What the harness's own tools may come across, whether or not flue has loaded it."""
+
+    async def read(self, request: ReadRequest) -> str:
+        """Exactly what is there, neither masked nor mended, because the harness will write it back."""
+        first = max(request.line or 1, 1) - 1
+        last = None if request.limit is None else first + max(request.limit, 0)
+
+        def lines(file: BinaryIO) -> str:
+            taken = bytearray()
+            for line in itertools.islice(iter(lambda: file.readline(TEXT_BYTES + 1), b""), first, last):
+                taken += line
+                if len(taken) > TEXT_BYTES:
+                    raise ValueError(f"it is over the limit of {TEXT_BYTES >> 20} MB; read a part of it")
+            return taken.decode()
+
+        with _as_request_error(request.path):
+            return await self._workspace.scan(request.path, lines)
+
+    def check_write(self, request: WriteRequest) -> None:
+        """So that nobody is asked to approve what cannot be done."""
+        with _as_request_error(request.path):
+            self._workspace.fence.locate(request.path, writing=True)
+
+    async def write(self, request: WriteRequest) -> None:
+        with _as_request_error(request.path):
+            await self._workspace.write_file(request.path, fix_surrogates(request.content).encode())
+
+    @functools.cached_property
+    def _workspace(self) -> "Local":
+        from flue.workspace.sandboxes.local import local
+
+        context = equipment.context_of(self._strand)
+        return local(self._root).fenced(obeyed_files(context, self._strand.latest), secret_files(context))
+
+
+@contextmanager
+def _as_request_error(path: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise RequestError.resource_not_found(path) from None
+    except ToolError as error:
+        raise RequestError(FAILED, str(error)) from None
+    except (OSError, ValueError) as error:
+        raise RequestError(FAILED, f"{path}: {getattr(error, 'strerror', None) or error}") from None

@@ -1,0 +1,55 @@
+"""Tool calls, text and images in the shapes that an editor shows."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from acp import schema
+
+from flue._util.redaction import mask
+from flue._util.text import one_line, to_json
+from flue.authoring.tools import ToolError
+from flue.messages import Image, Text, ToolCall
+from flue.workspace.sandboxes.fence import Fence
+from flue.workspace.sandboxes.files import read_whole
+
+_KINDS = {"read": "read", "write": "edit", "edit": "edit", "bash": "execute", "grep": "search", "glob": "search"}
+
+
+def describe(call: ToolCall, cwd: Path, fence: Fence | None) -> dict[str, Any]:
+    """The fields of a tool call, in an update or a permission request. `fence` finds what a write replaces."""
+    arguments = call.input
+    subject = next((arguments[key] for key in ("command", "pattern", "path") if arguments.get(key)), None)
+    if call.name not in _KINDS or not isinstance(subject, str):
+        subject = to_json(arguments).decode() if arguments else ""
+    path = arguments.get("path") if call.name in _KINDS else None
+    return {
+        "tool_call_id": call.id,
+        "title": one_line(f"{call.name} {subject}", 200),
+        "kind": _KINDS.get(call.name, "other"),
+        "raw_input": arguments,
+        "locations": [schema.ToolCallLocation(path=str(cwd / path))] if isinstance(path, str) else None,
+        "content": _diffs(call, cwd, fence) or None,
+    }
+
+
+def _diffs(call: ToolCall, cwd: Path, fence: Fence | None) -> list[Any]:
+    match call.name, call.input:
+        case "edit", {"path": str(path), "old_text": str(old), "new_text": str(new)}:
+            return [schema.FileEditToolCallContent(path=str(cwd / path), old_text=old, new_text=new)]
+        case "write", {"path": str(path), "content": str(new)} if fence:
+            with suppress(OSError, ValueError, ToolError):  # a diff without the old text would say "new file"
+                place = fence.locate(path)
+                before = mask(read_whole(place).decode()) if place.exists() else None
+                return [schema.FileEditToolCallContent(path=str(cwd / path), old_text=before, new_text=new)]
+    return []
+
+
+def call_content(part: Text | Image) -> Any:
+    return schema.ContentToolCallContent(content=block(part))
+
+
+def block(part: Text | Image) -> schema.TextContentBlock | schema.ImageContentBlock:
+    if isinstance(part, Text):
+        return schema.TextContentBlock(text=part.text)
+    return schema.ImageContentBlock(data=part.data, mime_type=part.media_type)

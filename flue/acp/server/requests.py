@@ -1,0 +1,80 @@
+"""What an editor sends, in flue's terms: a prompt as a job, and its MCP servers as connections."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+from acp import schema
+
+from flue.authoring.agent import Agent
+from flue.authoring.mcp_connection import McpConnection
+from flue.authoring.render import current
+from flue.errors import FlueError
+from flue.inputs import TEXT_BYTES, decode_text
+from flue.messages import Attachment, Image, image_type
+from flue.runtime.job import Job
+
+
+def job_from(blocks: Sequence[Any], id: str, data: Any) -> Job:
+    message, attachments = "", list[Attachment]()
+    for block in blocks:
+        match block:
+            case schema.TextContentBlock():
+                words = block.text
+            case schema.ResourceContentBlock():
+                words = f"[{block.name}]({block.uri})"
+            case schema.EmbeddedResourceContentBlock():
+                attachments.append(_embedded(block.resource))
+                words = f"[attached: {block.resource.uri}]"
+            case schema.ImageContentBlock():
+                name = block.uri or "the image"
+                attachments.append(Attachment(name, image=Image.from_bytes(_bytes(block.data, name), name)))
+                words = "[attached: an image]"
+            case _:
+                raise FlueError("invalid_request", f"a prompt cannot hold {block.type}; send text, images or files")
+        # Editors cut a sentence into blocks around each file that it mentions; other clients send paragraphs.
+        message += ("\n" if message[-1:].strip() and words[:1].strip() else "") + words
+    return Job(message=message, attachments=tuple(attachments), id=id, data=data)
+
+
+def _embedded(resource: schema.TextResourceContents | schema.BlobResourceContents) -> Attachment:
+    name = resource.uri
+    if isinstance(resource, schema.TextResourceContents):
+        text = resource.text
+    elif image_type(data := _bytes(resource.blob, name)):
+        return Attachment(name, image=Image.from_bytes(data, name))
+    else:
+        text = decode_text(data, name, "invalid_request")
+    if len(text) > TEXT_BYTES:
+        raise FlueError("invalid_request", f"{name} is over the limit of {TEXT_BYTES >> 20} MB; attach a part of it")
+    return Attachment(name, text=text)
+
+
+def _bytes(encoded: str, name: str) -> bytes:
+    try:
+        return base64.b64decode(encoded)
+    except ValueError:
+        raise FlueError("invalid_request", f"{name} is not valid base64; attach it again") from None
+
+
+def connection_from(server: Any) -> McpConnection:
+    """Optional, because an editor hands every server in its settings to every agent."""
+    if isinstance(server, schema.McpServerStdio):
+        env = {variable.name: variable.value for variable in server.env}
+        return McpConnection(server.name, command=(server.command, *server.args), env=env, optional=True)
+    if isinstance(server, schema.HttpMcpServer | schema.SseMcpServer):
+        headers = {header.name: header.value for header in server.headers}
+        return McpConnection(server.name, url=server.url, headers=headers, optional=True)
+    raise FlueError("invalid_request", f"MCP server {server.name!r} must be reached by stdio, http or sse")
+
+
+def with_connections(agent: Agent, connections: Sequence[McpConnection]) -> Agent:
+    """The agent's own server wins where names clash."""
+
+    def connected() -> str | None:
+        instructions = agent()
+        for connection in connections:
+            current("use_mcp_connection").mcp.setdefault(connection.name, connection)
+        return instructions
+
+    return Agent(connected, agent.name) if connections else agent

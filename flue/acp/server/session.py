@@ -1,0 +1,146 @@
+"""One conversation in an editor: its prompts, its permission requests and its history."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any, Literal
+
+from acp import RequestError, schema
+from acp.agent.connection import AgentSideConnection
+from acp.utils import serialize_params
+from msgspec import UNSET, Struct
+from msgspec.structs import replace
+
+from flue._util.text import json_copy
+from flue.acp.server.content import describe
+from flue.acp.server.requests import job_from
+from flue.acp.server.updates import Updates
+from flue.acp.server.wire import Wire
+from flue.authoring.agent import Agent
+from flue.authoring.hooks import use_agent_start, use_persistent_state
+from flue.authoring.mcp_connection import McpConnection
+from flue.messages import ToolCall
+from flue.runtime.approval import Answer
+from flue.runtime.execution import execute
+from flue.runtime.job import Setup
+from flue.runtime.tally import Tally
+from flue.store.store import Store
+from flue.workspace.sandboxes.fence import Fence
+
+_MODE = "editor_mode"
+_STOP_REASONS: dict[str, Literal["cancelled", "max_tokens", "max_turn_requests", "refusal"]] = {
+    "submission_aborted": "cancelled",
+    "output_truncated": "max_tokens",
+    "limit_exceeded": "max_turn_requests",
+    "refused": "refusal",
+}
+
+
+class Served(Struct, frozen=True):
+    """What a session in some folder works with."""
+
+    prepare: Callable[[str, Sequence[McpConnection]], tuple[Agent, Setup]]
+    """Gives the agent for a mode and the editor's MCP servers."""
+    store: Store
+    modes: Mapping[str, str] = {}
+    """Their descriptions, the default first."""
+    notices: Sequence[str] = ()
+    data: Any = UNSET
+    around_prompt: Callable[[], AbstractContextManager[object]] = nullcontext
+    fence: Fence | None = None
+    """That of the agent's sandbox, where it is known beforehand."""
+
+
+class Session:
+    def __init__(self, id: str, cwd: Path, served: Served, editor: AgentSideConnection, wire: Wire) -> None:
+        self.id, self.cwd, self.served = id, cwd, served
+        self._default_mode = next(iter(served.modes), "")
+        self.mode = self._default_mode
+        self.connections: list[McpConnection] = []
+        self._editor, self._wire = editor, wire
+        self._notices = list(served.notices)
+        self._always: set[str] = set()
+        self._prompts: set[asyncio.Task[Any]] = set()
+
+    async def prompt(self, blocks: Sequence[Any]) -> schema.PromptResponse:
+        job, updates = job_from(blocks, self.id, self.served.data), Updates(self._update, self.cwd, self.served.fence)
+        agent, setup = self.served.prepare(self.mode, self.connections)
+        if self.served.modes:
+            agent = self._noting_mode(agent, self.mode)
+        setup = replace(setup, policy=replace(setup.policy, ask=self._ask))
+        while self._notices:
+            updates.notice(self._notices.pop(0))
+        task: Any = asyncio.current_task()
+        self._prompts.add(task)
+        try:
+            with self.served.around_prompt():
+                envelope = await execute(agent, job, setup, self.served.store, updates)
+        finally:
+            self._prompts.discard(task)
+        error, meta = envelope.error, {"flue": json_copy(envelope)}
+        if error is None:
+            return schema.PromptResponse(stop_reason="end_turn", field_meta=meta)
+        if error.type not in _STOP_REASONS:
+            raise RequestError(-32603, f"{error.type}: {error.message}", meta)
+        if envelope.outcome != "aborted":
+            updates.explain(envelope)
+        return schema.PromptResponse(stop_reason=_STOP_REASONS[error.type], field_meta=meta)
+
+    def cancel(self) -> None:
+        for task in self._prompts:
+            if not task.cancelling():  # a second cancel would cut its cleaning up short
+                task.cancel()
+
+    async def recall(self, *, replay: bool, restore_mode: bool) -> bool:
+        """Whether the store has this conversation."""
+        store, (agent, _) = self.served.store, self.served.prepare(self.mode, ())
+        if not (conversation := await store.find(agent.name, self.id)):
+            return False
+        restore_mode &= bool(self.served.modes)
+        if not (replay or restore_mode):
+            return True
+        updates, tally = Updates(self._update, self.cwd, replaying=True), Tally()
+        for record in await store.records(conversation):
+            tally.apply(record)
+            if replay:
+                updates(record)
+        updates.close_calls()
+        if restore_mode:
+            self.mode = tally.state.get(_MODE, self._default_mode)
+        return True
+
+    def _noting_mode(self, agent: Agent, mode: str) -> Agent:
+        """So that a session that could change nothing does not come back able to."""
+
+        def noting() -> str | None:
+            last, set_last = use_persistent_state(_MODE, self._default_mode)
+            if last != mode:
+                use_agent_start(lambda: set_last(mode))
+            return agent()
+
+        return Agent(noting, agent.name)
+
+    async def _ask(self, call: ToolCall) -> Answer | None:
+        if call.name in self._always:
+            return "once"
+        options = [
+            schema.PermissionOption(option_id="once", name="Allow", kind="allow_once"),
+            schema.PermissionOption(option_id="always", name=f"Allow {call.name} in this session", kind="allow_always"),
+            schema.PermissionOption(option_id="no", name="Reject", kind="reject_once"),
+        ]
+        question = schema.ToolCallUpdate(**describe(call, self.cwd, self.served.fence), status="pending")
+        try:
+            outcome = (await self._editor.request_permission(self.id, question, options)).outcome
+        except (RequestError, ConnectionError, ValueError):
+            return None
+        if not isinstance(outcome, schema.AllowedOutcome) or outcome.option_id not in ("once", "always"):
+            return "no"
+        if outcome.option_id == "always":
+            self._always.add(call.name)
+        self._update(schema.ToolCallProgress(tool_call_id=call.id, status="in_progress"))
+        return "once"
+
+    def _update(self, update: Any) -> None:
+        params = {"sessionId": self.id, "update": serialize_params(update)}
+        self._wire.post({"method": "session/update", "params": params})

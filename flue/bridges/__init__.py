@@ -1,1 +1,0 @@
-"""Clients for other programs: MCP servers and ACP harnesses."""

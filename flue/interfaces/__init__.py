@@ -1,0 +1,1 @@
+"""The base classes that users subclass, and that the runtime calls."""

@@ -1,0 +1,42 @@
+"""What the runtime needs from a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from flue.interfaces.draft import Draft
+from flue.messages import Message, ToolSpec
+
+Thinking = Literal["off", "low", "medium", "high", "max"]
+
+
+class Request(Struct, frozen=True):
+    instructions: str
+    tools: Sequence[ToolSpec]
+    messages: Sequence[Message]
+    thinking: Thinking | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    cache_key: str = ""
+    """The same for all requests that begin with the same instructions and tools."""
+    binding: str = ""
+    """A digest of the instructions and tools, to which some vendors bind their reasoning."""
+    tool_choice: str | None = None
+    """`auto`, `required`, `none` or a tool's name. A provider that cannot force a call asks as for `auto`."""
+    status: str = ""
+    """The text of `use_status`, as it now stands. `messages` holds it too."""
+
+
+class Model(ABC):
+    """Subclass this to bring a model of your own."""
+
+    name: str = "custom/model"
+    context_window: int | None = None
+    priced: bool = False
+    """Whether every answer's `tokens` carry a cost."""
+
+    @abstractmethod
+    async def answer(self, request: Request, draft: Draft) -> None:
+        """Stream one turn into `draft`, or raise `ProviderError`."""

@@ -1,0 +1,1 @@
+"""Python types and JSON Schemas, and JSON values checked against them."""

@@ -1,0 +1,49 @@
+"""A source of tools besides the agent's own functions, such as a workspace or an MCP server."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from msgspec import Struct
+
+from flue._util.shared import SharedContexts
+from flue.authoring.render import AgentSpec, Subagent
+from flue.authoring.tools import Tool
+from flue.project.config import Project
+
+AskUser = Callable[[str], Awaitable[str | None]]
+"""Puts a question to the user, and gives the line that they typed. None means that nobody answered."""
+
+
+class Toolset:
+    """The runtime calls `tools`, `instructions` and `subagents` before every model call, so they must be quick."""
+
+    def tools(self, spec: AgentSpec) -> list[Tool]:
+        return []
+
+    def instructions(self, spec: AgentSpec) -> list[str]:
+        """Paragraphs to add after the agent's own instructions."""
+        return []
+
+    def subagents(self, spec: AgentSpec) -> dict[str, Subagent]:
+        return {}
+
+    async def changed_files(self) -> list[str] | None:
+        """Asked once, when the work has ended, for the envelope's `artifacts`. None if the toolset has no files."""
+        return None
+
+
+class ToolsetContext(Struct, frozen=True, kw_only=True):
+    """What a run tells a toolset that it opens."""
+
+    project: Project
+    notify: Callable[[str], object]
+    """Shows a line to the user."""
+    shared: SharedContexts
+    """Holds what should stay open from one run of a Runner to the next."""
+    store_file: Path | None = None
+    """The SQLite file of the run's store, if it has one."""
+    protected: tuple[Path, ...] = ()
+    """Files that a later run obeys, such as the agent's own file."""
+    hidden: tuple[Path, ...] = ()
+    """Files with secrets that the command was given, such as that of `--env`."""
+    ask_user: AskUser | None = None

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.harness.scripting import Fake
-
-
-@pytest.fixture
-def fake(project, tmp_path):
-    return Fake(project, tmp_path)
