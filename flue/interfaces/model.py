@@ -37,6 +37,25 @@ class Model(ABC):
     priced: bool = False
     """Whether every answer's `tokens` carry a cost."""
 
+    async def prepare(self) -> None:  # noqa: B027  (most models have nothing to prepare)
+        """Called before a run stores anything. Check the credentials here, and raise `FlueError` if they are bad."""
+
     @abstractmethod
     async def answer(self, request: Request, draft: Draft) -> None:
         """Stream one turn into `draft`, or raise `ProviderError`."""
+
+
+class WrapperModel(Model):
+    """A model that passes everything on to another. A subclass overrides what it changes."""
+
+    def __init__(self, wrapped: Model) -> None:
+        self.wrapped = wrapped
+        self.name = wrapped.name
+        self.context_window = wrapped.context_window
+        self.priced = wrapped.priced
+
+    async def prepare(self) -> None:
+        await self.wrapped.prepare()
+
+    async def answer(self, request: Request, draft: Draft) -> None:
+        await self.wrapped.answer(request, draft)

@@ -8,7 +8,6 @@ from typing import Any
 
 from msgspec import Raw
 
-from flue import __version__
 from flue._util.text import from_json, one_line, to_json
 from flue.inputs import seconds_from
 from flue.interfaces.draft import Draft
@@ -23,7 +22,6 @@ Json = dict[str, Any]
 Reader = Generator[None, bytes, None]
 Inputs = Sequence[UserMessage | ToolResult]
 
-_HEADERS = {"content-type": "application/json", "user-agent": f"flue/{__version__}"}
 _ERROR_BYTES = 2**16
 _MOST_TOKENS = 2**32
 _IDLE_SECONDS = 120.0
@@ -83,12 +81,16 @@ class WireModel(Model):
         self._last = binding, messages, items
         return items
 
+    async def prepare(self) -> None:
+        await self.endpoint.prepare()
+
     async def answer(self, request: Request, draft: Draft) -> None:
         path, body = self.write(request)
-        url, headers = self.endpoint.base_url + path, _HEADERS | self.endpoint.headers
-        data, watch = to_json(present(body)), _StallWatch(self._idle_seconds, draft)
+        post = await self.endpoint.build_request(path, present(body))
+        watch = _StallWatch(self._idle_seconds, draft)
+        seconds = self._idle_seconds * _PATIENCE
         try:
-            async with http.request("POST", url, headers, data, seconds=self._idle_seconds * _PATIENCE) as response:
+            async with http.request("POST", post.url, post.headers, post.body, seconds=seconds) as response:
                 await check_status(response, self.endpoint)
                 await self._read_events(response, draft, watch)
         except TimeoutError:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from flue.errors import FlueError
 from flue.interfaces.draft import Draft
-from flue.interfaces.model import Model, Request
+from flue.interfaces.model import Model, Request, WrapperModel
 from flue.models import catalog
 from flue.models.catalog.prices import Rate, cost_of, rates_for
 from flue.models.providers.vendors import connect, find_provider
@@ -57,18 +57,20 @@ def _from_provider(name: str, id: str, config: Config) -> Model | None:
     return plugin_model(name, id)
 
 
-class _Metered(Model):
+class _Metered(WrapperModel):
     """Any model, with the prices and the token limit that the catalog and the config give it."""
 
     def __init__(self, model: Model, rates: Sequence[Rate], settings: ModelConfig) -> None:
-        self.name, self.context_window, self.priced = model.name, model.context_window, model.priced or bool(rates)
-        self._model, self._rates, self._settings = model, rates, settings
+        super().__init__(model)
+        self.priced = model.priced or bool(rates)
+        self._rates = rates
+        self._settings = settings
 
     async def answer(self, request: Request, draft: Draft) -> None:
         if request.max_tokens is None and self._settings.max_tokens:
             request = replace(request, max_tokens=self._settings.max_tokens)
         try:
-            await self._model.answer(request, draft)
+            await self.wrapped.answer(request, draft)
         finally:  # a failed attempt is billed too
             tokens = draft.tokens
             # A cost that the provider reports beats the catalog, and the config beats both.
