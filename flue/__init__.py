@@ -37,7 +37,7 @@ _NAMES = {
     "api": "arun run",
     "envelope": "Result",
     "errors": "FlueError",
-    "messages": "AssistantMessage Attachment Image Text Tokens ToolResult UserMessage",
+    "messages": "AssistantMessage Attachment Document Image Text Tokens ToolResult UserMessage",
     "interfaces.draft": "Draft",
     "models.failures": "ProviderError",
     "interfaces.model": "Model Request",

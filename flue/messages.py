@@ -10,6 +10,7 @@ from flue._util.text import from_json, to_json
 from flue.errors import FlueError
 
 IMAGE_BYTES = 20 * 2**20
+DOCUMENT_BYTES = 20 * 2**20
 
 Stop = Literal["end", "length", "refusal", "error"]
 
@@ -27,6 +28,15 @@ class Text(Value, frozen=True, tag="text"):
 class Reasoning(Value, frozen=True, tag="reasoning"):
     text: str
     vendor: dict[str, Any] | None = None
+
+
+class ProviderBlock(Value, frozen=True, tag="provider_block"):
+    """The call or the result of a tool that the provider runs itself, such as a web search. flue never runs it."""
+
+    text: str
+    """One line for people. It is not part of the reply."""
+    vendor: dict[str, Any] | None = None
+    """The block in the vendor's format, which is sent back to the model that made it."""
 
 
 class ToolCall(Struct, omit_defaults=True, dict=True, tag="tool_call"):
@@ -83,25 +93,56 @@ def image_type(data: bytes) -> str | None:
     return next((f"image/{kind}" for start, kind in magic.items() if data.startswith(start)), None)
 
 
+class Document(Value, frozen=True, tag="document"):
+    """A PDF."""
+
+    media_type: str
+    data: str
+    """Base64."""
+    name: str
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str = "document.pdf") -> Self:
+        if len(data) > DOCUMENT_BYTES:
+            raise FlueError("invalid_request", f"{name} is over {DOCUMENT_BYTES >> 20} MB; attach fewer pages")
+        if not is_pdf(data):
+            raise FlueError("invalid_request", f"{name} is not a PDF; convert it to one")
+        return cls("application/pdf", binascii.b2a_base64(data, newline=False).decode(), name)
+
+
+def is_pdf(data: bytes) -> bool:
+    return data.startswith(b"%PDF-")
+
+
+Media = Image | Document
+UserPart = Text | Image | Document
+AssistantPart = Text | Reasoning | ToolCall | ProviderBlock
+
+
 class Attachment(Value, frozen=True):
-    """A file sent with a message: either `text` or `image`."""
+    """A file sent with a message. Exactly one of `text`, `image` and `document` is set."""
 
     name: str
     text: str | None = None
     image: Image | None = None
+    document: Document | None = None
 
-    def part(self) -> Text | Image:
-        return self.image or Text(f"<attachment name={self.name!r}>\n{self.text}\n</attachment>")
+    def part(self) -> UserPart:
+        """The attachment as a part of a user's message."""
+        return self.image or self.document or Text(f"<attachment name={self.name!r}>\n{self.text}\n</attachment>")
 
     @classmethod
-    def of(cls, name: str, part: Text | Image) -> Self:
+    def of(cls, name: str, part: UserPart) -> Self:
+        """The reverse of `part`."""
         if isinstance(part, Image):
             return cls(name, image=part)
+        if isinstance(part, Document):
+            return cls(name, document=part)
         return cls(name, part.text.partition("\n")[2].rpartition("\n")[0])
 
 
 class UserMessage(Value, frozen=True, tag="user"):
-    parts: tuple[Text | Image, ...]
+    parts: tuple[UserPart, ...]
     status: Literal["recorded", "volatile"] | None = None
     """Set if the message comes from `use_status`, and not from the user. Recordings leave out a volatile one."""
 
@@ -111,7 +152,7 @@ class UserMessage(Value, frozen=True, tag="user"):
 
 
 class AssistantMessage(Value, frozen=True, tag="assistant"):
-    parts: tuple[Text | Reasoning | ToolCall, ...]
+    parts: tuple[AssistantPart, ...]
     model: str = ""
     binding: str = ""
     """The `Request.binding` that it answered, or empty once the history before it has been rewritten."""

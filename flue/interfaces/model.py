@@ -1,8 +1,8 @@
 """What the runtime needs from a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -27,6 +27,11 @@ class Request(Struct, frozen=True):
     """`auto`, `required`, `none` or a tool's name. A provider that cannot force a call asks as for `auto`."""
     status: str = ""
     """The text of `use_status`, as it now stands. `messages` holds it too."""
+    provider_tools: Sequence[Mapping[str, Any]] = ()
+    """Tools that the provider runs itself, in the vendor's format."""
+    extra: Mapping[str, Any] = {}
+    """Fields that are merged into the request's body."""
+    headers: Mapping[str, str] = {}
 
 
 class Model(ABC):

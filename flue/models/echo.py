@@ -2,7 +2,7 @@
 
 from flue.interfaces.draft import Draft
 from flue.interfaces.model import Model, Request
-from flue.messages import Tokens, UserMessage
+from flue.messages import Message, Tokens, UserMessage
 
 
 class Echo(Model):
@@ -12,7 +12,7 @@ class Echo(Model):
     priced = True
 
     async def answer(self, request: Request, draft: Draft) -> None:
-        last = request.messages[-1]
+        last = next(message for message in reversed(request.messages) if not _is_status(message))
         name, *rest = last.text[1:].split(maxsplit=1) or [""]
         arguments = "".join(rest)
         is_command = isinstance(last, UserMessage) and last.text.startswith("/")
@@ -21,3 +21,7 @@ class Echo(Model):
         else:
             draft.text(last.text)
         draft.tokens = Tokens(cost=0.0)
+
+
+def _is_status(message: Message) -> bool:
+    return isinstance(message, UserMessage) and message.status is not None

@@ -9,10 +9,21 @@ from typing import Any, Literal
 
 from flue._util.redaction import MASK
 from flue._util.text import one_line, to_json
-from flue.errors import FlueError
+from flue.errors import ErrorType, FlueError
 from flue.models.endpoint import Key
 
-Kind = Literal["transient", "rate_limit", "overflow", "reasoning", "images", "fatal"]
+Kind = Literal["transient", "rate_limit", "loading", "overflow", "reasoning", "images", "refused", "fatal"]
+"""What the runtime should do about a failure.
+
+transient, rate_limit: wait, and retry a few times.
+loading: a local server is still loading its model. Wait for it, within the run's timeout.
+overflow: shorten the history.
+reasoning, images: the provider rejected replayed reasoning, or an image or a document. Repair the history.
+refused: a safety system stopped the request. Neither a retry nor a fallback may get around that.
+fatal: give up on this model.
+"""
+
+_ERROR_TYPES: dict[Kind, ErrorType] = {"overflow": "context_overflow", "refused": "refused"}
 
 _WIDTH = 600
 _BAD_KEY = r"(invalid|incorrect|missing|no)[ _](x-)?api[ _-]key|api[ _]key[ _](not valid|invalid|expired)"
@@ -50,7 +61,7 @@ class ProviderError(FlueError):
 
     def __init__(self, message: str, kind: Kind = "fatal", retry_after: float | None = None, status: int = 0) -> None:
         details = {"status": status} if status else None
-        super().__init__("context_overflow" if kind == "overflow" else "provider_error", message, details)
+        super().__init__(_ERROR_TYPES.get(kind, "provider_error"), message, details)
         self.kind, self.retry_after, self.status = kind, retry_after, status
 
 

@@ -5,9 +5,9 @@ from typing import Any
 from msgspec import Struct
 
 from flue._util.text import from_json, to_json
-from flue.interfaces.draft import Draft, Part
+from flue.interfaces.draft import Draft
 from flue.interfaces.model import Request
-from flue.messages import AssistantMessage, Image, Reasoning, Stop, Text, Tokens, ToolCall, ToolResult
+from flue.messages import AssistantMessage, AssistantPart, Image, Reasoning, Stop, Text, Tokens, ToolCall, ToolResult
 from flue.models.endpoint import Endpoint
 from flue.models.failures import ProviderError, classify
 from flue.models.protocols import legal, tool_schemas
@@ -133,7 +133,7 @@ def _result(result: ToolResult) -> Json:
     return block | {"content": [_content(Text(text)), *map(_content, result.images)] if result.images else text}
 
 
-def _said(part: Part, own: bool) -> Json | None:
+def _said(part: AssistantPart, own: bool) -> Json | None:
     match part:
         case Text() if part.text.strip():
             return _content(part)
