@@ -30,7 +30,8 @@ def result_text(result: ToolResult) -> str:
 
 
 def user_parts(message: UserMessage) -> list[Text | Image]:
-    return [part for part in message.parts if isinstance(part, Image) or part.text.strip()] or [Text("(empty)")]
+    parts = [part for part in message.parts if isinstance(part, Text | Image)]
+    return [part for part in parts if isinstance(part, Image) or part.text.strip()] or [Text("(empty)")]
 
 
 def images_of(results: list[ToolResult]) -> list[Text | Image]:

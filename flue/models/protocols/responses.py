@@ -60,7 +60,7 @@ class ResponsesModel(WireModel):
             kept = (part.vendor or {}) if own else {}
             if isinstance(part, Reasoning):
                 items += [kept] if whole else []
-            else:
+            elif isinstance(part, Text | ToolCall):
                 id = kept.get("id") if whole else None
                 items.append(_call(part, id) if isinstance(part, ToolCall) else _message(part, id, kept.get("phase")))
         return items
