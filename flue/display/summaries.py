@@ -1,4 +1,4 @@
-"""What `flue list` and `flue stats` print: a row for each conversation, and sums by agent, model and day."""
+"""What `flue list` and `flue stats` print: a row for each conversation, and sums by agent, model, day and batch key."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,13 +20,15 @@ def conversations_table(conversations: Sequence[Summary]) -> str:
     return table(["ID", "AGENT", "OUTCOME", "RUNS", "COST", "USED (UTC)", "TITLE"], map(row, conversations))
 
 
-def totals(spending: Sequence[Spending], groups: Sequence[str]) -> dict[str, Any]:
+def totals(spending: Sequence[Spending], split_by_model: Sequence[Spending], groups: Sequence[str]) -> dict[str, Any]:
+    """The report of `flue stats`. Its sums by model come from `split_by_model`, and the others from `spending`."""
     report: dict[str, Any] = {"total": _sum(spending)}
     for group in groups:
         members = defaultdict(list)
-        for part in spending:
+        for part in split_by_model if group == "model" else spending:
             members[getattr(part, group)].append(part)
-        report[f"by{group.title()}"] = [{group: name} | _sum(members[name]) for name in sorted(members)]
+        names = sorted(members, key=lambda name: (name is None, name))
+        report[f"by{group.title()}"] = [{group: name} | _sum(members[name]) for name in names]
     return report
 
 
@@ -36,7 +38,7 @@ def totals_table(report: dict[str, Any], groups: Sequence[str]) -> str:
     statuses = [*_SETTLED, *(status for status in UNSETTLED if total["outcomes"][status])]
     headers = ["RUNS", *map(str.upper, statuses), "INPUT", "CACHED", "OUTPUT", "COST", "TIME"]
 
-    def row(name: str, sums: dict[str, Any]) -> list[object]:
+    def row(name: str | None, sums: dict[str, Any]) -> list[object]:
         counts = [sums["submissions"], *(sums["outcomes"][status] for status in statuses)]
         tokens = [sums["inputTokens"], sums["cachedTokens"], sums["outputTokens"]]
         cost = format_known_cost(sums["knownCost"], complete=not sums["unpriced"])

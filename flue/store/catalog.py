@@ -9,8 +9,9 @@ from flue.envelope import Outcome
 from flue.errors import FlueError
 from flue.store.store import Conversation, Store
 
-Status = Outcome | Literal["running", "interrupted"]
-"""A submission with no outcome is still running, or else its process died."""
+Status = Outcome | Literal["waiting", "running", "interrupted"]
+"""A failed submission is `waiting` if it has calls that need approval. One with no outcome is still `running`, or else
+it was `interrupted` by the death of its process."""
 UNSETTLED = ("interrupted", "running")
 
 _DAY = 86400
@@ -23,6 +24,7 @@ _COUNT = "CASE WHEN s.seq = 0 THEN 1 ELSE (SELECT count(*) FROM flue_submissions
 _COST = """CASE WHEN s.seq = 0 AND s.inherited = 0 THEN s.cost ELSE (
     SELECT CASE WHEN count(o.cost) = count(*) THEN coalesce(sum(o.cost), 0.0) END
     FROM flue_submissions o WHERE o.uid = c.uid AND o.inherited = 0) END"""
+_STATUS = "CASE WHEN s.waiting = 1 THEN 'waiting' ELSE s.outcome END"
 _ID_IF_UNSETTLED = "CASE WHEN s.outcome IS NULL THEN s.id END"
 
 
@@ -57,10 +59,11 @@ class Listing(Struct, frozen=True):
 
 
 class Spending(Struct, frozen=True):
-    """The sums over the submissions that share an agent, a model, a day and a status."""
+    """The sums over the submissions that share an agent, a model, a batch key, a day and a status."""
 
     agent: str
     model: str
+    key: str | None
     day: str
     status: Status
     submissions: int
@@ -86,20 +89,33 @@ async def listing(store: Store, wanted: Filter, limit: int | None) -> Listing:
     return Listing(found, total)
 
 
-async def spending(store: Store, wanted: Filter) -> list[Spending]:
-    """What a fork inherited was spent by its source, and is left out."""
+async def spending(store: Store, wanted: Filter, *, split_by_model: bool = False) -> list[Spending]:
+    """What the submissions used, without what is counted elsewhere: in a fork's source or a nested run's outer run.
+
+    With `split_by_model`, or a model in the filter, a submission counts under each of its models, with the tokens and
+    the cost of that model alone.
+    """
     dead = await _dead_submissions(store)
-    where, values = _conditions(wanted, "s.agent", "s.started_at")
-    sums = ", ".join(f"CAST(coalesce(sum({kind}_tokens), 0) AS BIGINT)" for kind in ("input", "output", "cached"))
+    split = split_by_model or wanted.model is not None
+    tables = "flue_submissions s"
+    if split:
+        tables += " LEFT JOIN flue_model_usage u ON u.uid = s.uid AND u.seq = s.seq"
+
+    def column(name: str) -> str:
+        return f"CASE WHEN u.uid IS NULL THEN s.{name} ELSE u.{name} END" if split else f"s.{name}"
+
+    where, values = _conditions(wanted, "s.agent", "s.started_at", column("model"))
+    tokens = [f"CAST(coalesce(sum({column(f'{kind}_tokens')}), 0) AS BIGINT)" for kind in ("input", "output", "cached")]
     rows = await store.query(
-        f"""SELECT agent, model, ({_SECOND}) / {_DAY}, outcome, {_ID_IF_UNSETTLED},
-        count(*), count(cost), {sums}, coalesce(sum(cost), 0.0), coalesce(sum(seconds), 0.0)
-        FROM flue_submissions s WHERE inherited = 0 AND {where} GROUP BY 1, 2, 3, 4, 5""",
+        f"""SELECT s.agent, {column("model")}, s.batch_key, ({_SECOND}) / {_DAY}, s.outcome, {_ID_IF_UNSETTLED},
+        count(*), count({column("cost")}), {", ".join(tokens)}, coalesce(sum({column("cost")}), 0.0),
+        coalesce(sum(s.seconds), 0.0)
+        FROM {tables} WHERE s.inherited = 0 AND s.nested = 0 AND {where} GROUP BY 1, 2, 3, 4, 5, 6""",
         values,
     )
     return [
-        Spending(agent, model, f"{moment(day * _DAY):%Y-%m-%d}", outcome or _unsettled(id, dead), *figures)
-        for agent, model, day, outcome, id, *figures in rows
+        Spending(agent, model, key, f"{moment(day * _DAY):%Y-%m-%d}", outcome or _unsettled(id, dead), *figures)
+        for agent, model, key, day, outcome, id, *figures in rows
     ]
 
 
@@ -143,7 +159,7 @@ async def _summaries(store: Store, wanted: Filter, limit: int | None) -> list[Su
     dead = await _dead_submissions(store)
     where, values = _conditions(wanted, "c.agent", "c.updated_at")
     rows = await store.query(
-        f"""SELECT c.id, c.agent, c.uid, c.title, s.model, s.outcome, {_ID_IF_UNSETTLED}, {_COUNT}, {_COST},
+        f"""SELECT c.id, c.agent, c.uid, c.title, s.model, {_STATUS}, {_ID_IF_UNSETTLED}, {_COUNT}, {_COST},
         c.created_at, c.updated_at FROM {_WITH_LATEST} WHERE {where}
         ORDER BY c.updated_at DESC {"LIMIT :limit" if limit else ""}""",
         values | {"limit": limit},
@@ -176,14 +192,14 @@ def _not_found(store: Store, id: str) -> FlueError:
     return FlueError("agent_instance_not_found", message)
 
 
-def _conditions(wanted: Filter, agent: str, time: str) -> tuple[str, dict[str, Any]]:
-    """A WHERE clause and its values, given the columns that hold the agent and the time."""
+def _conditions(wanted: Filter, agent: str, time: str, model: str = "s.model") -> tuple[str, dict[str, Any]]:
+    """A WHERE clause and its values, given the columns that hold the agent, the time and the model."""
     tests = {
         "agent": f"{agent} = :agent",
-        "model": "s.model = :model",
+        "model": f"{model} = :model",
         "since": f"{time} >= :since",
         "until": f"{time} < :until",
-        "status": "s.outcome IS NULL" if wanted.status in UNSETTLED else "s.outcome = :status",
+        "status": "s.outcome IS NULL" if wanted.status in UNSETTLED else f"{_STATUS} = :status",
         "search": "(lower(c.id) LIKE lower(:search) ESCAPE '!' OR lower(c.title) LIKE lower(:search) ESCAPE '!')",
     }
     values = {name: value for name in tests if (value := getattr(wanted, name)) is not None}

@@ -17,7 +17,7 @@ from flue.store.database import Execute
 from flue.store.store import Conversation, Store
 
 _SUBMISSION = """seq, id, agent, model, started_at, outcome, settled_seq,
-input_tokens, output_tokens, cached_tokens, cost, seconds"""
+input_tokens, output_tokens, cached_tokens, cost, seconds, nested, waiting"""
 
 
 class Wait(Struct, frozen=True):
@@ -43,7 +43,7 @@ async def delete(store: Store, ids: Iterable[str], name: str | None, wait: Wait)
         for agent, id in conversations:
             row = {"id": id, "agent": agent}
             for (uid,) in execute("SELECT uid FROM flue_conversations WHERE id = :id AND agent = :agent", row):
-                for table in ("flue_records", "flue_submissions", "flue_conversations"):
+                for table in ("flue_records", "flue_model_usage", "flue_submissions", "flue_conversations"):
                     execute(f"DELETE FROM {table} WHERE uid = :uid", {"uid": uid})
                 deleted.append(row | {"uid": uid})
         return deleted

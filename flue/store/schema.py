@@ -1,9 +1,25 @@
 """The tables, and the steps from each format to the next."""
 
+from collections.abc import Callable, Sequence
+
 from flue.store.database import Database, Execute, damaged, unavailable
 
-# Step N makes format N. A released step never changes.
-MIGRATIONS = [
+
+def _drop_attachments_from_titles(execute: Execute) -> None:
+    """Format 1 made a title from the message and its attachments, and cut it at any point."""
+    marker = "<attachment name="
+    for uid, title in execute("SELECT uid, title FROM flue_conversations WHERE title LIKE :like", {"like": "%<%"}):
+        message, found, _ = title.partition(marker)
+        if not found:
+            message, bracket, rest = title.rpartition("<")
+            found = rest.endswith("…") and marker.startswith(bracket + rest[:-1])
+        if found:
+            row = {"uid": uid, "title": message.rstrip()}
+            execute("UPDATE flue_conversations SET title = :title WHERE uid = :uid", row)
+
+
+# Step N makes format N, by statements and functions. A released step never changes.
+MIGRATIONS: list[Sequence[str | Callable[[Execute], None]]] = [
     (
         """CREATE TABLE flue_conversations (
             uid TEXT PRIMARY KEY, id TEXT NOT NULL, agent TEXT NOT NULL, data TEXT NOT NULL,
@@ -18,6 +34,20 @@ MIGRATIONS = [
             PRIMARY KEY (uid, seq))""",
         """CREATE TABLE flue_records (
             uid TEXT NOT NULL, seq INTEGER NOT NULL, body TEXT NOT NULL, PRIMARY KEY (uid, seq))""",
+    ),
+    (
+        "ALTER TABLE flue_submissions ADD COLUMN terms TEXT",
+        "ALTER TABLE flue_submissions ADD COLUMN batch_key TEXT",
+        "ALTER TABLE flue_submissions ADD COLUMN nested INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE flue_submissions ADD COLUMN waiting INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX flue_submissions_by_key ON flue_submissions (uid, key, seq) WHERE key IS NOT NULL",
+        """CREATE TABLE flue_model_usage (
+            uid TEXT NOT NULL, seq INTEGER NOT NULL, model TEXT NOT NULL, input_tokens BIGINT NOT NULL,
+            output_tokens BIGINT NOT NULL, cached_tokens BIGINT NOT NULL, cost DOUBLE PRECISION,
+            PRIMARY KEY (uid, seq, model))""",
+        """CREATE TABLE flue_batches (
+            agent TEXT NOT NULL, key TEXT NOT NULL, source_digest TEXT NOT NULL, PRIMARY KEY (agent, key))""",
+        _drop_attachments_from_titles,
     ),
 ]
 
@@ -49,9 +79,12 @@ async def migrate(database: Database, *, create: bool = True) -> bool:
             execute("SELECT pg_advisory_xact_lock(hashtextextended('flue_format', 0))")
         if not (current := read_version(execute)):
             execute("CREATE TABLE flue_format (version INTEGER PRIMARY KEY)")
-        for version, statements in enumerate(MIGRATIONS[current:], current + 1):
-            for statement in statements:
-                execute(statement)
+        for version, changes in enumerate(MIGRATIONS[current:], current + 1):
+            for change in changes:
+                if isinstance(change, str):
+                    execute(change)
+                else:
+                    change(execute)
             execute("INSERT INTO flue_format VALUES (:version)", {"version": version})
 
     found = await database.transact(read_version, write=False)

@@ -16,6 +16,7 @@ from flue._util.text import digest, one_line, printable, to_json
 from flue.envelope import Outcome, Usage
 from flue.errors import FlueError
 from flue.events import Compacted, Record, Settled, Submitted
+from flue.messages import Text, Tokens
 from flue.store.database import Database, Execute, damaged
 
 _decode_record = msgspec.json.Decoder(Record).decode
@@ -44,12 +45,19 @@ class Submission(Struct, frozen=True):
     seq: int = 0
     outcome: Outcome | None = None
     settled_seq: int | None = None
+    terms: str | None = None
+    """What the key is bound to besides the input, as JSON that only the runtime reads. Format 1 has none."""
+    batch_key: str | None = None
+    nested: bool = False
+    """Another run started this one, and counts its tokens and cost."""
 
 
 class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.location = database.location
+        self.outage_patience: float = 0
+        """How many seconds a run that has not begun waits for a database server that is down."""
         self._turns: dict[str, deque[asyncio.Event]] = {}
 
     @asynccontextmanager
@@ -109,7 +117,20 @@ class Store:
             {"uid": conversation.uid, "key": key},
             conversation.lock,
         )
-        return Submission(*rows[0]) if rows else None
+        return msgspec.structs.replace(Submission(*rows[0]), nested=bool(rows[0][-1])) if rows else None
+
+    async def batch_source(self, agent: str, key: str) -> str | None:
+        """The digest of the agent file with which the batch of this key last ran."""
+        rows = await self.query(
+            "SELECT source_digest FROM flue_batches WHERE agent = :agent AND key = :key", {"agent": agent, "key": key}
+        )
+        return rows[0][0] if rows else None
+
+    async def save_batch_source(self, agent: str, key: str, digest: str) -> None:
+        statement = """INSERT INTO flue_batches (agent, key, source_digest) VALUES (:agent, :key, :digest)
+            ON CONFLICT (agent, key) DO UPDATE SET source_digest = excluded.source_digest"""
+        row = {"agent": agent, "key": key, "digest": digest}
+        await self.database.transact(lambda execute: execute(statement, row), write=True)
 
     async def records(self, conversation: Conversation, start: int = 0, stop: int | None = None) -> list[Record]:
         stop = conversation.length if stop is None else stop
@@ -124,7 +145,6 @@ class Store:
 
     async def admit(self, conversation: Conversation, submission: Submission, record: Submitted) -> None:
         """Store a submission and its message, and with the first one the conversation."""
-        title = one_line(printable(record.message.text[:1000]), 80) if record.message else ""
 
         def describe(execute: Execute) -> None:
             row = {"uid": conversation.uid, "agent": conversation.agent, "at": record.at}
@@ -134,14 +154,15 @@ class Store:
                 execute(
                     """INSERT INTO flue_conversations (uid, id, agent, data, title, checkpoint, created_at, updated_at)
                     VALUES (:uid, :id, :agent, :data, :title, 0, :at, :at)""",
-                    row | {"id": conversation.id, "data": to_json(conversation.data).decode(), "title": title},
+                    row | {"id": conversation.id, "data": to_json(conversation.data).decode(), "title": _title(record)},
                 )
             execute(
-                """INSERT INTO flue_submissions (uid, seq, id, agent, model, key, input_digest, started_at)
-                VALUES (:uid, :seq, :id, :agent, :model, :key, :input_digest, :at)""",
+                """INSERT INTO flue_submissions
+                (uid, seq, id, agent, model, key, input_digest, terms, batch_key, nested, started_at)
+                VALUES (:uid, :seq, :id, :agent, :model, :key, :input_digest, :terms, :batch_key, :nested, :at)""",
                 msgspec.structs.asdict(submission)
                 | row
-                | {"seq": conversation.length, "model": printable(submission.model)},
+                | {"seq": conversation.length, "model": printable(submission.model), "nested": int(submission.nested)},
             )
 
         await self.append(conversation, record, describe)
@@ -158,13 +179,7 @@ class Store:
             if isinstance(record, Compacted) and record.parent is None and record.state is not None:
                 execute("UPDATE flue_conversations SET checkpoint = :seq WHERE uid = :uid", row)
             elif isinstance(record, Settled):
-                usage = msgspec.structs.asdict(record.envelope.usage or Usage())
-                execute(
-                    """UPDATE flue_submissions SET outcome = :outcome, settled_seq = :seq, input_tokens = :input_tokens,
-                    output_tokens = :output_tokens, cached_tokens = :cached_tokens, cost = :cost, seconds = :seconds
-                    WHERE uid = :uid AND outcome IS NULL""",
-                    row | usage | {"outcome": record.envelope.outcome},
-                )
+                _settle_submission(execute, conversation, record)
 
         await self.database.transact(write, write=True, lock=conversation.lock)
         conversation.length += 1
@@ -177,6 +192,43 @@ class Store:
             return decode(text)
         except (ValueError, TypeError, RecursionError) as error:
             raise damaged(self.location, error) from None
+
+
+def _title(record: Submitted) -> str:
+    """The start of the user's own words, or else the names of the attachments."""
+    first_part = record.message.parts[0] if record.message and record.message.parts else None
+    text = first_part.text if isinstance(first_part, Text) else ""
+    return one_line(printable(text[:1000].strip() or ", ".join(record.attached)), 80)
+
+
+def _settle_submission(execute: Execute, conversation: Conversation, record: Settled) -> None:
+    """Copy the outcome and the usage to the latest submission's rows, which `list` and `stats` read."""
+    latest = execute(
+        "SELECT seq, model, outcome FROM flue_submissions WHERE uid = :uid ORDER BY seq DESC LIMIT 1",
+        {"uid": conversation.uid},
+    )
+    for seq, first_model, outcome in latest:
+        if outcome is not None:
+            return
+        envelope = record.envelope
+        row = {"uid": conversation.uid, "seq": seq}
+        ending = {"outcome": envelope.outcome, "waiting": int(bool(envelope.pending)), "end": conversation.length}
+        execute(
+            """UPDATE flue_submissions SET outcome = :outcome, waiting = :waiting, settled_seq = :end,
+            input_tokens = :input_tokens, output_tokens = :output_tokens, cached_tokens = :cached_tokens,
+            cost = :cost, seconds = :seconds WHERE uid = :uid AND seq = :seq""",
+            row | ending | msgspec.structs.asdict(envelope.usage or Usage()),
+        )
+        if not record.by_model:
+            return
+        by_model = {printable(model): tokens for model, tokens in record.by_model.items()}
+        by_model.setdefault(first_model, Tokens(cost=0.0))  # it was asked, even if it never answered
+        for model, tokens in by_model.items():
+            execute(
+                """INSERT INTO flue_model_usage (uid, seq, model, input_tokens, output_tokens, cached_tokens, cost)
+                VALUES (:uid, :seq, :model, :input, :output, :cached, :cost)""",
+                row | {"model": model} | msgspec.structs.asdict(tokens),
+            )
 
 
 def _encoded(record: Record) -> str:

@@ -17,7 +17,7 @@ from tests.durability.formats.make import AGENT, HERE
 from tests.durability.stored import records
 from tests.support.databases import sql
 
-FORMATS = range(1, len(schema.MIGRATIONS) + 1)
+FORMATS = sorted(int(file.stem.removeprefix("format-")) for file in HERE.glob("format-*.sql"))
 
 
 def load(version, store):
@@ -63,11 +63,12 @@ def test_every_stored_record_can_be_read(tmp_path, version):
 
     load(version, file := tmp_path / "store.db")
     kinds = asyncio.run(read_all())
-    assert kinds == set(get_args(Record)) if version == FORMATS[-1] else kinds
+    assert kinds == set(get_args(Record)) if version == len(schema.MIGRATIONS) else kinds
 
 
-def test_the_newest_fixture_has_the_tables_of_a_new_store(in_project):
+def test_an_upgraded_store_has_the_tables_of_a_new_store(in_project):
     load(FORMATS[-1], Path("old.db"))
+    flue.run(lambda: None, "hi", db="old.db")
     flue.run(lambda: None, "hi", db="new.db")
     layout = "SELECT sql FROM sqlite_master ORDER BY name"
     assert sql("old.db", layout) == sql("new.db", layout)

@@ -7,7 +7,7 @@ import click
 from flue.cli import history_options, options
 
 _TABLE_ROWS = 50
-_OUTCOMES = click.Choice(["completed", "failed", "aborted", "interrupted", "running"], case_sensitive=False)
+_OUTCOMES = click.Choice(["completed", "failed", "aborted", "waiting", "interrupted", "running"], case_sensitive=False)
 
 
 @click.command("list")

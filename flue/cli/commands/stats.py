@@ -6,11 +6,12 @@ import click
 
 from flue.cli import history_options, options
 
-_GROUPS = ("agent", "model", "day")
+_DEFAULT_GROUPS = ("agent", "model", "day")
+_GROUPS = click.Choice([*_DEFAULT_GROUPS, "key"], case_sensitive=False)
 
 
 @click.command("stats")
-@click.option("--by", type=click.Choice(_GROUPS, case_sensitive=False), multiple=True, help="Show only this grouping.")
+@click.option("--by", type=_GROUPS, multiple=True, help="Show only this grouping; key is a batch's --key.")
 @options.group(history_options.filters, options.json, history_options.store)
 def command(by: tuple[str, ...], **shared: Any) -> int:
     """Sum up outcomes, tokens, cost and time, by agent, model and day (UTC).
@@ -25,10 +26,17 @@ def command(by: tuple[str, ...], **shared: Any) -> int:
     from flue.display.outputs import json_line
     from flue.display.summaries import totals, totals_table
     from flue.store.catalog import Filter, spending
+    from flue.store.store import Store
 
     wanted = Filter(**history_options.take_filters(shared))
-    flags, groups = options.Flags(**shared), list(dict.fromkeys(by or _GROUPS))
-    report = totals(with_store(flags, lambda store: spending(store, wanted), otherwise=[]), groups)
+    flags = options.Flags(**shared)
+    groups = list(dict.fromkeys(by or _DEFAULT_GROUPS))
+
+    async def read_report(store: Store) -> dict[str, Any]:
+        split_by_model = await spending(store, wanted, split_by_model=True) if "model" in groups else []
+        return totals(await spending(store, wanted), split_by_model, groups)
+
+    report = with_store(flags, read_report, otherwise=totals([], [], groups))
     total = report["total"]
     console.out(json_line(report) if flags.json else totals_table(report, groups if total["submissions"] else []))
     if total["unpriced"] and not flags.json:
