@@ -1,9 +1,6 @@
 """The coding agent behind `flue code`. It is an ordinary agent file: copy it to make your own."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-from flue import Sandbox, agent, isolated, use_instruction, use_mcp_connection, use_sandbox
+from flue import Sandbox, agent, isolated, use_instruction, use_sandbox
 
 INSTRUCTIONS = """\
 You are a software engineer working in the user's repository. Usually nobody is watching and nobody can answer a \
@@ -43,13 +40,11 @@ that will show it works, and the risks and open questions.""",
 }
 
 
-def work(sandbox: Sandbox, mode: str = "agent", servers: Sequence[Mapping[str, Any]] = ()) -> str:
-    """The agent's body. Each of `servers` is the arguments of one `use_mcp_connection`."""
+def work(sandbox: Sandbox, mode: str = "agent") -> str:
+    """The agent's body."""
     use_instruction(MODES[mode])
     if mode == "agent":
         use_sandbox(sandbox)
-        for server in servers:
-            use_mcp_connection(**server)
     else:
         use_sandbox(sandbox, tools=["read", "grep", "glob"])
     return INSTRUCTIONS

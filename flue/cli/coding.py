@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import asdict
-
 from flue import coder
 from flue.authoring import Agent, use_instruction
+from flue.authoring.mcp_connection import McpConnection
+from flue.authoring.mcp_hook import add_mcp_connection
 from flue.cli.console import console
 from flue.project.config import find_root
 from flue.project.trust import MCP_FILE
@@ -39,7 +39,9 @@ def coding_agent(
     servers = _mcp_servers(root / MCP_FILE, mode) if trusted and os.path.exists(root / MCP_FILE) else []
 
     def code() -> str:
-        instructions = coder.work(place, mode, servers)
+        instructions = coder.work(place, mode)
+        for server in servers:
+            add_mcp_connection(server)
         for rule in rules:
             use_instruction(rule)
         return instructions
@@ -47,10 +49,10 @@ def coding_agent(
     return Agent(code, coder.code.name), particular
 
 
-def _mcp_servers(file: Path, mode: str) -> list[dict[str, Any]]:
+def _mcp_servers(file: Path, mode: str) -> list[McpConnection]:
     from flue.mcp.secrets import register_secrets
     from flue.project.mcp_file import read_mcp_file, skim_mcp_file
 
     for connection in skim_mcp_file(file):  # the model can read the file, whichever servers start
         register_secrets(connection)
-    return [asdict(connection) for connection in read_mcp_file(file)] if mode == "agent" else []
+    return read_mcp_file(file, console.note) if mode == "agent" else []

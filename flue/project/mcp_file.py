@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ Scalar = str | bool | int | float
 
 
 class _Entry(msgspec.Struct, rename="camel"):
-    """Other keys belong to other programs."""
+    """One server in the file. Unknown keys are ignored, because other programs keep their own settings there."""
 
     type: str | None = None
     command: str | list[str] | None = None
@@ -41,27 +41,36 @@ class _Entry(msgspec.Struct, rename="camel"):
     enabled: bool = True
 
 
-def read_mcp_file(path: Path) -> list[McpConnection]:
+class _UnsetVariable(Exception):
+    """Holds the reference, such as `${TOKEN}`."""
+
+
+def read_mcp_file(path: Path, warn: Callable[[str], object]) -> list[McpConnection]:
+    """The enabled servers. One that needs an unset variable is skipped with a warning, as the task may not use it."""
     connections = []
-    for name, table in _tables(path).items():
+    for name, table in _server_tables(path).items():
         try:
             entry = msgspec.convert(table, _Entry, strict=False)
             if entry.enabled and not entry.disabled:
                 connections.append(_connection(name, entry, path.parent.absolute()))
+        except _UnsetVariable as reference:
+            advice = "Set it, or give a default as in ${NAME:-default}"
+            warn(f"going on without the MCP server {name!r} of {path.name}: {reference} is not set. {advice}")
         except ValueError as error:
             raise FlueError("config_invalid", f"{path}, server {name!r}: {error}") from None
     return connections
 
 
 def skim_mcp_file(path: Path) -> Iterator[McpConnection]:
-    """Every server that can be made out, even if it is disabled or lacks a variable."""
+    """Every server that can be parsed, even if it is disabled or lacks a variable, so that its secrets are known."""
     with suppress(FlueError):
-        for name, table in _tables(path).items():
+        for name, table in _server_tables(path).items():
             with suppress(ValueError):
-                yield _connection(name, msgspec.convert(table, _Entry, strict=False), path.parent, strict=False)
+                entry = msgspec.convert(table, _Entry, strict=False)
+                yield _connection(name, entry, path.parent, allow_unset=True)
 
 
-def _tables(path: Path) -> dict[str, Any]:
+def _server_tables(path: Path) -> dict[str, Any]:
     text = _plain_json(read_text(path, "config_invalid"))
     document = parse_json(text, str(path), "config_invalid") if text.strip() else {}
     servers = document.get("mcpServers", document.get("servers", document)) if isinstance(document, dict) else None
@@ -72,18 +81,19 @@ def _tables(path: Path) -> dict[str, Any]:
 
 
 def _plain_json(text: str) -> str:
-    """Without the comments and trailing commas that editors allow in their settings."""
-    for extra in (_COMMENT, _TRAILING_COMMA):  # a string is matched too, so that nothing within it is
+    """Blank out the comments and trailing commas that editors allow in their settings."""
+    for extra in (_COMMENT, _TRAILING_COMMA):  # strings are matched first, so that their content stays
         text = re.sub(f"{_STRING}|{extra}", lambda found: found[1] or " " * len(found[0]), text, flags=re.DOTALL)
     return text
 
 
-def _connection(name: str, entry: _Entry, folder: Path, *, strict: bool = True) -> McpConnection:
+def _connection(name: str, entry: _Entry, folder: Path, *, allow_unset: bool = False) -> McpConnection:
     def lookup(found: re.Match[str]) -> str:
-        variable, default = found["name"], found["default"]
+        variable = found["name"]
+        default = found["default"]
         value = str(folder) if variable == "workspaceFolder" else os.environ.get(variable)
-        if strict and value is None and default is None:
-            raise ValueError(f"{found[0]} is not set. Set it, or give a default as in ${{NAME:-default}}")
+        if value is None and default is None and not allow_unset:
+            raise _UnsetVariable(found[0])
         return value or default or ""
 
     def expand(value: Any) -> str:
@@ -104,4 +114,5 @@ def _connection(name: str, entry: _Entry, folder: Path, *, strict: bool = True) 
         tools=None if entry.tools is None or "*" in entry.tools else tuple(entry.tools),
         optional=entry.optional,
         cwd=None if url else str(folder / expand(entry.cwd or ".")),
+        from_mcp_file=True,
     )

@@ -22,7 +22,12 @@ EXPECTED = [
 
 
 @pytest.fixture
-def read(tmp_path, monkeypatch):
+def warnings():
+    return []
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch, warnings):
     monkeypatch.setenv("TOKEN", "t$1${X}")
     monkeypatch.setenv("EMPTY", "")
     for name in ("ORIGIN", "UNSET"):
@@ -31,7 +36,7 @@ def read(tmp_path, monkeypatch):
     def read(content):
         text = json.dumps({"mcpServers": {"s": content}}) if isinstance(content, dict) else content
         (file := tmp_path / ".mcp.json").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_mcp_file(file)
+        return read_mcp_file(file, warnings.append)
 
     return read
 
@@ -50,7 +55,8 @@ def read(tmp_path, monkeypatch):
     ids=["clean", "windows", "comments", "vscode", "other-keys", "http-url", "bare"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(read, text, tmp_path):
-    assert read(text) == [replace(EXPECTED[0], cwd=str(tmp_path)), EXPECTED[1]]
+    expected = [replace(EXPECTED[0], cwd=str(tmp_path)), EXPECTED[1]]
+    assert read(text) == [replace(connection, from_mcp_file=True) for connection in expected]
 
 
 @pytest.mark.parametrize("text", ["", "\n", "{}", '{"mcpServers": {}}', {"command": "${UNSET}", "disabled": True}])
@@ -58,7 +64,7 @@ def test_a_file_may_name_no_server(read, text):
     assert read(text) == []
 
 
-def test_variables_defaults_and_numbers(read, tmp_path):
+def test_every_kind_of_value_becomes_text(read, tmp_path):
     args = ["${EMPTY}", "${EMPTY:-a}", "${UNSET:-}", "${UNSET:-b:c}", "$TOKEN", 80, "${workspaceFolder}"]
     (server,) = read({"command": "x", "args": args, "env": {"ON": True}, "optional": True})
     assert server.command == ("x", "", "a", "", "b:c", "$TOKEN", "80", str(tmp_path))
@@ -74,8 +80,6 @@ def test_variables_defaults_and_numbers(read, tmp_path):
         ({}, 'server \'s\': give either "command" or "url"'),
         ({"command": "x", "args": "-y"}, "$.args"),
         ({"type": "ws", "url": "ws://example.test"}, "'ws' is not supported"),
-        ({"command": "x", "env": {"A": "${UNSET}"}}, "${UNSET} is not set"),
-        ({"command": "x", "env": {"A": "${input:key}"}}, "${input:key} is not set"),
     ],
 )
 def test_a_bad_file_is_named_with_its_fault(read, content, words):
@@ -83,6 +87,14 @@ def test_a_bad_file_is_named_with_its_fault(read, content, words):
         read(content)
     assert caught.value.type == "config_invalid"
     assert ".mcp.json" in caught.value.message and words in caught.value.message
+
+
+@pytest.mark.parametrize("reference", ["${UNSET}", "${input:key}"])
+def test_only_the_server_that_needs_an_unset_variable_is_skipped(read, warnings, reference):
+    servers = {"needy": {"command": "x", "env": {"A": reference}}, "fine": {"command": "y"}}
+    assert [server.name for server in read(json.dumps(servers))] == ["fine"]
+    (warning,) = warnings
+    assert f"without the MCP server 'needy' of .mcp.json: {reference} is not set" in warning
 
 
 def test_a_server_starts_in_its_cwd(read, tmp_path):
