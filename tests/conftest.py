@@ -14,9 +14,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def forget_secrets(monkeypatch):
-    """A process keeps the secrets that it has seen, and one test's must not mask another's words."""
-    monkeypatch.setattr(redaction, "_known", set())
-    monkeypatch.setattr(redaction, "_environment", {})
+    """A process keeps the secrets that are registered outside a run, and one test's must not mask another's words."""
+    monkeypatch.setattr(redaction, "_process", redaction._ProcessSecrets())
 
 
 @pytest.fixture

@@ -1,28 +1,29 @@
-"""Keeps secrets out of tool results, errors and records. A secret that is known once is masked for good."""
+"""Keeps secrets out of tool results, errors and records.
 
+Each run has a `Redactor`. The functions of this module use the one that is active, and outside a run the process's.
+"""
+
+import functools
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
 from urllib.parse import quote, quote_plus
 
-from flue._util.text import fix_surrogates, in_json
+from flue._util.secrets import URL_LOGIN, Secret, find_in_text, find_in_value, find_in_variables, is_placeholder
+from flue._util.text import decode, fix_surrogates, in_json
 
 MASK = "[masked]"
 
-_SECRET_NAME = re.compile(r"SECRET|PASSW|(?:KEY|TOKEN)(?!BOARD|MAP|RING|WORD|IZ)", re.IGNORECASE)
-_PLACEHOLDER = r"(?:\$?\{[\w.()\[\]]*\}|\$[A-Z_]+|%s|<\w+>)@"  # in source code, where a password will go
-_USER = r"[^\s/:@\"'\\]{0,256}:"
-_BARE_TOKEN = r"(?<=https://)(?=[\w-]{32,1024}@)"  # in place of the user, as git hosts take it
-_LOGIN = rf"((?:{_USER}(?!{_PLACEHOLDER})|{_BARE_TOKEN}))([^\s/\"'\\]{{1,1024}})@"
+_FILE_BYTES = 2**16
+"""How much of a credential file is searched. The file may be a stranger's, and each secret costs a pass over a text."""
 # After a whole host, an @ belongs to an address in the query or in the next column.
 _HOST = r"(?:localhost|[\w-]{1,63}\.[\w.-]{1,200})(?::\d{2,5})?[,;|?#]"
-_SHORTEST = 8
 
-_known: set[str] = set()
-_environment: dict[object, object] = {}
-"""As it was when its secrets were last registered."""
+_active: ContextVar["Redactor | None"] = ContextVar("redactor", default=None)
 
 
 class Redactor:
@@ -30,68 +31,213 @@ class Redactor:
 
     def __init__(self) -> None:
         self.has_masked = False
+        """Whether this redactor, or one that was made under it, has changed a text."""
+        self._parent = _active.get()
+        self._secrets: frozenset[Secret] = frozenset()
+        self.read_environment()
 
     @contextmanager
     def active(self) -> Iterator[None]:
         """Make `mask` and `register` use this redactor, here and in the tasks and tool threads started from here."""
-        yield
+        token = _active.set(self)
+        try:
+            yield
+        finally:
+            _active.reset(token)
 
     def read_environment(self) -> None:
-        """Learn the secrets that the user's code has added to the environment."""
-        known_secrets()
+        """Learn the secrets that are in the environment now. They stay known if they are removed from it."""
+        self._learn(_process.read_environment())
+
+    def register(self, *secrets: str) -> None:
+        """Mask these values, whatever they are called, unless they could be ordinary text."""
+        self._learn(secret for value in secrets for secret in find_in_value(value))
+
+    def register_variables(self, variables: Mapping[str, str]) -> None:
+        """Mask the secrets among these variables, headers or settings."""
+        self._learn(find_in_variables(variables.items()))
+
+    def register_file(self, path: Path) -> None:
+        """Mask the secrets in a credential file. A file that cannot be read holds none."""
+        self._learn(find_in_text(_start_of_file(path)))
+
+    def mask(self, text: str) -> str:
+        masked = _mask(text, self._known())
+        if masked != text:
+            for redactor in self._lineage():
+                redactor.has_masked = True
+        return masked
+
+    def _learn(self, secrets: Iterable[Secret]) -> None:
+        self._secrets = _union(self._secrets, frozenset(secrets))
+
+    def _known(self) -> frozenset[Secret]:
+        return _union(_process.secrets, *(redactor._secrets for redactor in self._lineage()))
+
+    def _lineage(self) -> Iterator["Redactor"]:
+        redactor: Redactor | None = self
+        while redactor:
+            yield redactor
+            redactor = redactor._parent
+
+
+class _ProcessSecrets:
+    """What is masked where no redactor is active: before the first run, and on signal and timer threads."""
+
+    def __init__(self) -> None:
+        self.secrets: frozenset[Secret] = frozenset()
+        """Registered outside any run, like those of a command's `.env`. Every run masks them."""
+        self._in_environment: frozenset[Secret] | None = None
+
+    def read_environment(self) -> frozenset[Secret]:
+        self._in_environment = _find_in_environment(tuple(os.environb.items()))
+        return self._in_environment
+
+    def learn(self, secrets: Iterable[Secret]) -> None:
+        self.secrets = self.secrets.union(secrets)
+
+    def known(self) -> frozenset[Secret]:
+        in_environment = self.read_environment() if self._in_environment is None else self._in_environment
+        return _union(self.secrets, in_environment)
+
+
+_process = _ProcessSecrets()
 
 
 def mask(text: str, also: Iterable[str] = ()) -> str:
     """`also` are secrets for this text alone."""
-    found = [secret for secret in (*known_secrets(), *_spellings(also)) if secret in text]
-    for secret in sorted(found, key=len, reverse=True):  # so that one that holds another goes whole
-        text = text.replace(secret, MASK)
-    return re.sub(f"://(?!{_HOST}){_LOGIN}", rf"://\1{MASK}@", text) if "://" in text and "@" in text else text
+    if also:
+        redactor = Redactor()
+        redactor.register(*also)
+        return redactor.mask(text)
+    active = _active.get()
+    return active.mask(text) if active else _mask(text, _process.known())
 
 
 def unfinished(text: str) -> str:
     """The end of `text`, if more text could make a secret of it."""
-    secrets = known_secrets()
-    longest = max(map(len, secrets), default=0)
+    active = _active.get()
+    forms = _written_forms(active._known() if active else _process.known())
+    longest = max(map(len, forms), default=0)
     ends = (text[-size:] for size in range(min(longest, len(text)), 0, -1))
-    return next((end for end in ends if any(secret.startswith(end) for secret in secrets)), "")
+    return next((end for end in ends if any(form.startswith(end) for form in forms)), "")
 
 
 def register(*secrets: str) -> None:
-    """Mask these values, whatever they are called."""
-    _known.update(_spellings(secrets))
+    """Mask these values, whatever they are called, unless they could be ordinary text."""
+    _learn(secret for value in secrets for secret in find_in_value(value))
+
+
+def register_variables(variables: Mapping[str, str]) -> None:
+    """Mask the secrets among these variables, headers or settings."""
+    _learn(find_in_variables(variables.items()))
+
+
+def register_file(path: Path) -> None:
+    """Mask the secrets in a credential file: dotenv, npmrc, netrc, INI, TOML, YAML, JSON or PEM."""
+    _learn(find_in_text(_start_of_file(path)))
+
+
+def register_for_process(variables: Mapping[str, str]) -> None:
+    """Mask the secrets among these variables in every run and on every thread, from now on."""
+    _process.learn(find_in_variables(variables.items()))
+
+
+def read_environment() -> None:
+    """Learn the secrets that the user's code has added to the environment."""
+    (_active.get() or _process).read_environment()
+
+
+known_secrets = read_environment
 
 
 def secrets_in(variables: Iterable[tuple[str, str]]) -> Iterator[str]:
-    for name, value in variables:
-        if _SECRET_NAME.search(name):
-            yield value.strip()
-            if "\n" in value.strip():  # a search prints single lines of a key
-                yield from re.findall(r"[A-Za-z0-9+/]{40,}", value)
-        if "@" in value:
-            yield from (password for _, password in re.findall(f"://{_LOGIN}", value))
+    """The values among these variables that are masked wherever they stand."""
+    return (secret.value for secret in find_in_variables(variables) if not secret.name and not secret.login)
 
 
-def known_secrets() -> tuple[str, ...]:
-    """Those of the environment too, to which an agent's code may add at any time."""
-    global _environment
-    now = getattr(os.environ, "_data", os.environ)  # comparing the public mapping would decode it all, for every text
-    if now != _environment:
-        seen = dict(now.items())
-        register(*secrets_in(os.environ.items()))
-        _environment = seen
-    return tuple(_known)
+def _learn(secrets: Iterable[Secret]) -> None:
+    if active := _active.get():
+        active._learn(secrets)
+    else:
+        _process.learn(secrets)
 
 
-def _spellings(secrets: Iterable[str]) -> set[str]:
-    """Plain, in JSON, a Python literal or a URL, and each again inside JSON, as in a call's arguments."""
-    long = [secret for secret in secrets if len(secret) >= _SHORTEST]
-    quoted = {form for secret in long for form in (secret, in_json(secret), repr(secret)[1:-1])}
-    quoted |= {escape(fix_surrogates(secret)) for secret in long for escape in (quote, quote_plus)}
-    return quoted | set(map(in_json, quoted))
+@functools.lru_cache(maxsize=1)
+def _find_in_environment(variables: tuple[tuple[bytes, bytes], ...]) -> frozenset[Secret]:
+    return frozenset(find_in_variables((os.fsdecode(name), os.fsdecode(value)) for name, value in variables))
+
+
+def _union(*sets: frozenset[Secret]) -> frozenset[Secret]:
+    """Gives the largest set itself if it holds the others, so that the runs of a batch share one."""
+    largest = max(sets, key=len)
+    others = [other for other in sets if other is not largest and not other <= largest]
+    return largest.union(*others) if others else largest
+
+
+def _start_of_file(path: Path) -> str:
+    with suppress(OSError):
+        if os.path.isfile(path):  # reading a pipe could wait for ever
+            with open(path, "rb") as file:
+                return decode(file.read(_FILE_BYTES), errors="replace")
+    return ""
+
+
+def _mask(text: str, secrets: frozenset[Secret]) -> str:
+    everywhere, in_place = _search_plan(secrets)
+    for spelling in everywhere:
+        text = text.replace(spelling, MASK)
+    for secret in in_place:
+        if secret.login:
+            text = text.replace(f"{secret.login}{secret.value}@", f"{secret.login}{MASK}@")
+        elif secret.name in text:
+            text = re.sub(_assignment(secret), rf"\g<before>{MASK}", text)
+    if "://" in text and "@" in text:
+        text = re.sub(f"://(?!{_HOST}){URL_LOGIN}", _mask_login, text)
+    return text
+
+
+def _mask_login(match: re.Match[str]) -> str:
+    return match[0] if is_placeholder(match["secret"]) else f"://{match['before']}{MASK}@"
+
+
+def _assignment(secret: Secret) -> str:
+    """A pattern for NAME=value, and for the "NAME": "value" of a printed environment. Both may be inside JSON."""
+    quote_mark = r"""\\?["']"""
+    name = rf"(?:(?<![\w-])|(?<=\\n)|(?<=-e)){re.escape(secret.name)}"
+    equals = rf"[ \t]*=[ \t]*(?:{quote_mark})?|{quote_mark}: ?{quote_mark}"
+    value = "|".join(map(re.escape, {secret.value, in_json(secret.value)}))
+    return rf"(?P<before>{name}(?:{equals}))(?:{value})(?![\w-]|\.\w)"
+
+
+@functools.lru_cache(maxsize=32)
+def _search_plan(secrets: frozenset[Secret]) -> tuple[list[str], list[Secret]]:
+    """The texts to mask everywhere, and the secrets to mask only in their place.
+
+    The longest come first, so that a secret that holds another is masked whole.
+    """
+    in_place = [secret for secret in secrets if secret.name or secret.login]
+    everywhere = {spelling for secret in secrets.difference(in_place) for spelling in _spellings(secret.value)}
+    return (
+        sorted(everywhere, key=lambda spelling: (-len(spelling), spelling)),
+        sorted(in_place, key=lambda secret: (-len(secret.value), secret)),
+    )
+
+
+def _written_forms(secrets: frozenset[Secret]) -> list[str]:
+    everywhere, in_place = _search_plan(secrets)
+    return everywhere + [f"{secret.name}={secret.value}" for secret in in_place if secret.name]
+
+
+def _spellings(secret: str) -> set[str]:
+    """Plain, in JSON, in a Python literal and in a URL, and each of those inside JSON, as in a call's arguments."""
+    valid = fix_surrogates(secret)
+    spellings = {secret, in_json(secret), repr(secret)[1:-1], quote(valid), quote_plus(valid)}
+    return spellings | set(map(in_json, spellings))
 
 
 def _mask_record(record: logging.LogRecord) -> bool:
+    read_environment()  # the record may describe the failure of a tool that has just set a variable
     record.msg = mask(logging.Formatter().format(record))
     record.args = record.exc_info = record.exc_text = None
     return True

@@ -14,6 +14,14 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SEQUENCE = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\r(?=\n|\Z)"
 
 
+def decode(data: bytes, errors: str = "strict") -> str:
+    """UTF-8, or UTF-16 if a byte order mark says so. Raises UnicodeDecodeError."""
+    import webencodings  # type: ignore[import-untyped]
+
+    text, _encoding = webencodings.decode(data, "utf-8", errors=errors)
+    return str(text)
+
+
 def fix_surrogates(text: str) -> str:
     """Join split surrogate pairs and replace lone surrogates, which UTF-8 cannot hold."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

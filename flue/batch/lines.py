@@ -109,8 +109,9 @@ def _fields(text: str) -> dict[str, Any]:
 
 def _check(fields: dict[str, Any]) -> None:
     if unknown := [name for name in fields if name not in _FIELDS]:
+        name = one_line(fix_surrogates(unknown[0]), 60)
         raise _invalid(
-            f"the line has the unknown field {one_line(fix_surrogates(unknown[0]), 60)!r}. The fields are message, id, data and"
+            f"the line has the unknown field {name!r}. The fields are message, id, data and"
             ' key; put anything else inside "data"'
         )
     if not isinstance(fields.get("message"), str):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from flue._util.redaction import register, secrets_in
+from flue._util.redaction import register_for_process, secrets_in
 from flue.errors import FlueError
 from flue.inputs import read_text
 
@@ -21,7 +21,7 @@ def default_env_file(root: Path) -> Path | None:
 def load_env_file(file: Path) -> list[str]:
     """Add the file's variables to the environment, where the shell has not set them. Gives a warning per bad line."""
     values, warnings = read_env_file(file)
-    register(*secrets_in(values.items()))  # those that the shell overrides too
+    register_for_process(values)  # those that the shell overrides too
     for name, value in values.items():
         if "=" not in name:
             os.environb.setdefault(name.encode(), value.encode())  # as bytes, which any locale can hold

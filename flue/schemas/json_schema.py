@@ -10,6 +10,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from flue.errors import FlueError
+from flue.schemas.leniency import loosen
 from flue.schemas.schema import Schema
 
 _REMARKS = {"$schema", "$id", "$comment", "title", "description"}
@@ -52,6 +53,13 @@ class JsonSchema(Schema):
         if errors:
             raise ValueError("; ".join(f"{error.message} - at `{error.json_path}`" for error in errors[:10]))
         return value
+
+    def from_model(self, value: Any) -> Any:
+        """The schema decides for itself whether it allows unknown fields."""
+        return value if self._validator.is_valid(value) else self.convert(loosen(value, self.given))
+
+    def from_data(self, value: Any) -> Any:
+        return self.convert(value)
 
 
 def _multiple_of(validator: Any, unit: float, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:

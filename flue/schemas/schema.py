@@ -3,12 +3,16 @@
 import functools
 from collections.abc import Callable
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from flue._util.text import to_json
+from flue.schemas import leniency
 from flue.schemas.tidy import parts_of, tidy
+
+_PROBLEMS_SHOWN = 10
+_EXTRA_FIELD_ERRORS = ("extra_forbidden", "unexpected_keyword_argument")
 
 
 class Schema:
@@ -25,15 +29,81 @@ class Schema:
 
     def convert(self, value: Any, *, strict: bool = True) -> Any:
         """`value` as the type. Raises ValueError, with the path of the field that does not fit."""
+        return self._convert(value, strict, _convert_with_pydantic)
+
+    def from_model(self, value: Any) -> Any:
+        """A tool's argument or a result as the type. Raises ValueError, in words for the model.
+
+        Slips that lose nothing, such as a quoted number, are repaired. An unknown field would be lost, and is refused.
+        """
+        reading = leniency.read(value, self.schema)
+        if refused := [field for field in reading.unknown if not field.is_allowed]:
+            raise ValueError("; ".join(map(_describe_unknown, refused[:_PROBLEMS_SHOWN])))
+        return self._convert(reading.value, False, _convert_keeping_every_field)
+
+    def from_data(self, value: Any) -> Any:
+        """Creation data as the type. Raises ValueError.
+
+        Unknown fields are ignored, since a webhook's payload has many, except for a misspelling of an absent field.
+        """
+        reading = leniency.read(value, self._schema_if_any)
+        for field in reading.unknown:
+            absent = {_letters(name): name for name in field.declared if name not in field.parent}
+            meant = absent.get(_letters(field.name))
+            if meant and not self._reads_field(reading.value, field):
+                raise ValueError(f"unknown field `{field.name}`{_place(field.path)}; write it as `{meant}`")
+        return self.convert(value)
+
+    def _convert(self, value: Any, strict: bool, convert_foreign: Callable[[Any, Any], Any]) -> Any:
         if self._native_schema is None:
-            return _convert_foreign(self.type, value)
+            return convert_foreign(self.type, value)
         try:
-            converted = msgspec.convert(value, self.type, strict=strict, dec_hook=_convert_foreign, str_keys=True)
+            converted = msgspec.convert(value, self.type, strict=strict, dec_hook=convert_foreign, str_keys=True)
         except AssertionError as error:  # from a __post_init__
             raise ValueError(str(error) or "an assertion of its type failed") from None
         if any(hasattr(part, "__dataclass_fields__") for part in self._parts):
             _fill_defaults(converted)
         return converted
+
+    def _reads_field(self, value: Any, field: leniency.UnknownField) -> bool:
+        """Whether the type takes the field after all, by an alias or a validator, which its schema does not show.
+
+        A type that reads the field complains when the field holds nonsense.
+        """
+        given = field.parent[field.name]
+        problem = self._problem_with(value)
+        field.parent[field.name] = [[{}]] if isinstance(given, dict) else {"": [{}]}
+        problem_with_nonsense = self._problem_with(value)
+        field.parent[field.name] = given
+        return problem_with_nonsense != problem
+
+    def _problem_with(self, value: Any) -> str:
+        try:
+            self.convert(value)
+        except Exception as error:  # a user's validator may raise anything when it is given nonsense
+            return str(error)
+        return ""
+
+    @functools.cached_property
+    def _schema_if_any(self) -> dict[str, Any]:
+        """No model sees the type of creation data, so it may be one that has no JSON Schema."""
+        try:
+            return self.schema
+        except TypeError:
+            return {}
+
+    @functools.cached_property
+    def has_union_of_objects(self) -> bool:
+        nodes: list[Any] = [self.schema]
+        for node in nodes:
+            if isinstance(node, dict):
+                members = node.get("anyOf")
+                if isinstance(members, list) and sum(map(_may_hold_fields, members)) > 1:
+                    return True
+                nodes += node.values()
+            elif isinstance(node, list):
+                nodes += node
+        return False
 
     @functools.cached_property
     def adapter(self) -> Any:
@@ -136,13 +206,46 @@ def _inexpressible(type: Any) -> TypeError:
     )
 
 
-def _convert_foreign(kind: Any, value: Any) -> Any:
+def _convert_with_pydantic(kind: Any, value: Any, extra: Literal["forbid"] | None = None) -> Any:
     if isinstance(kind, type) and issubclass(kind, PurePath):
         return kind(value)
     import pydantic
 
     try:
-        return schema_for(kind).adapter.validate_json(to_json(value))  # as JSON, which a strict model needs
+        # As JSON, because a strict model takes a date from a JSON string but not from a Python string.
+        return schema_for(kind).adapter.validate_json(to_json(value), extra=extra)
     except pydantic.ValidationError as error:
-        places = ((problem["msg"], ".".join(map(str, problem["loc"]))) for problem in error.errors()[:10])
-        raise ValueError("; ".join(f"{words} in `{path}`" if path else words for words, path in places)) from None
+        # The members of a union that were not meant complain of extra fields, which says nothing about the cause.
+        causes = [problem for problem in error.errors() if not (extra and problem["type"] in _EXTRA_FIELD_ERRORS)]
+        problems = (causes or error.errors())[:_PROBLEMS_SHOWN]
+        raise ValueError("; ".join(problem["msg"] + _place(problem["loc"]) for problem in problems)) from None
+
+
+def _convert_keeping_every_field(kind: Any, value: Any) -> Any:
+    """When one member of a union fails, pydantic takes the next, and drops the fields that this one lacks."""
+    schema = schema_for(kind)
+    if not schema.has_union_of_objects:
+        return _convert_with_pydantic(kind, value)
+    # pydantic forbids extra fields everywhere or nowhere, so those that the type allows are left out of the check.
+    reading = leniency.read(value, schema.schema)
+    for field in reading.unknown:
+        field.parent.pop(field.name, None)
+    checked = _convert_with_pydantic(kind, reading.value, extra="forbid")
+    return _convert_with_pydantic(kind, value) if reading.unknown else checked
+
+
+def _may_hold_fields(schema: Any) -> bool:
+    return isinstance(schema, dict) and schema.get("type") in ("object", "array", None)
+
+
+def _describe_unknown(field: leniency.UnknownField) -> str:
+    return f"unknown field `{field.name}`{_place(field.path)} (the fields: {', '.join(field.declared) or 'none'})"
+
+
+def _place(path: leniency.JsonPath) -> str:
+    return f" in `{'.'.join(map(str, path))}`" if path else ""
+
+
+def _letters(name: str) -> str:
+    """A field's name without letter case and separators."""
+    return "".join(character for character in name.casefold() if character not in "_-. ")

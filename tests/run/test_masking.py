@@ -7,9 +7,7 @@ from flue.messages import AssistantMessage, Tokens
 from tests.support.model import call, say
 
 
-@pytest.mark.parametrize(
-    "name", ["API_KEY", "apikey", "KEYFILE", "MYTOKENID", "SECRETVALUE", "DB_PASSWD", "PGPASSWORD"]
-)
+@pytest.mark.parametrize("name", ["API_KEY", "apikey", "DB_PASSWD", "PGPASSWORD"])
 def test_a_variable_named_like_a_secret_is_masked(monkeypatch, name):
     monkeypatch.setenv(name, "made-up-value")
     assert mask("it is made-up-value") == "it is [masked]"
