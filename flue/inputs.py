@@ -9,7 +9,7 @@ from typing import Any
 
 from flue._util.text import fix_surrogates, from_json
 from flue.errors import ErrorType, FlueError
-from flue.messages import IMAGE_BYTES, Attachment, Image, image_type
+from flue.messages import IMAGE_BYTES, Attachment, Document, Image, image_type, is_pdf
 
 TEXT_BYTES = 16 * 2**20
 """The limit of a message, a text attachment, creation data and any settings file."""
@@ -81,11 +81,13 @@ def seconds_from(variable: str, default: float) -> float:
 
 
 def attach_file(path: Path) -> Attachment:
-    """A text file, or an image if that is what it holds."""
+    """A text file, or an image or a PDF if that is what it holds."""
     data = read_bytes(path, "invalid_request", IMAGE_BYTES)
     name = fix_surrogates(_label(path))
     if image_type(data):
         return Attachment(name, image=Image.from_bytes(data, name))
+    if is_pdf(data):
+        return Attachment(name, document=Document.from_bytes(data, name))
     if len(data) > TEXT_BYTES:
         raise FlueError("invalid_request", f"{name} is over the limit of {TEXT_BYTES >> 20} MB; attach a part of it")
     return Attachment(name, text=decode_text(data, name, "invalid_request", "replace"))
