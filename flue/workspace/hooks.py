@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from flue.authoring.render import current
 from flue.workspace.context.skills import Skill
-from flue.workspace.sandboxes.fence import real
 from flue.workspace.sandboxes.interface import Sandbox
+from flue.workspace.sandboxes.policy import real
 from flue.workspace.tools import NAMES
 
 

@@ -16,7 +16,7 @@ from flue.workspace.tools import Tools
 class Workspace:
     def __init__(self, sandbox: Sandbox, context: Context) -> None:
         self.sandbox, self.context = sandbox, context
-        on_the_host = sandbox.fence.hidden if type(sandbox) is Local else ()
+        on_the_host = sandbox.policy.hidden if type(sandbox) is Local else ()
         self.tools = Tools(sandbox, [file for file in on_the_host if file.name == ".env"]).all()
         place = f"# Workspace\n\nYou work in {sandbox.cwd}. {sandbox.notes}".strip()
         self.instructions = [place, *map(mask, context.instructions())]
@@ -48,7 +48,7 @@ async def _started(sandbox: Sandbox) -> AsyncIterator[None]:
 
 async def _context_of(sandbox: Sandbox) -> Context:
     if isinstance(sandbox, Local):
-        return load_context(sandbox.fence)
+        return load_context(sandbox.policy)
     try:
         with suppress(FileNotFoundError):
             text = await sandbox.scan(GUIDE, lambda file: file.read().decode("utf-8-sig", "replace"))

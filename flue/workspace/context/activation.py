@@ -8,7 +8,7 @@ from flue.authoring.tools import ToolError
 from flue.errors import FlueError
 from flue.workspace.context.loading import Context, load_context, rule_from
 from flue.workspace.context.skills import activated, read_document
-from flue.workspace.sandboxes.fence import Fence, real
+from flue.workspace.sandboxes.policy import PathPolicy, real
 
 T = TypeVar("T")
 
@@ -22,9 +22,9 @@ def activate(
     rules: Sequence[str],
 ) -> tuple[str, list[str]]:
     """The whole message, and the rules to add to the instructions."""
-    fence = Fence(workspace)
-    context = load_context(fence)
-    return _message(context, text, skills, commands, subagents), _rules(context, fence, rules)
+    policy = PathPolicy(workspace)
+    context = load_context(policy)
+    return _message(context, text, skills, commands, subagents), _rules(context, policy, rules)
 
 
 def _message(
@@ -41,14 +41,14 @@ def _message(
     return "\n\n".join(parts)
 
 
-def _rules(context: Context, fence: Fence, paths: Sequence[str]) -> list[str]:
+def _rules(context: Context, policy: PathPolicy, paths: Sequence[str]) -> list[str]:
     """Each is a path in the workspace, or the name of one of its rules. Those already in force are left out."""
     known = {Path(rule.path).stem: rule.path for rule in context.rules}
-    in_force = {real(fence.root / rule.path) for rule in context.rules if rule.always}
+    in_force = {real(policy.root / rule.path) for rule in context.rules if rule.always}
     rules = []
     for path in dict.fromkeys(known.get(path, path) for path in paths):
         try:
-            if (place := fence.locate(path)) not in in_force:
+            if (place := policy.locate(path)) not in in_force:
                 rules.append(rule_from(read_document(place), path).stated())
         except (ToolError, ValueError) as error:
             message = f"--activate-rule {path}: {str(error).rstrip('.')}. `flue inspect` lists the rules"

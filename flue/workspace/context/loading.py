@@ -14,7 +14,7 @@ from flue.authoring.tools import ToolError
 from flue.workspace.context.frontmatter import Document
 from flue.workspace.context.grants import granted_tools
 from flue.workspace.context.skills import SKILL_FILE, Skill, read_document, skill_from
-from flue.workspace.sandboxes.fence import Fence, real
+from flue.workspace.sandboxes.policy import PathPolicy, real
 
 GUIDE = "AGENTS.md"
 _HOMES = (".agents", ".claude")
@@ -65,8 +65,8 @@ class Context(Struct):
         return parts
 
 
-def load_context(fence: Fence) -> Context:
-    return _Loader(fence).load()
+def load_context(policy: PathPolicy) -> Context:
+    return _Loader(policy).load()
 
 
 def rule_from(document: Document, path: str) -> Rule:
@@ -76,16 +76,16 @@ def rule_from(document: Document, path: str) -> Rule:
 
 
 class _Loader:
-    def __init__(self, fence: Fence) -> None:
-        self._fence, self._context = fence, Context()
+    def __init__(self, policy: PathPolicy) -> None:
+        self._policy, self._context = policy, Context()
         self._seen: set[tuple[str, Path]] = set()
 
     def load(self) -> Context:
-        if os.path.lexists(guide := self._fence.root / GUIDE):
+        if os.path.lexists(guide := self._policy.root / GUIDE):
             self._take(guide, GUIDE, self._guide)
         kinds = {"skills": self._skill, "commands": self._command, "rules": self._rule, "agents": self._subagent}
         for kind, add in kinds.items():
-            for folder in (self._fence.root / home / kind for home in _HOMES):
+            for folder in (self._policy.root / home / kind for home in _HOMES):
                 for file in self._files(folder, kind, 0) if os.path.lexists(folder) else ():
                     self._take(file, ":".join(file.relative_to(folder).with_suffix("").parts), add)
         return self._context
@@ -96,7 +96,7 @@ class _Loader:
             return
         self._seen.add((kind, real(path)))
         try:
-            if not self._fence.locate(str(path)).is_dir():
+            if not self._policy.locate(str(path)).is_dir():
                 if not path.exists():
                     raise ValueError("it is a broken link")
                 if depth and kind != "skills" and path.suffix.lower() in (".md", ".mdc"):
@@ -116,7 +116,7 @@ class _Loader:
 
     def _take(self, file: Path, name: str, add: Callable[[Document, Path, str], None]) -> None:
         try:
-            add(read_document(self._fence.locate(str(file))), file, name)
+            add(read_document(self._policy.locate(str(file))), file, name)
         except (ToolError, OSError, ValueError) as error:
             self._warn(file, error)
 
@@ -124,13 +124,13 @@ class _Loader:
         reason = getattr(error, "strerror", None) or str(error)
         if isinstance(error, ToolError):
             reason = "it leads outside the workspace, or to a file that is off limits"
-        self._context.warnings.append(f"skipped {path.relative_to(self._fence.root)}: {reason}")
+        self._context.warnings.append(f"skipped {path.relative_to(self._policy.root)}: {reason}")
 
     def _guide(self, document: Document, file: Path, name: str) -> None:
         self._context.guide = Rule(name, document.body)
 
     def _rule(self, document: Document, file: Path, name: str) -> None:
-        self._context.rules.append(rule_from(document, str(file.relative_to(self._fence.root))))
+        self._context.rules.append(rule_from(document, str(file.relative_to(self._policy.root))))
 
     def _skill(self, document: Document, file: Path, name: str) -> None:
         user_only = document.word("disable-model-invocation").lower() == "true"

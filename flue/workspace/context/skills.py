@@ -14,8 +14,8 @@ from flue.errors import FlueError
 from flue.inputs import decode_text
 from flue.messages import Image
 from flue.workspace.context.frontmatter import Document, parse
-from flue.workspace.sandboxes.fence import Fence, real
 from flue.workspace.sandboxes.files import open_regular, read_whole
+from flue.workspace.sandboxes.policy import PathPolicy, real
 from flue.workspace.tools import Line, reported
 from flue.workspace.tools.reading import PAGE_LINES, read_page
 
@@ -72,7 +72,7 @@ def catalog(skills: Mapping[str, Skill]) -> str:
 def activated(skill: Skill, hidden: Sequence[Path] = ()) -> str:
     """All that the model is told of a skill that it is to follow."""
     text = f"<skill name={skill.name!r}>\n{skill.instructions}\n</skill>"
-    if skill.folder and (files := [*itertools.islice(_resources(_fence(skill, hidden)), _LISTED_RESOURCES)]):
+    if skill.folder and (files := [*itertools.islice(_resources(_policy(skill, hidden)), _LISTED_RESOURCES)]):
         text += f"\nIts files are in {skill.folder}. Read one with activate_skill and `resource`:\n" + "\n".join(files)
     return text
 
@@ -91,7 +91,7 @@ def skill_tool(skills: Mapping[str, Skill], hidden: Sequence[Path]) -> Tool:
             return activated(skill, hidden)
         if not skill.folder:
             raise ToolError(f"The skill {name!r} has no files.")
-        with reported(resource), open_regular(_fence(skill, hidden).locate(resource)) as file:
+        with reported(resource), open_regular(_policy(skill, hidden).locate(resource)) as file:
             return read_page(file, resource, offset, PAGE_LINES)
 
     return tool_from(activate_skill)
@@ -101,16 +101,16 @@ def _listed(skills: Mapping[str, Skill]) -> list[str]:
     return [name for name, skill in skills.items() if not skill.user_only]
 
 
-def _fence(skill: Skill, hidden: Sequence[Path]) -> Fence:
+def _policy(skill: Skill, hidden: Sequence[Path]) -> PathPolicy:
     assert skill.folder
-    fence = Fence(Path(skill.folder), hidden=hidden)
-    if fence.root != Path(skill.folder):
+    policy = PathPolicy(Path(skill.folder), hidden=hidden)
+    if policy.root != Path(skill.folder):
         raise ToolError(f"The folder of the skill {skill.name!r} has been replaced by a link.")
-    return fence
+    return policy
 
 
-def _resources(fence: Fence) -> Iterator[str]:
-    for folder, folders, names in os.walk(fence.root):
+def _resources(policy: PathPolicy) -> Iterator[str]:
+    for folder, folders, names in os.walk(policy.root):
         folders[:] = sorted(name for name in folders if name[0] != "." and name not in ("__pycache__", "node_modules"))
-        paths = (os.path.relpath(os.path.join(folder, name), fence.root) for name in sorted(names))
-        yield from (path for path in paths if path != SKILL_FILE and not fence.hides(path))
+        paths = (os.path.relpath(os.path.join(folder, name), policy.root) for name in sorted(names))
+        yield from (path for path in paths if path != SKILL_FILE and not policy.hides(path))

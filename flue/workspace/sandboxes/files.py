@@ -1,4 +1,4 @@
-"""Reading and replacing a file on this machine, at a place that the fence has let through."""
+"""Reading and replacing a file on this machine, at a place that the policy has let through."""
 
 import errno
 import fcntl
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from flue.inputs import TEXT_BYTES
-from flue.workspace.sandboxes.fence import real
+from flue.workspace.sandboxes.policy import real
 
 
 def open_regular(place: Path) -> BinaryIO:

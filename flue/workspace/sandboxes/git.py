@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from flue.workspace.sandboxes.fence import inside, real
 from flue.workspace.sandboxes.files import content_of, named_in
+from flue.workspace.sandboxes.policy import inside, real
 
 _SETTINGS = ("config", "config.worktree", "commondir", "hooks")
 _INDEX_BYTES = 2**27

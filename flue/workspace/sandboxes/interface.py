@@ -14,8 +14,8 @@ from msgspec import Struct
 
 from flue.authoring.tools import ToolError
 from flue.project.config import CACHE_FOLDER
-from flue.workspace.sandboxes.fence import check_names, inside, is_env_name, outside
 from flue.workspace.sandboxes.globs import Glob
+from flue.workspace.sandboxes.policy import check_names, inside, is_env_name, outside
 
 T = TypeVar("T")
 

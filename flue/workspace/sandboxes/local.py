@@ -11,11 +11,11 @@ from typing import BinaryIO, Self, TypeVar
 from flue._util.concurrency import in_thread, uninterrupted
 from flue._util.processes import child_environment
 from flue.authoring.tools import ToolError
-from flue.workspace.sandboxes.fence import Fence, flue_settings, real
 from flue.workspace.sandboxes.files import open_regular, update_file
 from flue.workspace.sandboxes.git import settings_of
 from flue.workspace.sandboxes.globs import Glob
 from flue.workspace.sandboxes.interface import Executed, Match, Sandbox
+from flue.workspace.sandboxes.policy import PathPolicy, flue_settings, real
 from flue.workspace.sandboxes.programs import capture, host_program
 from flue.workspace.sandboxes.search import Search
 
@@ -34,13 +34,17 @@ class Local(Sandbox):
                 raise TypeError(f"env[{name!r}] must be text, not {type(value).__name__}")
 
     @functools.cached_property
-    def fence(self) -> Fence:
-        return Fence(self.root)
+    def policy(self) -> PathPolicy:
+        return PathPolicy(self.root)
+
+    @property
+    def fence(self) -> PathPolicy:
+        return self.policy
 
     def fenced(self, protected: Iterable[Path], hidden: Iterable[Path]) -> Self:
         """A copy for one run, which also keeps out of that run's own files."""
         sandbox = copy.copy(self)
-        sandbox.fence = Fence(self.root, protected, hidden)
+        sandbox.policy = PathPolicy(self.root, protected, hidden)
         return sandbox
 
     async def start(self) -> None:
@@ -61,15 +65,15 @@ class Local(Sandbox):
 
     async def scan(self, path: str, reader: Callable[[BinaryIO], T]) -> T:
         def work() -> T:
-            with open_regular(self.fence.locate(path)) as file:
+            with open_regular(self.policy.locate(path)) as file:
                 return reader(file)
 
         return await in_thread(work)
 
     async def update(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
-        place = self.fence.locate(path, writing=True)
+        place = self.policy.locate(path, writing=True)
         repositories = (folder / ".git" for folder in place.parents if os.path.exists(folder / ".git"))
-        Fence(self.root, chain.from_iterable(map(settings_of, repositories))).locate(path, writing=True)
+        PathPolicy(self.root, chain.from_iterable(map(settings_of, repositories))).locate(path, writing=True)
         holds_settings = place.name.lower() == "pyproject.toml" or place == real(self.root / "pyproject.toml")
 
         def checked(old: bytes | None) -> bytes:
@@ -81,10 +85,10 @@ class Local(Sandbox):
         await uninterrupted(in_thread(lambda: update_file(place, checked)))
 
     async def grep(self, pattern: str, path: str, include: Glob | None, literal: bool, limit: int) -> list[Match]:
-        return await Search(self.fence, self.ripgrep, path, include, limit).lines(pattern, literal)
+        return await Search(self.policy, self.ripgrep, path, include, limit).lines(pattern, literal)
 
     async def glob(self, pattern: Glob, path: str, limit: int) -> list[str]:
-        return await Search(self.fence, self.ripgrep, path, pattern, limit).files()
+        return await Search(self.policy, self.ripgrep, path, pattern, limit).files()
 
 
 def local(cwd: StrPath | None = None, env: Mapping[str, str] | None = None, *, ripgrep: StrPath | None = None) -> Local:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from flue._util.processes import child
-from flue.workspace.sandboxes.fence import inside, real
 from flue.workspace.sandboxes.interface import TIMED_OUT, Executed
+from flue.workspace.sandboxes.policy import inside, real
 
 _TAIL_BYTES = 200_000
 _CHUNK = 2**16

@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from flue._util.processes import child_environment
 from flue.authoring.tools import ToolError
-from flue.workspace.sandboxes.fence import Fence
 from flue.workspace.sandboxes.git import checkout_of
 from flue.workspace.sandboxes.globs import Glob
 from flue.workspace.sandboxes.interface import SEARCH_SECONDS, TIMED_OUT, Match
+from flue.workspace.sandboxes.policy import PathPolicy
 from flue.workspace.sandboxes.programs import host_program, stream
 
 T = TypeVar("T", str, Match)
@@ -27,13 +27,13 @@ _CUT_SHORT = ": WARNING: stopped searching binary file"
 class Search:
     """One search under `path` for `limit` results, which are the same every time."""
 
-    def __init__(self, fence: Fence, ripgrep: str | None, path: str, only: Glob | None, limit: int) -> None:
-        place = fence.locate(path)
+    def __init__(self, policy: PathPolicy, ripgrep: str | None, path: str, only: Glob | None, limit: int) -> None:
+        place = policy.locate(path)
         if not (place.is_dir() or place.is_file()):
             raise ToolError(f"{path}: no such file or folder.")
-        self._fence, self._limit, self._only = fence, limit, only if place.is_dir() else None
-        self._ripgrep = ripgrep or host_program("rg", fence.root)
-        self._start = "." if place == fence.root else f"./{place.relative_to(fence.root)}"
+        self._policy, self._limit, self._only = policy, limit, only if place.is_dir() else None
+        self._ripgrep = ripgrep or host_program("rg", policy.root)
+        self._start = "." if place == policy.root else f"./{place.relative_to(policy.root)}"
 
     async def files(self) -> list[str]:
         def parse(record: str) -> str | None:
@@ -50,13 +50,13 @@ class Search:
             return (file[2:], int(number), text.rstrip("\r")) if number.isdecimal() and self._wanted(file) else None
 
         kind = "--fixed-strings" if literal else "--no-fixed-strings"
-        whole = ["--text"] if (self._fence.root / self._start).is_file() else []
+        whole = ["--text"] if (self._policy.root / self._start).is_file() else []
         return await self._run([*_LINES, *whole, kind, f"--regexp={pattern}"], [kind, pattern], b"\n", parse)
 
     def _wanted(self, file: str) -> bool:
         if self._only and not self._only.matches(file, len(self._start) + 1):
             return False
-        return file.startswith("./") and not self._fence.hides(file[2:])
+        return file.startswith("./") and not self._policy.hides(file[2:])
 
     @contextmanager
     def _command(self, flags: list[str], plain: list[str]) -> Iterator[list[str]]:
@@ -64,7 +64,7 @@ class Search:
             yield [sys.executable, "-I", "-S", str(Path(__file__).with_name("plain_search.py")), self._start, *plain]
             return
         command = [self._ripgrep, *_EVERY_SEARCH, *flags]
-        if self._start == "." and checkout_of(self._fence.root) == self._fence.root:
+        if self._start == "." and checkout_of(self._policy.root) == self._policy.root:
             command.append("--no-ignore-parent")  # the rules above are not this project's, and they cost time
         # A file type and ignore rules rank below .gitignore, whereas --glob would bring back what that leaves out.
         names, globs = (self._only.names, self._only.rough) if self._only else ([], [])
@@ -105,7 +105,7 @@ class Search:
                         return True
             return False
 
-        code = await stream(command, child_environment({}), SEARCH_SECONDS, take, cwd=self._fence.root)
+        code = await stream(command, child_environment({}), SEARCH_SECONDS, take, cwd=self._policy.root)
         if code == TIMED_OUT:
             raise ToolError(f"The search took over {SEARCH_SECONDS:g} s. Narrow it with `path`.")
         # Status 2 without a message only means that some file could not be read.

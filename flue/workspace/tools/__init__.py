@@ -15,9 +15,9 @@ from flue._util.text import fix_surrogates
 from flue.authoring.tools import Tool, ToolError, tool_from
 from flue.messages import Image
 from flue.project.envfile import secrets_of
-from flue.workspace.sandboxes.fence import inside
 from flue.workspace.sandboxes.globs import Glob
 from flue.workspace.sandboxes.interface import TIMED_OUT, Sandbox
+from flue.workspace.sandboxes.policy import inside
 from flue.workspace.tools.editing import replace_text, replace_whole
 from flue.workspace.tools.reading import PAGE_BYTES, PAGE_LINES, read_page
 

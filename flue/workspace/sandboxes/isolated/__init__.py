@@ -53,7 +53,7 @@ class Isolated(Local):
         if not (program := host_program("bwrap", self.root)):
             raise OSError("bubblewrap is not installed")
         async with self._turn:
-            survey, config = await in_thread(lambda: (Survey(self.fence), UserConfig(self.root)))
+            survey, config = await in_thread(lambda: (Survey(self.policy), UserConfig(self.root)))
             guard, env = Guard(survey), self._environment()
             network = ["--share-net"] if self.network else []
             with _Handover() as files:

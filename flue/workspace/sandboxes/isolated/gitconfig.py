@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from flue._util.processes import child_environment
-from flue.workspace.sandboxes.fence import inside
 from flue.workspace.sandboxes.files import content_of
 from flue.workspace.sandboxes.isolated.survey import Survey
+from flue.workspace.sandboxes.policy import inside
 from flue.workspace.sandboxes.programs import host_program
 
 # An allowlist, because tokens are kept in http, url, credential and any section that some tool has made up.

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from flue.project.config import CACHE_FOLDER
 from flue.workspace.sandboxes import git
-from flue.workspace.sandboxes.fence import flue_settings, inside, is_real_folder
 from flue.workspace.sandboxes.files import content_of
 from flue.workspace.sandboxes.isolated.survey import Survey
+from flue.workspace.sandboxes.policy import flue_settings, inside, is_real_folder
 
 _CONFIGS = "flue.config.*"  # any but the real one stops every later run
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from flue._util.processes import CERTIFICATES
 from flue.project.config import CACHE_FOLDER
-from flue.workspace.sandboxes.fence import inside, is_real_folder, real
 from flue.workspace.sandboxes.files import named_in
 from flue.workspace.sandboxes.git import main_git_folder
 from flue.workspace.sandboxes.isolated.gitconfig import UserConfig, exclusions
 from flue.workspace.sandboxes.isolated.survey import Survey
+from flue.workspace.sandboxes.policy import inside, is_real_folder, real
 
 _PRIVATE = ("/home", "/root", "/run", "/tmp", "/var/tmp")
 # The home folder is hidden whole, because no list of credentials is complete. These parts of it are shown again.

@@ -1,4 +1,4 @@
-"""Where the things are that the fence hides or protects. A command may move them, so each gets a new survey."""
+"""Where the things are that the policy hides or protects. A command may move them, so each gets a new survey."""
 
 import os
 from contextlib import suppress
@@ -6,16 +6,16 @@ from pathlib import Path
 
 from flue.project.config import CACHE_FOLDER
 from flue.workspace.sandboxes import git
-from flue.workspace.sandboxes.fence import OBEYED, Fence, inside, is_env_name
+from flue.workspace.sandboxes.policy import PROTECTED_NAMES, PathPolicy, inside, is_env_name
 
 
 class Survey:
-    def __init__(self, fence: Fence) -> None:
-        self.root = fence.root
+    def __init__(self, policy: PathPolicy) -> None:
+        self.root = policy.root
         self.checkout = git.checkout_of(self.root)
-        self.hidden = list(fence.hidden)
+        self.hidden = list(policy.hidden)
         self.read_only: list[Path] = []
-        for path in fence.protected:
+        for path in policy.protected:
             self._protect(path)
         self.pinned = [path for path in (*self.read_only, *self.hidden) if inside(path, self.root)]
         """What is known only by its path, so that the folders above it must not be renamed."""
@@ -41,7 +41,7 @@ class Survey:
             with suppress(FileNotFoundError), os.scandir(folder) as entries:
                 for entry in entries:
                     name = entry.name
-                    if name in OBEYED:
+                    if name in PROTECTED_NAMES:
                         self._protect(Path(entry))
                     if name == CACHE_FOLDER:
                         self.hidden.append(Path(entry))
