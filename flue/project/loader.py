@@ -11,8 +11,8 @@ from types import FrameType, ModuleType
 from flue._util.text import digest
 from flue.errors import ErrorType, FlueError, is_library, user_code_error
 
-_OUR_LIBRARIES = """acp click docstring_parser dotenv flue httpx2 importlib_metadata jinja2 jsonschema mcp msgspec
-psutil psycopg pydantic rich sqlalchemy temporalio truststore ulid yaml"""
+_OUR_LIBRARIES = """acp click docstring_parser dotenv flue httptools httpx2 importlib_metadata jinja2 jsonschema mcp
+msgspec psutil psycopg pydantic rich sqlalchemy temporalio truststore ulid yaml"""
 _RESERVED = sys.stdlib_module_names | set(_OUR_LIBRARIES.split())
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.benchmarks.rig import copy_agents, install_flue, model_server, timed
 
-CLIENTS = ("http.client", "httpx2", "aiohttp", "pyreqwest")
+CLIENTS = ("flue", "httpx2", "aiohttp", "pyreqwest")
 WORKLOADS = {"cold": "say", "stream": "stream-20000", "loop": "loop-200"}
 
 flue = install_flue()

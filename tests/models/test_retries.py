@@ -10,11 +10,8 @@ import pytest
 
 import flue
 from flue.events import TextDelta
-from flue.models import http
-from flue.models.http.routes import route_to
 from tests.models.helpers import MODELS
 from tests.support import wire
-from tests.support.command import wait_until
 from tests.support.model import Reply, chunk, say, turn
 
 HALF = wire.events("anthropic", ["Half"])[:3]
@@ -113,16 +110,18 @@ def test_a_model_may_be_silent_for_longer_while_it_reasons(run, model):
 
 def test_a_slow_reader_of_the_output_is_not_taken_for_a_stalled_stream(run, model):
     reading = threading.Event()
+    sent = threading.Event()
 
     def stream():
         yield from (chunk(content="slow"), 0)
         reading.wait()
         yield from (*say(" but sure").events, 0)
+        sent.set()
 
     def read_slowly(event):
         if getattr(event, "text", "") == "slow":
             reading.set()
-            wait_until(lambda: http._idle[route_to(model.url)[0]])  # the worker has read it all
+            sent.wait()
             time.sleep(0.4)
 
     model.script(Reply(stream()))

@@ -1,13 +1,14 @@
 """How a URL is reached: directly or through the environment's proxy, and which certificates are trusted."""
 
 import binascii
-import http.client
+import functools
 import os
 import socket
 import ssl
 import sys
+import threading
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from flue.errors import summary
@@ -20,6 +21,15 @@ if sys.platform == "darwin":
 else:
     _PROBE_OPTION = socket.TCP_KEEPIDLE
 
+# Where Linux distributions keep their authorities. A Python that was built elsewhere, as uv's is, may not know.
+_CA_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
+_context_lock = threading.Lock()
+
 
 class Route(NamedTuple):
     host: str
@@ -27,24 +37,36 @@ class Route(NamedTuple):
     secure: bool
     proxy: SplitResult | None
 
-    def connect(self) -> http.client.HTTPConnection:
-        host, port = (self.proxy.hostname or "", self.proxy.port or 80) if self.proxy else (self.host, self.port)
-        connection: http.client.HTTPConnection
-        if self.secure:
-            connection = http.client.HTTPSConnection(host, port, timeout=_CONNECT_SECONDS, context=tls_context())
-            if self.proxy:
-                connection.set_tunnel(self.host, self.port, _login("Proxy-Authorization", self.proxy))
-        else:
-            connection = http.client.HTTPConnection(host, port, timeout=_CONNECT_SECONDS)
-        connection.connect()
-        connection.sock.settimeout(None)
-        connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        connection.sock.setsockopt(socket.IPPROTO_TCP, _PROBE_OPTION, _PROBE_SECONDS)
+    def connect(self) -> socket.socket:
+        """Open a connection and make it non-blocking. The call itself blocks, so it belongs on a worker thread."""
+        context = tls_context() if self.secure else None
+        try:
+            connection = self._open_socket()
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            connection.setsockopt(socket.IPPROTO_TCP, _PROBE_OPTION, _PROBE_SECONDS)
+            if context:
+                connection = context.wrap_socket(connection, server_hostname=self.host)
+        except (OSError, ValueError) as error:
+            raise self.explain(error) from error
+        connection.setblocking(False)
         return connection
 
+    def _open_socket(self) -> socket.socket:
+        if not self.proxy:
+            return socket.create_connection((self.host, self.port), _CONNECT_SECONDS)
+        import http.client
+
+        proxy = http.client.HTTPConnection(self.proxy.hostname or "", self.proxy.port or 80, timeout=_CONNECT_SECONDS)
+        if self.secure:
+            proxy.set_tunnel(self.host, self.port, _login("Proxy-Authorization", self.proxy))
+        try:
+            proxy.connect()
+        except http.client.HTTPException as error:
+            raise self.explain(error) from error
+        return cast(socket.socket, proxy.sock)
+
     def explain(self, error: Exception) -> ProviderError:
-        if isinstance(error, ProviderError):
-            return error
         place = f"{self.host}:{self.port}" + (f" through the proxy {self.proxy.hostname}" if self.proxy else "")
         if isinstance(error, ssl.SSLCertVerificationError):
             return ProviderError(
@@ -58,30 +80,53 @@ class Route(NamedTuple):
 
 
 def route_to(url: str) -> tuple[Route, str, dict[str, str]]:
-    """The route to `url`, the target to ask for along it, and the headers for the logins that either holds."""
+    """The route to `url`, the target of the request line, and the headers that name the host and hold any logins."""
     parts = urlsplit(url)
-    logins = _login("authorization", parts)
+    headers = _login("authorization", parts)
     parts = parts._replace(netloc=parts.netloc.rpartition("@")[2])
-    secure, proxy = parts.scheme == "https", _proxy_for(parts)
-    route = Route(parts.hostname or "", parts.port or (443 if secure else 80), secure, proxy)
+    secure = parts.scheme == "https"
+    default_port = 443 if secure else 80
+    host = parts.netloc.removesuffix(f":{default_port}")
+    headers["host"] = host if host.isascii() else host.encode("idna").decode()
+    proxy = _proxy_for(parts)
+    route = Route(parts.hostname or "", parts.port or default_port, secure, proxy)
     if proxy and not secure:  # there is no tunnel, so the proxy reads the request
-        logins |= _login("Proxy-Authorization", proxy)
+        headers |= _login("Proxy-Authorization", proxy)
     else:
-        parts = parts._replace(scheme="", netloc="")
-    return route, quote(parts.geturl(), safe="%/:?=&@[]+,;"), logins
+        parts = parts._replace(scheme="", netloc="", path=parts.path or "/")
+    return route, quote(parts.geturl(), safe="%/:?=&@[]+,;"), headers
 
 
 def tls_context() -> ssl.SSLContext:
-    """Each connection has its own, because truststore lets a context make only one handshake at a time."""
+    """Trusts the system's authorities, or those of SSL_CERT_FILE. It may be shared, so do not change it."""
+    cert_file = os.environ.get("SSL_CERT_FILE") or None
+    try:
+        if sys.platform == "darwin":
+            return _keychain_context(cert_file)
+        with _context_lock:  # or each connection of a batch's first burst would parse the bundle
+            return _openssl_context(cert_file, ssl.get_default_verify_paths())
+    except OSError as error:
+        problem = f"the certificates in {cert_file or 'the system bundle'} cannot be used: {error}"
+        raise ProviderError(f"{problem}. Set SSL_CERT_FILE to a PEM file of authorities, or unset it") from None
+
+
+@functools.cache
+def _openssl_context(cert_file: str | None, defaults: ssl.DefaultVerifyPaths) -> ssl.SSLContext:
+    """Parsing a bundle takes far longer than a handshake, so all connections share one context."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    bundle = cert_file or defaults.cafile or next(filter(os.path.isfile, _CA_BUNDLES), None)
+    if bundle or defaults.capath:
+        context.load_verify_locations(bundle, defaults.capath)
+    return context
+
+
+def _keychain_context(cert_file: str | None) -> ssl.SSLContext:
+    """This one is not shared: there is no bundle to parse, and truststore allows one handshake at a time."""
     import truststore
 
     context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if file := os.environ.get("SSL_CERT_FILE"):
-        try:
-            context.load_verify_locations(file)
-        except OSError as error:
-            problem = f"SSL_CERT_FILE names {file}, which cannot be used: {error}. Correct or unset it"
-            raise ProviderError(problem) from None
+    if cert_file:
+        context.load_verify_locations(cert_file)
     return context
 
 

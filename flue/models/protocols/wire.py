@@ -83,6 +83,7 @@ class WireModel(Model):
 
     async def prepare(self) -> None:
         await self.endpoint.prepare()
+        http.warm_up(self.endpoint.base_url)
 
     async def answer(self, request: Request, draft: Draft) -> None:
         path, body = self.write(request)

@@ -66,4 +66,4 @@ if request := globals().get(os.environ["BENCH_CLIENT"]):
     module = sys.modules["flue.models.http"] = importlib.util.module_from_spec(
         importlib.util.find_spec("flue.models.http")
     )
-    module.request, module.Response = request, Response
+    vars(module).update(request=request, Response=Response, warm_up=lambda url: None)
