@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from flue._util.text import fix_surrogates, from_json
+from flue._util.text import decode, fix_surrogates, from_json
 from flue.errors import ErrorType, FlueError
 from flue.messages import IMAGE_BYTES, Attachment, Document, Image, image_type, is_pdf
 
@@ -16,7 +16,7 @@ TEXT_BYTES = 16 * 2**20
 NESTING = 100
 ID_LENGTH = 255
 DEFAULT_TIMEOUT = 3600.0
-"""For a run, and for the wait for another."""
+"""In seconds. It limits a run, and also the wait for another run of the same conversation."""
 
 
 def read_bytes(path: Path, error: ErrorType, limit: int = TEXT_BYTES) -> bytes:
@@ -33,23 +33,31 @@ def read_bytes(path: Path, error: ErrorType, limit: int = TEXT_BYTES) -> bytes:
 
 
 def read_text(path: Path, error: ErrorType) -> str:
-    """A file whose every character counts, such as settings: it must be UTF-8."""
+    """The text of a file or a pipe; `-` is stdin."""
     return decode_text(read_bytes(path, error), _label(path), error)
 
 
 def empty_stdin() -> None:
-    """For a command whose input is stdin: a tool's child process that read it, as ssh does, would swallow some."""
+    """Replace stdin with an empty file, so that a tool's child process, such as ssh, cannot swallow the input."""
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
 
 
 def decode_text(data: bytes, name: str, error: ErrorType, errors: str = "strict") -> str:
+    """Every text input is decoded here. It must be UTF-8, or UTF-16 with a byte order mark."""
     try:
-        if b"\0" not in data:
-            return data.decode("utf-8-sig", errors)
-    except UnicodeDecodeError:
-        pass
-    raise FlueError(error, f"{name} is not UTF-8 text (it may be UTF-16 or binary); save it as UTF-8")
+        text = decode(data)
+    except UnicodeDecodeError as cause:
+        line = cause.object[: cause.start].decode(cause.encoding).count("\n") + 1
+        raise not_text(f"line {line} of {name}", error) from None
+    if "\0" in text:
+        raise not_text(name, error)
+    return text
+
+
+def not_text(name: str, error: ErrorType) -> FlueError:
+    guess = "it may be in a Windows code page, in UTF-16 without a byte order mark, or binary"
+    return FlueError(error, f"{name} is not UTF-8 text ({guess}); save it as UTF-8")
 
 
 def parse_json(text: str, name: str, error: ErrorType) -> Any:
@@ -90,7 +98,7 @@ def attach_file(path: Path) -> Attachment:
         return Attachment(name, document=Document.from_bytes(data, name))
     if len(data) > TEXT_BYTES:
         raise FlueError("invalid_request", f"{name} is over the limit of {TEXT_BYTES >> 20} MB; attach a part of it")
-    return Attachment(name, text=decode_text(data, name, "invalid_request", "replace"))
+    return Attachment(name, text=decode_text(data, name, "invalid_request"))
 
 
 def attach_image(path: Path) -> Attachment:

@@ -4,6 +4,7 @@ The patterns are plain strings, which `re` compiles on first use: most runs need
 """
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,6 +14,9 @@ from flue._util.text import from_json
 
 _SHORTEST = 8
 """A shorter value turns up in ordinary text by chance."""
+_LONGEST = 8192
+_MOST_SECRETS = 1000
+"""In one text, which may be a stranger's file."""
 
 # Names are matched in lower case, with one underscore between their words.
 _PASSWORD_WORD = (
@@ -64,10 +68,10 @@ def find_in_text(text: str) -> Iterator[Secret]:
     assignment = r"(?<![\w.-])([\w.-]{1,128})[\"']?[ \t]*[:=][ \t]*"
     netrc_entry = r"(?<!\S)(password)[ \t]+(?![ \t:=])"
     for pattern in (assignment, netrc_entry):
-        for match in re.finditer(pattern, text):
-            if _kind_of_name(match[1]):
-                for value in _readings(text[match.end() : match.end() + 8192]):
-                    yield from _find_in_variable(match[1], value)
+        named_like_secrets = (match for match in re.finditer(pattern, text) if _kind_of_name(match[1]))
+        for match in itertools.islice(named_like_secrets, _MOST_SECRETS):
+            for value in set(_readings(text[match.end() : match.end() + _LONGEST])):
+                yield from _find_in_variable(match[1], value)
     if "@" in text:
         for match in re.finditer(f"://{URL_LOGIN}", text):
             if not re.fullmatch(_TEMPLATE, match["secret"]):

@@ -11,7 +11,7 @@ import msgspec
 T = TypeVar("T")
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_SEQUENCE = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\r(?=\n|\Z)"
+_TERMINAL_SEQUENCE = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\r(?=\n|\Z)"
 
 
 def decode(data: bytes, errors: str = "strict") -> str:
@@ -31,10 +31,11 @@ def printable(text: str) -> str:
     """Drop terminal sequences and spell out other control characters, in a way that keeps JSON valid."""
     if not _CONTROL.search(text):
         return text
-    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", re.sub(_SEQUENCE, "", text))
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", re.sub(_TERMINAL_SEQUENCE, "", text))
 
 
 def one_line(text: str, width: int) -> str:
+    """The start of `text` on one line of at most `width` characters."""
     line = " ".join(text[: width * 4].split())
     return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
 
@@ -49,9 +50,14 @@ def cap(text: str, limit: int) -> str:
     return data[: limit - tail - len(marker)].decode(errors="ignore") + marker + data[-tail:].decode(errors="ignore")
 
 
-def _unusual(value: Any) -> Any:
+def _simplify(value: Any) -> Any:
+    """A value that msgspec cannot encode, in a form that it can. Raises TypeError."""
+    from flue._util import tabular
+
+    if (plain := tabular.to_plain(value)) is not NotImplemented:
+        return plain
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True)
+        return value.model_dump(mode="json", by_alias=True, fallback=_to_builtins)
     if hasattr(value, "__fspath__"):
         return str(value)
     if isinstance(value, Mapping) or f"{type(value).__module__}.{type(value).__name__}" == "sqlite3.Row":
@@ -62,17 +68,49 @@ def _unusual(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} is not a JSON value")
 
 
-_encode = msgspec.json.Encoder(enc_hook=_unusual).encode
+def _simplify_or_describe(value: Any) -> Any:
+    try:
+        return _simplify(value)
+    except TypeError:
+        return str(value)
+
+
+def _to_builtins(value: Any) -> Any:
+    return msgspec.to_builtins(value, enc_hook=_simplify)
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_simplify)
+_describing_encoder = msgspec.json.Encoder(enc_hook=_simplify_or_describe)
 
 
 def to_json(value: Any) -> bytes:
-    try:
-        return _encode(value)
-    except UnicodeEncodeError:
-        import json
+    """Raises TypeError if JSON cannot hold the value. NaN and infinities become null."""
+    return _encode(value, _encoder)
 
-        builtins = msgspec.to_builtins(value, enc_hook=_unusual)
-        return fix_surrogates(json.dumps(builtins, ensure_ascii=False, separators=(",", ":"))).encode()
+
+def to_text(value: Any) -> str:
+    """The value's JSON, for a reader. Only the parts that JSON cannot hold are given as their `str()`."""
+    try:
+        encoded = _encode(value, _describing_encoder).decode()
+    except TypeError:  # a key that JSON cannot hold, such as a tuple
+        return str(value)
+    is_described = encoded.startswith('"') and from_json(encoded) == fix_surrogates(str(value))
+    return str(value) if is_described else encoded
+
+
+def _encode(value: Any, encoder: msgspec.json.Encoder) -> bytes:
+    try:
+        return encoder.encode(value)
+    except UnicodeEncodeError:
+        return encoder.encode(_fix_all_surrogates(msgspec.to_builtins(value, enc_hook=encoder.enc_hook)))
+
+
+def _fix_all_surrogates(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_fix_all_surrogates(key): _fix_all_surrogates(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_fix_all_surrogates(item) for item in value]
+    return fix_surrogates(value) if isinstance(value, str) else value
 
 
 @overload
@@ -100,7 +138,7 @@ def _refuse_constant(name: str) -> None:
 
 
 def in_json(text: str) -> str:
-    """As it looks inside a JSON string."""
+    """The text as it is written inside a JSON string."""
     return to_json(text).decode()[1:-1]
 
 

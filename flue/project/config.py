@@ -12,6 +12,22 @@ from flue.inputs import read_text
 
 CONFIG_FILE = "flue.config.toml"
 CACHE_FOLDER = ".flue_cache"
+_CONFIG_FORMATS = {
+    "toml",
+    "toml.txt",
+    "json",
+    "jsonc",
+    "yaml",
+    "yml",
+    "ini",
+    "py",
+    "js",
+    "cjs",
+    "mjs",
+    "ts",
+    "cts",
+    "mts",
+}
 
 Protocol = Literal["openai-chat", "openai-responses", "anthropic", "gemini"]
 Price = Annotated[float, msgspec.Meta(ge=0)]
@@ -79,15 +95,22 @@ def load_project(root: Path) -> Project:
         raise FlueError("config_invalid", f"{file}: {error}. {_known_keys(str(error))}") from None
 
 
+def config_files(root: Path) -> list[Path]:
+    """The files that are meant as flue's config, in any format. Backups and examples are not."""
+    found = root.glob("flue.config.*")
+    return sorted(file for file in found if file.name.removeprefix("flue.config.") in _CONFIG_FORMATS)
+
+
 def read_settings(root: Path) -> tuple[Path, Any]:
     """The file that holds the settings, and their table, unchecked."""
-    for other in root.glob("flue.config.*"):
+    for other in config_files(root):
         if other.name != CONFIG_FILE:
             raise FlueError("config_invalid", f"{other} is not read: put the settings in {CONFIG_FILE} and remove it")
     if (file := root / CONFIG_FILE).exists():
         return file, _parse(file, read_text(file, "config_invalid"))
     # Most pyproject files say nothing of flue, and need no parser.
-    if (file := root / "pyproject.toml").is_file() and "flue" in (text := read_text(file, "config_invalid")):
+    file = root / "pyproject.toml"
+    if file.is_file() and "flue" in (text := read_text(file, "config_invalid")):
         tools = _parse(file, text).get("tool", {})
         return file, tools.get("flue", {}) if isinstance(tools, dict) else {}
     return file, {}

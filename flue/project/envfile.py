@@ -2,13 +2,14 @@
 
 import io
 import os
-from collections.abc import Iterable
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from flue._util.redaction import register_for_process, secrets_in
 from flue.errors import FlueError
-from flue.inputs import read_text
+from flue.inputs import TEXT_BYTES, read_text
 
 _SEARCHED_BYTES = 2**16  # it may be a stranger's, and each secret costs a pass over the text
 
@@ -24,7 +25,8 @@ def load_env_file(file: Path) -> list[str]:
     register_for_process(values)  # those that the shell overrides too
     for name, value in values.items():
         if "=" not in name:
-            os.environb.setdefault(name.encode(), value.encode())  # as bytes, which any locale can hold
+            # As bytes, which any locale can hold.
+            os.environb.setdefault(name.encode(), value.encode(errors="surrogateescape"))
     return warnings
 
 
@@ -33,27 +35,47 @@ def secrets_of(files: Iterable[Path]) -> list[str]:
     secrets: list[str] = []
     for file in filter(os.path.isfile, files):
         with suppress(OSError), open(file, encoding="utf-8-sig", errors="replace") as text:
-            secrets += secrets_in(_parse(text.read(_SEARCHED_BYTES))[0].items())
+            secrets += secrets_in([("", text.read(_SEARCHED_BYTES))])
     return secrets
 
 
 def read_env_file(file: Path) -> tuple[dict[str, str], list[str]]:
-    if not file.exists() or file.is_dir():
-        raise FlueError("usage_error", f"--env {file}: no such file. Check the path")
-    values, bad_lines = _parse(read_text(file, "config_invalid"))
-    return values, [f"{file}:{lines} is not NAME=value and was skipped" for lines in bad_lines]
-
-
-def _parse(text: str) -> tuple[dict[str, str], list[str]]:
+    """The file's variables, and a warning for each line that is not one."""
     from dotenv.parser import parse_stream
 
-    # The bare parser does not expand ${NAME}, which would silently change a secret that holds a dollar sign.
-    bindings = list(parse_stream(io.StringIO(text, newline=None)))
-    values = {binding.key: binding.value for binding in bindings if binding.key and binding.value is not None}
-    return values, [_lines(*binding.original) for binding in bindings if binding.error]
+    if not file.exists() or file.is_dir():
+        raise FlueError("usage_error", f"the env file {file} does not exist. Check the path")
+    values: dict[str, str] = {}
+    warnings = []
+    room = TEXT_BYTES  # each line could double the one before it
+    for binding in parse_stream(io.StringIO(read_text(file, "config_invalid"), newline=None)):
+        if binding.error:
+            warnings.append(f"{file}:{_line_numbers(*binding.original)} is not NAME=value and was skipped")
+        elif binding.key and binding.value is not None:
+            pieces = []
+            for piece in _expand(binding.value, ChainMap(os.environ, values)):
+                pieces.append(piece)
+                room -= len(piece)
+                if room < 0:
+                    problem = f"{file} expands to over the limit of {TEXT_BYTES >> 20} MB at {binding.key}"
+                    raise FlueError("config_invalid", f"{problem}; shorten that value")
+            values[binding.key] = "".join(pieces)
+    return values, warnings
 
 
-def _lines(text: str, start: int) -> str:
+def _expand(value: str, variables: Mapping[str, str]) -> Iterator[str]:
+    """python-dotenv would drop a `${NAME}` that is not set, which would silently change a secret with that in it."""
+    from dotenv.variables import Variable, parse_variables
+
+    for atom in parse_variables(value):
+        if isinstance(atom, Variable) and atom.default is None and atom.name not in variables:
+            yield f"${{{atom.name}}}"
+        else:
+            yield atom.resolve(variables)
+
+
+def _line_numbers(text: str, start: int) -> str:
     """The parser takes the blank lines before an entry as part of it, and after an open quote further lines too."""
-    first, last = start + text.removesuffix(text.lstrip()).count("\n"), start + text.rstrip().count("\n")
+    first = start + text.removesuffix(text.lstrip()).count("\n")
+    last = start + text.rstrip().count("\n")
     return f"{first}-{last}" if last > first else str(first)

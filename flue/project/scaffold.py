@@ -10,7 +10,7 @@ from flue.project.config import CONFIG_FILE, find_root, read_settings
 
 FILES = ("agent.py", "test_agent.py", CONFIG_FILE, ".env.example", ".gitignore", "README.md")
 
-_COVERS_ENV = {b".env", b"/.env", b".env*", b"*.env", b"**/.env"}
+_RULES_FOR_ENV = {b".env", b"/.env", b".env*", b"*.env", b"**/.env"}
 
 
 class Step(NamedTuple):
@@ -42,7 +42,8 @@ def is_template(file: Path) -> bool:
 
 def _pyproject_in_force(folder: Path) -> Path | None:
     """The pyproject.toml whose [tool.flue] applies in `folder`."""
-    if ((root := find_root(folder)) / CONFIG_FILE).exists():
+    root = find_root(folder)
+    if (root / CONFIG_FILE).exists():
         return None
     file, table = read_settings(root)
     return file if table else None
@@ -63,8 +64,8 @@ def _place(file: Path, force: bool) -> Step:
 
 
 def _keep_ignore_rules(file: Path, force: bool) -> Step:
-    """Never replaced: losing a rule could put someone's secrets into git."""
-    if _COVERS_ENV.intersection(file.read_bytes().split()):
+    """A .gitignore is never replaced, because losing a rule could put someone's secrets into git."""
+    if _RULES_FOR_ENV.intersection(file.read_bytes().split()):
         return Step("kept", file.name)
     if not force:
         return Step("kept", file.name, "it does not list .env; add that before you put a key there")

@@ -7,7 +7,7 @@ from pathlib import Path
 from flue._util.text import digest
 from flue.errors import FlueError
 from flue.inputs import read_bytes
-from flue.project.config import CONFIG_FILE, read_settings
+from flue.project.config import CONFIG_FILE, config_files, read_settings
 from flue.project.envfile import default_env_file, read_env_file
 
 MCP_FILE = ".mcp.json"
@@ -20,7 +20,7 @@ def trust_folder() -> Path:
 
 def settings_files(root: Path) -> dict[Path, object]:
     """The files in `root` that need trust, each with the content that the trust is bound to."""
-    files = [*sorted(root.glob("flue.config.*")), default_env_file(root), root / MCP_FILE]
+    files = [*config_files(root), default_env_file(root), root / MCP_FILE]
     found: dict[Path, object] = {file: _content(file) for file in files if file and os.path.exists(file)}
     if found.get(root / CONFIG_FILE, b"") is None:
         return found

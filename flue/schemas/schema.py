@@ -11,7 +11,7 @@ from flue._util.text import to_json
 from flue.schemas import leniency
 from flue.schemas.tidy import parts_of, tidy
 
-_PROBLEMS_SHOWN = 10
+PROBLEMS_SHOWN = 10
 _EXTRA_FIELD_ERRORS = ("extra_forbidden", "unexpected_keyword_argument")
 
 
@@ -38,7 +38,7 @@ class Schema:
         """
         reading = leniency.read(value, self.schema)
         if refused := [field for field in reading.unknown if not field.is_allowed]:
-            raise ValueError("; ".join(map(_describe_unknown, refused[:_PROBLEMS_SHOWN])))
+            raise ValueError("; ".join(map(_describe_unknown, refused[:PROBLEMS_SHOWN])))
         return self._convert(reading.value, False, _convert_keeping_every_field)
 
     def from_data(self, value: Any) -> Any:
@@ -217,7 +217,7 @@ def _convert_with_pydantic(kind: Any, value: Any, extra: Literal["forbid"] | Non
     except pydantic.ValidationError as error:
         # The members of a union that were not meant complain of extra fields, which says nothing about the cause.
         causes = [problem for problem in error.errors() if not (extra and problem["type"] in _EXTRA_FIELD_ERRORS)]
-        problems = (causes or error.errors())[:_PROBLEMS_SHOWN]
+        problems = (causes or error.errors())[:PROBLEMS_SHOWN]
         raise ValueError("; ".join(problem["msg"] + _place(problem["loc"]) for problem in problems)) from None
 
 

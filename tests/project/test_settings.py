@@ -36,15 +36,24 @@ def test_env_files_as_people_save_them(project, model, content):
     assert variables(project, model) == {"A": "1", "B": "2"}
 
 
-def test_env_values_are_not_mangled_and_the_shell_wins(project, model):
-    project.write(".env", "A=file\nexport B='x${NOPE}y'\nC=a#b\nD= # note\nE='C:\\new\\tmp'\nF\n")
-    assert variables(project, model, env={"A": ""}) == {
-        "A": "",
-        "B": "x${NOPE}y",
-        "C": "a#b",
-        "D": "",
-        "E": "C:\\new\\tmp",
-    }
+def test_env_values_are_not_mangled(project, model):
+    project.write(".env", "A=pa$word\nexport B='x${NOPE}y'\nC=a#b\nD= # note\nE='C:\\new\\tmp'\nF\n")
+    assert variables(project, model) == {"A": "pa$word", "B": "x${NOPE}y", "C": "a#b", "D": "", "E": "C:\\new\\tmp"}
+
+
+def test_the_shell_wins_over_the_env_file(project, model):
+    project.write(".env", "A=file\nB=<${A}>")
+    assert variables(project, model, env={"A": ""}) == {"A": "", "B": "<>"}
+
+
+def test_env_values_expand_earlier_names(project, model):
+    project.write(".env", 'A=host\nB="http://${A}:${PORT:-80}"\nC=${B:-unused}/${D}\nD=late')
+    assert variables(project, model) == {"A": "host", "B": "http://host:80", "C": "http://host:80/${D}", "D": "late"}
+
+
+def test_an_env_file_that_expands_without_bound_is_refused(project):
+    project.write(".env", "A=x\n" + "A=${A}${A}\n" * 100)
+    assert "over the limit" in project.run().error("config_invalid")
 
 
 def test_a_line_that_cannot_be_read_is_named_but_not_shown(project):
@@ -54,7 +63,7 @@ def test_a_line_that_cannot_be_read_is_named_but_not_shown(project):
     assert "hunter2" not in run.stderr
 
 
-def test_env_replaces_the_projects_file_and_may_be_a_pipe(project, model):
+def test_an_env_file_from_a_pipe_replaces_the_projects(project, model):
     project.write(".env", "A=default\nB=default")
     reader, writer = os.pipe()
     os.write(writer, b"A=piped\n")
@@ -63,9 +72,8 @@ def test_env_replaces_the_projects_file_and_may_be_a_pipe(project, model):
     os.close(reader)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
-def test_a_utf16_env_file_is_refused_with_the_cure(project, encoding):
-    project.write(".env", "A=1\r\n".encode(encoding))
+def test_utf16_without_a_byte_order_mark_is_refused_with_the_cure(project):
+    project.write(".env", "A=1\r\n".encode("utf-16-le"))
     message = project.run().error("config_invalid")
     assert ".env" in message
     assert "save it as UTF-8" in message
@@ -106,17 +114,24 @@ def test_a_parent_that_everyone_can_write_to_is_not_the_root(project):
     assert (agent.parent / ".flue_cache/run.db").exists()
 
 
-def test_the_cache_file_is_private_and_ignored_by_git(project):
-    subprocess.run(["git", "init", "-q"], cwd=project.root, check=True)
+def test_the_default_store_is_private(project):
     project.run()
     assert stat.S_IMODE((project.root / ".flue_cache/run.db").stat().st_mode) == 0o600
+
+
+def test_the_default_store_is_ignored_by_git(project):
+    subprocess.run(["git", "init", "-q"], cwd=project.root, check=True)
+    project.run()
     assert subprocess.check_output(["git", "status", "--porcelain"], cwd=project.root) == b"?? agent.py\n"
 
 
-def test_no_store_keeps_nothing_and_a_db_py_is_never_imported_unasked(project):
-    project.write("db.py", "raise SystemExit('imported')")
+def test_no_store_keeps_nothing(project):
     assert [project.run("--id", "c", "--no-store").envelope["created"] for _ in "12"] == [True, True]
     assert not (project.root / ".flue_cache").exists()
+
+
+def test_a_db_py_is_never_imported_unasked(project):
+    project.write("db.py", "raise SystemExit('imported')")
     assert project.run().reply == "done"
 
 
@@ -153,17 +168,27 @@ def test_a_wrong_config_names_its_file(project, name, content, words):
     assert words in message
 
 
-def test_a_conversation_is_an_agent_and_a_case_sensitive_id(project):
+def test_a_backup_of_the_config_stops_nothing(project):
+    for ending in ("toml~", "toml.bak", "toml.orig", "toml.example", "example.toml"):
+        project.write(f"flue.config.{ending}", "not = valid = TOML")
+    assert project.run().reply == "done"
+
+
+def test_each_agent_has_its_own_case_sensitive_ids(project):
     project.agent("a = agent(lambda: None, name='a')\nb = agent(lambda: None, name='b')")
     runs = [("a", "Id"), ("a", "id"), ("b", "id"), ("a", "../' ü\n"), ("a", "id")]
     assert [project.run("--name", name, "--id", id).envelope["created"] for name, id in runs] == [True] * 4 + [False]
 
 
-def test_new_and_uid(project):
+def test_new_refuses_an_existing_conversation(project):
     uid = project.run("--id", "c", "--new").envelope["uid"]
     again = project.run("--id", "c", "--new")
     again.error("agent_instance_exists", "error")
     assert again.envelope["error"]["details"] == {"uid": uid}
+
+
+def test_a_uid_names_exactly_one_conversation(project):
+    uid = project.run("--id", "c").envelope["uid"]
     assert project.run("--id", "c", "--uid", uid).envelope["uid"] == uid
     assert project.run("--uid", uid).envelope["id"] == "c"
     project.run("--uid", "inst_other").error("agent_instance_not_found", "error")
@@ -181,7 +206,7 @@ def test_a_failure_before_admission_does_not_use_up_new(project):
     assert project.run(*good).envelope["created"] is True
 
 
-def test_creation_data_is_kept_and_later_data_is_ignored(project, model):
+def test_a_continued_conversation_keeps_its_first_data(project, model):
     project.agent(TICKET)
     project.write("data.json", b'\xef\xbb\xbf{"issue": 7}\r\n')
     model.script(say("ok"))

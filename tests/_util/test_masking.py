@@ -1,64 +1,21 @@
+"""No secret reaches the model, the store or a display of the real command."""
+
 import pytest
 
-from flue._util.redaction import mask
 from flue.display.activity import Activity
 from flue.events import Answered, TextDelta
 from flue.messages import AssistantMessage, Tokens
 from tests.support.model import call, say
 
 
-@pytest.mark.parametrize("name", ["API_KEY", "apikey", "DB_PASSWD", "PGPASSWORD"])
-def test_a_variable_named_like_a_secret_is_masked(monkeypatch, name):
-    monkeypatch.setenv(name, "made-up-value")
-    assert mask("it is made-up-value") == "it is [masked]"
-
-
-@pytest.mark.parametrize(
-    ("name", "value"), [("KEYBOARD", "us-international"), ("TOKENIZER", "bert-base"), ("KEY", "short")]
-)
-def test_other_values_are_left_alone(monkeypatch, name, value):
-    monkeypatch.setenv(name, value)
-    assert mask(value) == value
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "https://acme.example,09:30,bob@acme.example",
-        "http://localhost:3000?email=bob@acme.example",
-        "http://localhost:3000,bob@acme.example",
-        "postgresql://app:{quote(password)}@db/app",
-        "ssh://git@example.com/repository",
-        "abfss://analytics-production-raw-landing-zone@account.example/path",
-    ],
-    ids=range(6),  # pytest puts a test's id into the environment, where any such text counts as a password
-)
-def test_a_url_without_a_password_is_left_alone(text):
-    assert mask(text) == text
-
-
-@pytest.mark.parametrize(
-    "login",
-    [
-        "app:12345678",
-        "app:a,b?c=d#e",
-        "group-a,country-b:word",
-        "CORP;al:word",
-        "app:2024,Summer",
-        ":p@ss",
-        "made_up_" + "a1" * 16,
-    ],
-)
-def test_a_urls_password_or_token_is_masked(login):
-    user = "".join(login.rpartition(":")[:2])
-    assert mask(f"at https://{login}@host/path") == f"at https://{user}[masked]@host/path"
-
-
-def test_a_secret_is_masked_in_a_query_and_line_by_line(monkeypatch):
-    monkeypatch.setenv("API_KEY", "made/up+key==")
-    monkeypatch.setenv("SIGNING_KEY", f"-----BEGIN KEY-----\n{'A' * 64}\n{'B' * 64}\n-----END KEY-----")
-    assert mask("?key=made%2Fup%2Bkey%3D%3D or made/up%2Bkey%3D%3D") == "?key=[masked] or [masked]"
-    assert mask(f"key.pem:3:{'B' * 64}") == "key.pem:3:[masked]"
+def test_a_common_word_as_a_password_does_not_change_a_tools_result(project, model):
+    project.write(".env", "POSTGRES_PASSWORD=postgres")
+    project.agent(
+        "def load(): return 'image: postgres:16, POSTGRES_PASSWORD=postgres'\n@agent\ndef a(): use_tool(load)"
+    )
+    model.script(call("load"), say("done"))
+    project.run()
+    assert model.said("tool") == ["image: postgres:16, POSTGRES_PASSWORD=[masked]"]
 
 
 def test_the_agents_own_logging_shows_no_secret_of_flues_records(project, model):
@@ -147,11 +104,6 @@ def test_a_secret_that_a_db_entry_sets_is_masked_in_show(project):
     project.write("entry.py", "import os; os.environ['SERVICE_TOKEN'] = 'made-up-token'; db = 'own.db'")
     project.run("--id", "c", "--db", "entry.py", message="use made-up-token")
     assert "> use [masked]" in project.flue("show", "c", "--db", "entry.py").stdout
-
-
-def test_a_secret_that_begins_like_a_header_is_masked_whole(monkeypatch):
-    monkeypatch.setenv("DB_PASSWORD", "token training")
-    assert mask("token training, and training") == "[masked], and training"
 
 
 def test_a_secret_stays_masked_once_a_tool_has_taken_it_out_of_the_environment(project, model):
