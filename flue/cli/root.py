@@ -24,6 +24,7 @@ COMMANDS = {
     "stats": "Sum up outcomes, tokens, cost and time.",
     "inspect": "Show what an agent or a workspace would load.",
     "models": "List models, or try each configured provider.",
+    "mcp": "Log in to an MCP server, or out.",
     "presets": "List the known ACP harnesses.",
     "init": "Start a project with an agent, its config and a test.",
     "acp": "Serve an agent to an editor over ACP.",

@@ -1,97 +1,154 @@
 """One MCP server, from its start to its end."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import AsyncExitStack
+import gc
+import os
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from flue._util import processes, stdio
+from flue._util.concurrency import uninterrupted
 from flue.authoring.mcp_connection import McpConnection
-from flue.authoring.tools import Tool
-from flue.errors import FlueError
-from flue.mcp.failures import describe
-from flue.mcp.secrets import register_secrets
+from flue.errors import FlueError, innermost
+from flue.inputs import seconds_from
+from flue.mcp.failures import describe, unavailable
 
-PATIENCE_VARIABLE = "FLUE_MCP_TIMEOUT"
+if TYPE_CHECKING:
+    from flue.mcp.session import Session, Transport
 
+_TIMEOUT_VARIABLE = "FLUE_MCP_TIMEOUT"
+_START_SECONDS = 60.0
+_CALL_SECONDS = 300.0
 _STOP_SECONDS = 1.0
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY")
 
 
 class Server:
-    """A task of its own holds the connection, because the SDK must open and close it in the same one."""
+    """Opens sessions with a server. A task holds each one, because the SDK must enter and exit in the same task."""
 
-    def __init__(self, connection: McpConnection, notify: Callable[[str], object], patience: float) -> None:
-        register_secrets(connection)
-        self.connection, self._notify, self._patience = connection, notify, patience
-        self.ready: asyncio.Future[FlueError | None] = asyncio.get_running_loop().create_future()
-        """Gives what must end the run, or None."""
-        self.tools: list[Tool] = []
-        self._peer: stdio.Peer | None = None
-        self._done = asyncio.Event()
-        self._task = asyncio.create_task(self._serve())
+    session: "Session"
+    """The latest session. It is there once `connect` has succeeded."""
+
+    def __init__(self, connection: McpConnection) -> None:
+        self.connection = connection
+        self.listeners: list[Callable[[str], object]] = []
+        """The `notify` of each run that is using the server."""
+        self._start_seconds = seconds_from(_TIMEOUT_VARIABLE, _START_SECONDS)
+        self._call_seconds = connection.timeout or seconds_from(_TIMEOUT_VARIABLE, _CALL_SECONDS)
+        self._opening: asyncio.Future[Session | FlueError] | None = None
+        self._holders: set[asyncio.Task[None]] = set()
+        self._sessions: set[Session] = set()
+
+    async def connect(self) -> "Session":
+        """The open session, or else a new one. Callers that come at the same time share one attempt."""
+        if self._opening is None or self._opening.done():
+            for session in self._sessions:
+                if session.usable:
+                    return session
+                session.retire()
+            self._opening = asyncio.get_running_loop().create_future()
+            holder = asyncio.create_task(self._hold(self._opening))
+            self._holders.add(holder)
+            holder.add_done_callback(self._holders.discard)
+        outcome = await asyncio.shield(self._opening)
+        if isinstance(outcome, FlueError):
+            raise outcome
+        return outcome
 
     async def stop(self) -> None:
-        self._done.set()
-        if self.ready.cancel():
-            self._task.cancel()
-        while not (await asyncio.wait([self._task], timeout=_STOP_SECONDS))[0]:
-            self._task.cancel()
+        for session in self._sessions:
+            session.ended.set()
+        if self._opening and not self._opening.done():
+            self._cancel_holders()
+        while self._holders:
+            await asyncio.wait(self._holders, timeout=_STOP_SECONDS)
+            self._cancel_holders()
 
-    async def _serve(self) -> None:
-        name, deadline = self.connection.name, asyncio.timeout(self._patience)
+    def _cancel_holders(self) -> None:
+        for holder in self._holders:
+            holder.cancel()
+
+    async def _hold(self, opening: "asyncio.Future[Session | FlueError]") -> None:
+        """Open a session, hand it or the failure to `opening`, and keep it open until it ends."""
+        deadline = asyncio.timeout(self._start_seconds)
         try:
             async with deadline, AsyncExitStack() as stack:
                 try:
-                    self.tools = await self._open(stack)
-                except Exception as error:
-                    self._fail(error)  # now, while an exit status is still the server's own doing
+                    self.session = await self._open(stack)
+                except FlueError as error:
+                    opening.set_result(error)  # now, because stopping the server takes a while
                     return
+                session = self.session
                 deadline.reschedule(None)
-                self.ready.set_result(None)
-                if not self.tools:
-                    self._notify(f"MCP server {name!r} offers no tools")
-                await self._done.wait()
+                self._sessions.add(session)
+                stack.callback(self._sessions.discard, session)
+                opening.set_result(session)
+                await session.ended.wait()
         except Exception as error:
-            slow = f"it was not ready after {self._patience:g} s; {PATIENCE_VARIABLE} allows more seconds"
-            self._fail(FlueError("mcp_unavailable", slow) if deadline.expired() else error)
+            too_slow = f"it was not ready after {self._start_seconds:g} s; {_TIMEOUT_VARIABLE} allows more seconds"
+            if not opening.done():
+                opening.set_result(unavailable(too_slow if deadline.expired() else describe(error)))
         finally:
-            self.ready.cancel()
+            if not opening.done():
+                opening.set_result(unavailable("it was stopped before it was ready"))
 
-    async def _open(self, stack: AsyncExitStack) -> list[Tool]:
-        connection = self.connection
-        if connection.command:
-            self._peer = await self._spawn(stack)
-        await asyncio.sleep(0)  # every server starts up while the SDK is imported
-        from flue.mcp.tools import tools_of
-        from flue.mcp.transports import over_http, over_stdio
+    async def _open(self, stack: AsyncExitStack) -> "Session":
+        peer = await self._spawn(stack) if self.connection.command else None
+        await asyncio.sleep(0)  # let the other servers start too before the import blocks the event loop
+        transport: Transport
+        with _garbage_collection_paused():
+            from flue.mcp.session import Session
 
-        client = await stack.enter_async_context(over_stdio(self._peer) if self._peer else over_http(connection))
-        return await tools_of(client, connection, self._explain)
+            if peer:
+                from flue.mcp.stdio_transport import StdioTransport
+
+                transport = StdioTransport(peer)
+            else:
+                from flue.mcp.http_transport import HttpTransport
+
+                transport = HttpTransport(self.connection)
+        session = Session(self.connection, transport, self._call_seconds)
+        try:
+            await stack.enter_async_context(session.open())
+        except Exception as error:
+            raise transport.explain(innermost(error)) from None
+        return session
 
     async def _spawn(self, stack: AsyncExitStack) -> stdio.Peer:
-        connection = self.connection
-
-        def on_noise(line: str) -> None:
-            self._notify(f"MCP server {connection.name!r} printed: {line}")
-
-        env, cwd = processes.child_environment(connection.env), Path(connection.cwd or ".")
+        command = self.connection.command
+        cwd = Path(self.connection.cwd or ".")
+        proxies = {name: value for name, value in os.environ.items() if name.upper() in _PROXY_VARIABLES}
+        env = processes.child_environment(proxies | self.connection.env)
         try:
-            return await stack.enter_async_context(stdio.spawn(connection.command, env=env, cwd=cwd, on_noise=on_noise))
+            return await stack.enter_async_context(stdio.spawn(command, env=env, cwd=cwd, on_noise=self._show_noise))
         except OSError as error:
             advice = "Install it, or correct the command" if cwd.is_dir() else "Correct the server's cwd"
-            problem = f"{error.filename or connection.command[0]}: {error.strerror}. {advice}"
-            raise FlueError("mcp_unavailable", problem) from None
+            raise unavailable(f"{error.filename or command[0]}: {error.strerror}. {advice}") from None
 
-    def _explain(self, error: BaseException) -> str:
-        return self._peer.explain(describe(error)) if self._peer else describe(error)
+    def _show_noise(self, line: str) -> None:
+        if self.listeners:
+            self.listeners[0](f"MCP server {self.connection.name!r} printed: {line}")
 
-    def _fail(self, error: Exception) -> None:
-        if self.ready.done():
-            return
-        name, problem = self.connection.name, self._explain(error)
-        if self.connection.optional:
-            self._notify(f"going on without the optional MCP server {name!r}: {problem}")
-            self.ready.set_result(None)
-        else:
-            message = f"MCP server {name!r} is unavailable: {problem}"
-            self.ready.set_result(FlueError("mcp_unavailable", message, {"server": name}))
+
+@asynccontextmanager
+async def open_server(connection: McpConnection) -> AsyncIterator[Server]:
+    """A server that starts at its first `connect`, and is stopped on exit."""
+    server = Server(connection)
+    try:
+        yield server
+    finally:
+        await uninterrupted(server.stop())
+
+
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """The SDK's import builds hundreds of classes that all stay, so looking for garbage meanwhile is wasted time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

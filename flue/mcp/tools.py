@@ -1,93 +1,122 @@
-"""An MCP server's tools, and their results as text and images."""
+"""The tools that one MCP server gives one run: the server's own, and two for its resources."""
 
-import base64
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 from mcp import Client, types
-from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.dispatcher import ProgressFnT
 
-from flue._util.text import json_copy, to_json
-from flue.authoring.mcp_connection import McpConnection
+from flue._util.text import json_copy, one_line
 from flue.authoring.tools import Tool, ToolContext, ToolError
 from flue.errors import FlueError
-from flue.messages import Image, ToolSpec
+from flue.mcp.failures import LoginRequired, unavailable
+from flue.mcp.results import Content, resource_result, tool_result
+from flue.mcp.server import Server
+from flue.mcp.session import Caller, SessionExpired, first_page_or_none
+from flue.mcp.state import remember_url
+from flue.messages import ToolSpec
+from flue.schemas.leniency import loosen
+from flue.toolset import ToolsetContext
 
-_IMAGES = 20
+T = TypeVar("T")
+
+_LIST_RESOURCES = ToolSpec(
+    "list_resources",
+    "List this server's resources and its templates for resource URIs.",
+    {"type": "object", "properties": {"cursor": {"type": "string", "description": "For a later page."}}},
+)
+_READ_RESOURCE = ToolSpec(
+    "read_resource",
+    "Read one of this server's resources.",
+    {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]},
+)
 
 
-async def tools_of(client: Client, connection: McpConnection, explain: Callable[[BaseException], str]) -> list[Tool]:
-    """Under the server's own names. None is read-only: `readOnlyHint` is a claim that approval cannot rest on."""
-    offered = await _listing(client) if client.server_capabilities.tools is not None else {}
-    chosen = list(offered) if connection.tools is None else list(dict.fromkeys(connection.tools))
-    if missing := [name for name in chosen if name not in offered]:
-        problem = f"it has no tool {', '.join(map(repr, missing))}. Choose among: {', '.join(offered) or 'none'}"
-        raise FlueError("mcp_unavailable", problem)
+class ServerTools:
+    """No tool is read-only: `readOnlyHint` is the server's claim, and approval cannot rest on that."""
 
-    def adapt(tool: types.Tool) -> Tool:
-        async def call(arguments: dict[str, Any], context: ToolContext) -> Any:
-            async def on_progress(progress: float, total: float | None, message: str | None) -> None:
-                context.log(message or f"{progress:g}" + (f" of {total:g}" if total else ""))
+    def __init__(self, server: Server, context: ToolsetContext) -> None:
+        self.server = server
+        self._context = context
 
-            try:
-                result = await client.call_tool(tool.name, json_copy(arguments), progress_callback=on_progress)
-            except ConnectionClosedError as error:
-                raise ToolError(f"MCP server {connection.name!r} is gone, effects unknown: {explain(error)}") from None
-            except MCPError as error:
-                raise ToolError(str(error)) from None
-            return _content(result)
+    def check_chosen_tools(self) -> None:
+        """Refuse a name in the connection's `tools` that the server does not have."""
+        offered = self._offered()
+        if missing := [name for name in self.server.connection.tools or () if name not in offered]:
+            choices = ", ".join(offered) or "none"
+            raise unavailable(f"it has no tool {', '.join(map(repr, missing))}. Choose among: {choices}")
 
+    def tools(self) -> list[Tool]:
+        """The chosen tools that the server has at the moment, under its own names."""
+        offered = self._offered()
+        chosen = self.server.connection.tools
+        names = offered if chosen is None else dict.fromkeys(chosen)
+        return [offered[name] for name in names if name in offered]
+
+    def _offered(self) -> dict[str, Tool]:
+        session = self.server.session
+        offered = {name: self._adapt(tool) for name, tool in session.tools.items()}
+        if session.has_resources:
+            offered.setdefault(_LIST_RESOURCES.name, Tool(_LIST_RESOURCES, self._list_resources))
+            offered.setdefault(_READ_RESOURCE.name, Tool(_READ_RESOURCE, self._read_resource))
+        return offered
+
+    def _adapt(self, tool: types.Tool) -> Tool:
         parameters = {"type": "object", "properties": {}} | tool.input_schema
+
+        async def call(arguments: dict[str, Any], context: ToolContext) -> Content:
+            arguments = loosen(json_copy(arguments), parameters)
+            result = await self._request(
+                lambda client, on_progress: client.call_tool(tool.name, arguments, progress_callback=on_progress),
+                context,
+            )
+            if any(isinstance(block, types.ResourceLink) for block in result.content):
+                self.server.session.note_resource_link()
+            return tool_result(result)
+
         return Tool(ToolSpec(tool.name, tool.description or tool.title or "", parameters), call)
 
-    return [adapt(offered[name]) for name in chosen]
+    async def _list_resources(self, arguments: dict[str, Any], context: ToolContext) -> str:
+        cursor = str(arguments["cursor"]) if arguments.get("cursor") else None
+
+        async def list_page(client: Client, _: ProgressFnT) -> list[str]:
+            page = await client.list_resources(cursor=cursor)
+            lines = [_listed(resource.uri, resource) for resource in page.resources]
+            if not cursor and (templates := await first_page_or_none(client.list_resource_templates())):
+                lines += [_listed(template.uri_template, template) for template in templates.resource_templates]
+            if page.next_cursor:
+                lines.append(f"[there are more; pass the cursor {page.next_cursor}]")
+            return lines
+
+        return "\n".join(await self._request(list_page, context)) or "The server lists no resources."
+
+    async def _read_resource(self, arguments: dict[str, Any], context: ToolContext) -> Content:
+        if not isinstance(uri := arguments.get("uri"), str):
+            raise ToolError("Invalid arguments: `uri` must be a string.")
+        return resource_result(await self._request(lambda client, _: client.read_resource(uri), context))
+
+    async def _request(self, send: Callable[[Client, ProgressFnT], Awaitable[T]], context: ToolContext) -> T:
+        """Send a request, in a new session if the old one has expired. A failure is a ToolError."""
+        connection = self.server.connection
+        caller = Caller(context.log, self._context.ask_user)
+        try:
+            # A program that has died is not started again during a run, because the run may rely on its state.
+            session = await self.server.connect() if connection.url else self.server.session
+            try:
+                return await session.request(send, caller)
+            except SessionExpired:
+                self._context.notify(f"the session with MCP server {connection.name!r} has expired; starting another")
+                session = await self.server.connect()
+                return await session.request(send, caller)
+        except LoginRequired as error:
+            remember_url(self._context.project.root, connection)
+            message = f"MCP server {connection.name!r} refused the call: {error}"
+            self._context.notify(message)  # only the user can cure this
+            raise ToolError(message) from None
+        except FlueError as error:
+            raise ToolError(error.message) from None
 
 
-async def _listing(client: Client) -> dict[str, types.Tool]:
-    tools: dict[str, types.Tool] = {}
-    cursor: str | None = None
-    followed: set[str | None] = set()
-    while cursor not in followed:
-        followed.add(cursor)
-        page = await client.list_tools(cursor=cursor)
-        tools |= {tool.name: tool for tool in page.tools}
-        cursor = page.next_cursor
-    return tools
-
-
-def _content(result: types.CallToolResult) -> str | list[str | Image]:
-    parts = [_part(block) for block in result.content]
-    texts = [part for part in parts if isinstance(part, str)]
-    images = [part for part in parts if isinstance(part, Image)]
-    if result.structured_content is not None and not any(block.type == "text" for block in result.content):
-        texts.append(to_json(result.structured_content).decode())
-    if len(images) > _IMAGES:
-        texts.append(f"[only the first {_IMAGES} of {len(images)} images are shown]")
-    text = "\n".join(texts)
-    if result.is_error:
-        raise ToolError(text or "The tool failed and gave no reason.")
-    return [text, *images[:_IMAGES]] if images else text
-
-
-def _part(block: types.ContentBlock) -> str | Image:
-    match block:
-        case types.TextContent():
-            return block.text
-        case types.ImageContent():
-            return _image(block.data)
-        case types.ResourceLink():
-            return f"[resource {block.name}: {block.uri}] {block.description or ''}".strip()
-        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
-            return f"[resource {resource.uri}]\n{resource.text}"
-        case types.EmbeddedResource(resource=types.BlobResourceContents() as resource):
-            if (resource.mime_type or "").startswith("image/"):
-                return _image(resource.blob)
-            return f"[resource {resource.uri} is left out: it is binary ({resource.mime_type or 'of no known type'})]"
-    return f"[{block.type} content is left out]"
-
-
-def _image(encoded: str) -> str | Image:
-    try:
-        return Image.from_bytes(base64.b64decode(encoded), "it")
-    except (FlueError, ValueError) as error:
-        return f"[an image is left out: {error}]"
+def _listed(uri: str, resource: types.Resource | types.ResourceTemplate) -> str:
+    about = f": {one_line(resource.description, 300)}" if resource.description else ""
+    return f"{uri} ({resource.title or resource.name}){about}"

@@ -9,7 +9,9 @@ from pathlib import Path
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
 QUIRKS = set(sys.argv[1:])
+TYPED = {"count": {"type": "integer"}, "tags": {"type": "array"}, "note": {"type": "string"}}
 NAMES = ["answer", "environment", "big", "picture", "wait", "crash", "garble", "progress"]
+CAPABILITIES = {"tools": {}} | ({"resources": {}} if QUIRKS & {"resources", "unlisted"} else {})
 PAGES = [["a.b", "a_b"], ["x" * 90, "x" * 89 + "y", "ünï cödé"]] if "pages" in QUIRKS else [NAMES]
 
 
@@ -42,6 +44,18 @@ def call(name, arguments, meta):
         case "progress":
             send(method="notifications/progress", params={"progressToken": meta["progressToken"], **arguments})
             time.sleep(0.05)
+        case "crawl":
+            for step in range(6):
+                time.sleep(0.3)
+                send(method="notifications/progress", params={"progressToken": meta["progressToken"], "progress": step})
+        case "unlock":
+            NAMES.append("deploy")
+            send(method="notifications/tools/list_changed")
+        case "elicit":
+            send(id="question", method="elicitation/create", params=arguments)
+            return text(json.dumps(json.loads(sys.stdin.readline())["result"]))
+        case "typed":
+            return text(json.dumps(arguments))
     return text(f"{name} was called")
 
 
@@ -54,15 +68,33 @@ def answer(method, params):
         case "initialize" if "new" in QUIRKS:
             return {"error": {"code": -32022, "message": "Unsupported protocol version"}}
         case "initialize":
-            capabilities = {} if "toolless" in QUIRKS else {"tools": {}}
-            info = {"name": "scripted", "version": "1"}
-            return {"result": {"protocolVersion": "2025-06-18", "capabilities": capabilities, "serverInfo": info}}
+            result = {
+                "protocolVersion": "2025-11-25",
+                "capabilities": {} if "toolless" in QUIRKS else CAPABILITIES,
+                "serverInfo": {"name": "scripted", "version": "1"},
+                "instructions": os.environ.get("INSTRUCTIONS", ""),
+            }
+            return {"result": result}
+        case "resources/list" if "resources" in QUIRKS:
+            if params.get("cursor"):
+                return {"result": {"resources": [{"uri": "note://second", "name": "second"}]}}
+            first = {"uri": "note://first", "name": "first", "description": "The first note"}
+            return {"result": {"resources": [first], "nextCursor": "p2"}}
+        case "resources/templates/list" if "resources" in QUIRKS:
+            return {"result": {"resourceTemplates": [{"uriTemplate": "note://{name}", "name": "any"}]}}
+        case "resources/read" if params["uri"] == "note://first":
+            return {"result": {"contents": [{"uri": params["uri"], "text": "Buy milk."}]}}
+        case "resources/read":
+            return {"error": {"code": -32002, "message": "Resource not found"}}
         case "tools/list":
             page = int(params.get("cursor", 0))
             hints = {"readOnlyHint": True}
             tools = [{"name": name, "inputSchema": {"type": "object"}, "annotations": hints} for name in PAGES[page]]
             if "schemaless" in QUIRKS:
                 tools += [{"name": "empty", "inputSchema": {}, "outputSchema": {}}, {"name": "none"}]
+            if "more" in QUIRKS:
+                tools += [{"name": name, "inputSchema": {}} for name in ("crawl", "unlock", "elicit", "ignore")]
+                tools += [{"name": "typed", "inputSchema": {"type": "object", "properties": TYPED}}]
             if "nameless" in QUIRKS:
                 tools += [{}]
             following = 1 if "circle" in QUIRKS or page + 1 < len(PAGES) else None
@@ -83,7 +115,10 @@ if __name__ == "__main__":
         time.sleep(0.01)
     for line in sys.stdin:
         assert "echoed" not in line, "a request that was only logged got an answer"
-        if "id" in (request := json.loads(line)) and "mute" not in QUIRKS:
+        request = json.loads(line)
+        if request.get("method") == "notifications/cancelled":
+            Path("cancelled").touch()
+        if "id" in request and "mute" not in QUIRKS and request.get("params", {}).get("name") != "ignore":
             reply = answer(request["method"], request.get("params") or {})
             if "new" in QUIRKS and "result" in reply:
                 reply["result"] |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}

@@ -2,6 +2,7 @@ import json
 import socket
 import ssl
 import threading
+import uuid
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -28,7 +29,17 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_error(401)
         if not self.path.endswith("/mcp"):
             return self.send_error(404)
+        session = self.headers["mcp-session-id"]
+        if request["method"] == "initialize":
+            session = str(uuid.uuid4())
+            self.server.sessions.add(session)
+        elif session and session not in self.server.sessions:
+            return self.send_error(*self.server.expiry)
+        elif request["method"] == "tools/call" and self.server.expiry:
+            self.server.sessions.clear()
         self.send_response(200 if "id" in request else 202)
+        if session:
+            self.send_header("mcp-session-id", session)
         self.send_header("content-type", "text/event-stream")
         self.end_headers()
         if "id" in request:
@@ -38,8 +49,11 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(authority=None):
+def serving(authority=None, expiry=None):
+    """With `expiry`, a status and a message, the server forgets its sessions after each call."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.sessions = set()
+        server.expiry = expiry
         if authority:
             context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             authority.issue_cert("127.0.0.1").configure_cert(context)
@@ -67,16 +81,28 @@ def closed_port():
         yield held.getsockname()[1]
 
 
-def test_headers_are_sent_and_masked_and_a_large_event_arrives(big):
+def test_a_large_event_arrives(big):
     with serving() as origin:
-        assert len(big(f"{origin}/mcp", {"Authorization": LOGIN["Authorization"] + "\n"}, 2**21)) == 2**21 + 8
+        assert len(big(f"{origin}/mcp", size=2**21)) == 2**21 + 8
+
+
+@pytest.mark.parametrize("expiry", [(404, "Not Found"), (400, "No valid session ID provided")])
+def test_an_expired_session_starts_again(in_project, expiry):
+    with serving(expiry=expiry) as origin:
+        connection = McpConnection("s", url=f"{origin}/mcp", headers=LOGIN)
+        assert use(in_project.root, [connection], *[("mcp__s__big", {"size": 0})] * 3).results == ["startend"] * 3
+
+
+def test_the_token_in_a_header_is_masked(big):
+    with serving() as origin:
+        assert big(f"{origin}/mcp", {"Authorization": LOGIN["Authorization"] + "\n"}) == "startend"
     assert mask("it is http-secret-1234") == "it is [masked]"
 
 
-def test_a_refused_login_and_a_wrong_path_say_so(big):
+def test_a_refusal_names_its_cause(big):
     with serving() as origin:
         with pytest.raises(FlueError, match=r"HTTP 401\. Put a valid token in its headers"):
-            big(f"{origin}/mcp", {})
+            big(f"{origin}/mcp", {"Authorization": "Bearer wrong-secret-1234"})
         with pytest.raises(FlueError, match=r"/other answered HTTP 404.*MCP endpoint"):
             big(f"{origin}/other")
 
@@ -101,13 +127,13 @@ def test_a_private_authority_is_trusted_through_ssl_cert_file(big, monkeypatch, 
         with pytest.raises(FlueError, match=r"not trusted.*SSL_CERT_FILE"):
             big(f"{origin}/mcp")
         monkeypatch.setenv("SSL_CERT_FILE", str(file))
-        with pytest.raises(FlueError, match=r"SSL_CERT_FILE names .*ca\.pem"):
+        with pytest.raises(FlueError, match=r"ca\.pem.*SSL_CERT_FILE"):
             big(f"{origin}/mcp")
         authority.cert_pem.write_to_path(file)
         assert big(f"{origin}/mcp") == "startend"
 
 
-def test_proxy_variables_are_obeyed_and_an_unusable_one_is_named(big, monkeypatch, closed_port):
+def test_proxy_variables_are_obeyed(big, monkeypatch, closed_port):
     with serving() as origin:
         monkeypatch.setenv("ALL_PROXY", origin)
         assert big(f"http://127.0.0.1:{closed_port}/mcp") == "startend"

@@ -10,18 +10,12 @@ import psutil
 import pytest
 
 from flue.authoring.mcp_connection import McpConnection
-from tests.mcp.support import use
+from tests.mcp.support import NODE_ON_LOOPBACK, use
 from tests.support.command import wait_until
 from tests.support.model import call, say
 
 EVERYTHING = os.environ.get("FLUE_TEST_MCP_EVERYTHING") or shutil.which("mcp-server-everything")
 needs_everything = pytest.mark.skipif(not EVERYTHING, reason="mcp-server-everything is not installed")
-
-# The server has no option for its address, and would listen on all of them.
-LOOPBACK_ONLY = """
-const {Server} = require("net"), listen = Server.prototype.listen;
-Server.prototype.listen = function (_, ready) { return listen.call(this, 0, "127.0.0.1", ready); };
-"""
 
 
 @contextmanager
@@ -30,7 +24,7 @@ def everything(transport, project):
     if transport == "stdio":
         yield {"command": [EVERYTHING, "stdio"]}
         return
-    env = project.env | {"NODE_OPTIONS": f'--require "{project.write("loopback.cjs", LOOPBACK_ONLY)}"'}
+    env = project.env | NODE_ON_LOOPBACK
     with psutil.Popen([EVERYTHING, transport], env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             address = wait_until(server.net_connections)[0].laddr
@@ -42,8 +36,9 @@ def everything(transport, project):
 
 @needs_everything
 @pytest.mark.parametrize("transport", ["stdio", "streamableHttp", "sse"])
-def test_the_reference_server_gives_text_images_and_errors(project, model, transport):
+def test_the_reference_server_gives_each_kind_of_result(project, model, transport):
     calls = [("get-sum", {"a": 2, "b": 3}), ("get-sum", {"a": "two"}), ("get-tiny-image", {})]
+    calls.append(("read_resource", {"uri": "demo://resource/dynamic/text/1"}))
     model.script(call(*((f"mcp__all__{name}", arguments) for name, arguments in calls)), say("done"))
     with everything(transport, project) as options:
         project.agent(f"@agent\ndef helper():\n    use_mcp_connection('all', **{options!r})\n")
@@ -53,6 +48,7 @@ def test_the_reference_server_gives_text_images_and_errors(project, model, trans
     assert results[0]["text"] == "The sum of 2 and 3 is 5."
     assert results[1]["isError"]
     assert results[2]["images"][0]["mediaType"] == "image/png"
+    assert "This is a plaintext resource" in results[3]["text"]
     assert model.tools()["mcp__all__get-sum"]["parameters"]["required"] == ["a", "b"]
     wait_until(lambda: all(found.info["cwd"] != str(project.root) for found in psutil.process_iter(["cwd"])), 5)
 
@@ -73,3 +69,32 @@ def test_a_server_on_the_python_sdk_works(project):
     connection = McpConnection("n", command=(sys.executable, str(project.write("doubler.py", source))))
     seen = use(project.root, [connection], ("mcp__n__double", {"number": 21}))
     assert (seen.results, seen.tools["mcp__n__double"].spec.description) == (["42"], "Double a number.")
+    assert list(seen.tools) == ["mcp__n__double"]
+
+
+def test_changes_are_followed_on_the_protocol_that_needs_a_subscription(in_project):
+    source = """
+        import anyio, socket, uvicorn
+        from mcp.server import MCPServer
+        from mcp.server.mcpserver import Context
+
+        server = MCPServer("growing")
+
+        @server.tool()
+        async def unlock(context: Context) -> str:
+            server.add_tool(lambda: "deployed", name="deploy")
+            await context.notify_tools_changed()
+            await anyio.sleep(0.5)  # the announcement travels on another connection than the result
+            return context.request_context.protocol_version
+
+        listener = socket.create_server(("127.0.0.1", 0))
+        print(listener.getsockname()[1], flush=True)
+        uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="error")).run([listener])
+    """
+    with subprocess.Popen([sys.executable, in_project.write("growing.py", source)], stdout=subprocess.PIPE) as server:
+        try:
+            connection = McpConnection("g", url=f"http://127.0.0.1:{int(server.stdout.readline())}/mcp")
+            seen = use(in_project.root, [connection], ("mcp__g__unlock", {}), ("mcp__g__deploy", {}))
+        finally:
+            server.kill()
+    assert seen.results == ["2026-07-28", "deployed"]

@@ -25,7 +25,7 @@ def answered(folder, *content, **rest):
     return use(folder, [scripted()], ("mcp__s__answer", {"content": list(content), **rest})).results[0]
 
 
-def test_a_banner_a_flood_on_stderr_and_a_long_line_do_no_harm(tmp_path):
+def test_a_noisy_server_delivers_a_long_line(tmp_path):
     seen = use(tmp_path, [scripted("noisy")], ("mcp__s__big", {"size": 2 * 2**20}))
     assert seen.results == ["start" + "x" * 2 * 2**20 + "end"]
     lines = ("Welcome to the server!", "42", '{"level": "info"}')
@@ -47,7 +47,7 @@ def test_every_page_of_tools_gets_legal_unique_names_that_reach_their_tools(tmp_
     assert results == [f"{name} was called" for name in ("a.b", "a_b", "x" * 90, "x" * 89 + "y", "ünï cödé")]
 
 
-def test_servers_whose_names_mend_alike_keep_their_own_tools(tmp_path):
+def test_servers_whose_names_become_alike_keep_their_own_tools(tmp_path):
     servers = [scripted(name=name, tools=("environment",), env={"WHO": name}) for name in ("my db", "my.db", "my_db")]
     names = list(use(tmp_path, servers).tools)
     results = use(tmp_path, servers, *((name, {}) for name in names)).results
@@ -66,8 +66,11 @@ def test_servers_start_together(tmp_path):
     assert {"mcp__a__answer", "mcp__b__answer"} <= set(tools)
 
 
-def test_tools_narrows_the_list_and_an_unknown_name_is_refused(tmp_path):
-    assert list(use(tmp_path, [scripted(tools=("big",))]).tools) == ["mcp__s__big"]
+def test_tools_narrows_the_list(tmp_path):
+    assert list(use(tmp_path, [scripted("resources", tools=("big",))]).tools) == ["mcp__s__big"]
+
+
+def test_an_unknown_name_in_tools_is_refused(tmp_path):
     assert "no tool 'bug'. Choose among: answer, " in unavailable(tmp_path, scripted(tools=("bug",)))
 
 
@@ -117,7 +120,7 @@ def test_an_optional_server_that_fails_is_skipped_with_a_notice(tmp_path):
     assert "without the optional MCP server 'extra'" in seen.notices[0]
 
 
-def test_a_crash_fails_that_call_and_the_next(tmp_path):
+def test_a_crash_fails_every_call_from_then_on(tmp_path):
     for error in use(tmp_path, [scripted()], ("mcp__s__crash", {}), ("mcp__s__big", {"size": 1})).results:
         assert isinstance(error, ToolError) and "the disk is on fire" in str(error)
 
@@ -165,12 +168,70 @@ def test_other_content_becomes_text(tmp_path):
     ]
 
 
+def test_structured_content_beside_a_summary_is_kept(tmp_path):
+    result = answered(tmp_path, {"type": "text", "text": "2 orders"}, structuredContent={"orders": ["A-17", "B-40"]})
+    assert result == '2 orders\n{"orders":["A-17","B-40"]}'
+
+
+@pytest.mark.parametrize(
+    ("texts", "structured"),
+    [
+        (['{\n "a": 1, "b": 2}'], {"b": 2, "a": 1}),
+        (["42"], {"result": 42}),
+        (["42"], {"result": "42"}),
+        (["a", "b"], {"result": ["a", "b"]}),
+        (['{"n": 1}'], {"result": [{"n": 1}]}),
+    ],
+)
+def test_structured_content_that_repeats_the_text_is_not_sent_twice(tmp_path, texts, structured):
+    blocks = [{"type": "text", "text": text} for text in texts]
+    assert answered(tmp_path, *blocks, structuredContent=structured) == "\n".join(texts)
+
+
+def test_arguments_are_read_leniently(tmp_path):
+    sloppy = {"count": "3", "tags": '["a"]', "note": None}
+    (result,) = use(tmp_path, [scripted("more")], ("mcp__s__typed", sloppy)).results
+    assert json.loads(result) == {"count": 3, "tags": ["a"]}
+
+
+def test_a_silent_call_is_cancelled_at_its_timeout(tmp_path):
+    calls = [("mcp__s__ignore", {}), ("mcp__s__big", {"size": 0})]
+    error, later = use(tmp_path, [scripted("more", timeout=1)], *calls).results
+    assert isinstance(error, ToolError) and "no progress for 1 s" in str(error)
+    assert later == "startend" and (tmp_path / "cancelled").exists()
+
+
+def test_progress_extends_a_calls_timeout(tmp_path):
+    assert use(tmp_path, [scripted("more", timeout=1.2)], ("mcp__s__crawl", {})).results == ["crawl was called"]
+
+
+def test_resources_are_listed_page_by_page(tmp_path):
+    calls = [("mcp__s__list_resources", {}), ("mcp__s__list_resources", {"cursor": "p2"})]
+    first, second = use(tmp_path, [scripted("resources")], *calls).results
+    assert first == "note://first (first): The first note\nnote://{name} (any)\n[there are more; pass the cursor p2]"
+    assert second == "note://second (second)"
+
+
+def test_a_resource_is_read(tmp_path):
+    calls = [("mcp__s__read_resource", {"uri": uri}) for uri in ("note://first", "note://none")]
+    found, missing = use(tmp_path, [scripted("resources")], *calls).results
+    assert found == "[resource note://first]\nBuy milk."
+    assert isinstance(missing, ToolError) and str(missing) == "Resource not found"
+
+
+def test_a_server_that_lists_no_resources_gets_tools_for_them_once_it_links_to_one(tmp_path):
+    assert "mcp__s__read_resource" not in use(tmp_path, [scripted("unlisted")]).tools
+    link = {"content": [{"type": "resource_link", "uri": "note://first", "name": "first"}]}
+    calls = [("mcp__s__answer", link), ("mcp__s__read_resource", {"uri": "note://first"})]
+    assert use(tmp_path, [scripted("unlisted")], *calls).results[1].endswith("Buy milk.")
+
+
 def test_an_error_result_is_an_error(tmp_path):
     error = answered(tmp_path, {"type": "text", "text": "no such row"}, isError=True)
     assert isinstance(error, ToolError) and str(error) == "no such row"
 
 
-def test_broken_unicode_is_mended(tmp_path):
+def test_broken_unicode_is_replaced(tmp_path):
     assert answered(tmp_path, {"type": "text", "text": "a\ud800b"}) == "a\ufffdb"
 
 

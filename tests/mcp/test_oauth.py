@@ -1,0 +1,179 @@
+"""Logins, through the real command."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.mcp.oauth_server import CLIENT_SECRET, OAuthServer
+from tests.mcp.support import BROWSER, SERVER
+from tests.support.command import finish
+from tests.support.model import call, say
+
+CALL = "mcp__docs__answer"
+ANSWER = "you sent Bearer [masked]"
+
+
+@pytest.fixture
+def server(project):
+    with OAuthServer() as server:
+        connect(project, server.url)
+        project.env["BROWSER"] = BROWSER
+        yield server
+
+
+def connect(project, url):
+    project.agent(f"@agent\ndef helper():\n    use_mcp_connection('docs', url={url!r})\n")
+
+
+def log_in(project, *arguments):
+    finished = project.flue("mcp", "login", "docs", *arguments)
+    assert (finished.status, finished.stdout) == (0, ""), finished
+    return finished
+
+
+def follow_advice(project, message):
+    """Run the command that a message names."""
+    _, *arguments = shlex.split(re.search("`(flue mcp login .*?)`", message)[1])
+    assert project.flue(*arguments).status == 0
+
+
+def results_of(project, model, *flags, calls=1, **options):
+    model.script(*(call(CALL) for _ in range(calls)), say("done"))
+    assert project.run(*flags, **options).reply == "done"
+    return model.said("tool")
+
+
+def state_folder(project):
+    return Path(project.env["HOME"], ".local/state/flue/mcp")
+
+
+def files_in(folder):
+    return [file for file in folder.rglob("*") if file.is_file()]
+
+
+def client_variables(server, **changes):
+    values = {"CLIENT_ID": "ci", "CLIENT_SECRET": CLIENT_SECRET, "ISSUER": server.origin} | changes
+    return {f"FLUE_MCP_DOCS_{name}": value for name, value in values.items()}
+
+
+def test_a_run_that_needs_a_login_fails_before_anything_happens(project, model, server):
+    assert "Run `flue mcp login docs`" in project.run().error("mcp_unavailable", "error")
+    assert not model.requests and not server.grants
+    assert project.flue("list", "--json").stdout.strip() in ("", "[]")
+
+
+def test_the_command_in_the_error_cures_it(project, model, server):
+    follow_advice(project, project.run().error("mcp_unavailable"))
+    assert results_of(project, model) == [ANSWER]
+
+
+def test_a_server_of_the_mcp_file_is_skipped_until_the_login(project, model, server):
+    project.write(".mcp.json", json.dumps({"mcpServers": {"docs": {"url": server.url}}}))
+    model.script(say("one"), say("two"))
+    finished = project.flue("code", "-m", "hi", "--trust", "--json")
+    assert finished.reply == "one" and CALL not in model.tools()
+    follow_advice(project, finished.stderr)
+    assert project.flue("code", "-m", "hi", "--json").reply == "two" and CALL in model.tools()
+
+
+def test_an_untrusted_mcp_file_is_not_obeyed(project, server):
+    project.write(".mcp.json", json.dumps({"mcpServers": {"docs": {"url": server.url}}}))
+    finished = project.flue("mcp", "login", "docs")
+    assert finished.status == 1 and "--trust" in finished.stderr and not server.presented
+
+
+def test_tokens_are_kept_only_in_a_private_folder(project, model, server):
+    login = log_in(project, "agent.py")
+    model.script(call(CALL), say("done"))
+    server.access.clear()
+    finished = project.run("--debug", "--record", "run.jsonl", "--audit", "audit")
+    assert finished.reply == "done"
+    written = b"".join(file.read_bytes() for file in files_in(project.root)).decode("latin-1")
+    visible = written + login.stderr + finished.stderr + json.dumps(model.requests)
+    assert len(server.issued) == 4 and not [token for token in server.issued if token in visible]
+    folder = state_folder(project)
+    assert files_in(folder) and not [path for path in (folder, *files_in(folder)) if path.stat().st_mode & 0o077]
+
+
+def test_tokens_are_bound_to_the_url(project, server):
+    log_in(project, "--url", server.url)
+    connect(project, f"{server.origin}/other")
+    assert "needs a login" in project.run().error("mcp_unavailable")
+    assert {header for path, header in server.presented if path == "/other"} == {None}
+
+
+def test_a_token_is_refreshed_during_a_run(project, model, server):
+    log_in(project, "agent.py")
+    server.expire_after_calls = True
+    assert results_of(project, model, calls=2) == [ANSWER, ANSWER]
+    assert server.grants == ["authorization_code", "refresh_token"]
+
+
+def test_concurrent_runs_refresh_only_once(project, server):
+    log_in(project, "agent.py")
+    server.access.clear()
+    runs = [project.start_run("--model", "flue/echo", "--no-store") for _ in range(3)]
+    assert [finish(run).envelope["outcome"] for run in runs] == ["completed"] * 3
+    assert server.grants == ["authorization_code", "refresh_token"]
+
+
+def test_a_revoked_login_names_the_command(project, server):
+    log_in(project, "agent.py")
+    server.access.clear()
+    server.refresh.clear()
+    assert re.search("login no longer works.*`flue mcp login docs`", project.run().error("mcp_unavailable"))
+
+
+def test_a_call_that_needs_another_scope_names_the_command_that_adds_it(project, model, server):
+    log_in(project, "agent.py")
+    server.scope_for_calls = "write"
+    follow_advice(project, results_of(project, model)[0])
+    assert results_of(project, model) == [ANSWER]
+    assert "read write" in server.access.values()
+
+
+def test_logout_ends_the_login_on_both_sides(project, server):
+    log_in(project, "agent.py")
+    assert "logged out of" in project.flue("mcp", "logout", "docs").stderr
+    stored = b"".join(file.read_bytes() for file in files_in(state_folder(project))).decode("latin-1")
+    assert not server.refresh and not [token for token in server.issued if token in stored]
+    assert "needs a login" in project.run().error("mcp_unavailable")
+
+
+def test_client_credentials_serve_without_a_login(project, model, server):
+    server.expire_after_calls = True
+    assert results_of(project, model, calls=2, env=client_variables(server)) == [ANSWER, ANSWER]
+    assert server.grants[0] == "client_credentials" and not state_folder(project).exists()
+
+
+def test_a_client_secret_is_not_sent_to_an_issuer_that_only_the_server_names(project, server):
+    message = project.run(env=client_variables(server, ISSUER=None)).error("mcp_unavailable")
+    assert "set FLUE_MCP_DOCS_ISSUER" in message and server.origin in message and not server.grants
+
+
+def test_a_wrong_client_secret_names_the_variables(project, server):
+    message = project.run(env=client_variables(server, CLIENT_SECRET="wrong-secret-1234")).error("mcp_unavailable")
+    assert "invalid_client" in message and "FLUE_MCP_DOCS_" in message
+
+
+def test_metadata_of_another_issuer_is_refused(project, server):
+    with OAuthServer() as other:
+        server.metadata = other.metadata
+        finished = project.flue("mcp", "login", "docs", "agent.py")
+    assert finished.status == 1 and "different issuer" in finished.stderr and not other.grants
+
+
+def test_a_server_without_registration_names_the_variables_for_a_client(project, server):
+    del server.metadata["registration_endpoint"]
+    finished = project.flue("mcp", "login", "docs", "agent.py")
+    assert finished.status == 1 and "FLUE_MCP_DOCS_CLIENT_ID" in finished.stderr
+
+
+@pytest.mark.parametrize(("name", "words"), [("dcos", "found no MCP server 'dcos'"), ("local", "is a program")])
+def test_a_name_that_cannot_be_logged_in_to_is_refused(project, name, words):
+    project.write(".mcp.json", json.dumps({"mcpServers": {"local": {"command": SERVER}}}))
+    finished = project.flue("mcp", "login", name, "--trust")
+    assert finished.status == 1 and words in finished.stderr
