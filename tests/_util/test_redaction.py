@@ -25,7 +25,8 @@ def knowing(**variables):
 @pytest.mark.parametrize(
     "name",
     """API_KEY apikey OPENAI_KEY API_KEYS DB_PASSWD PGPASSWORD DB_PASS MYSQL_PWD GITHUB_PAT GPG_PASSPHRASE NPM_AUTH
-    API_CREDENTIALS clientSecret SECRET_KEY_BASE KEY_FOR_CI TOKEN2 npm_config__authToken x-api-key PRIMARY_KEY""".split(),  # noqa: SIM905
+    API_CREDENTIALS clientSecret SECRET_KEY_BASE KEY_FOR_CI TOKEN2 npm_config__authToken
+    x-api-key PRIMARY_KEY""".split(),  # noqa: SIM905
 )
 def test_a_random_value_with_a_secrets_name_is_masked(name):
     assert knowing(**{name: SECRET}).mask(f"it is {SECRET}.") == "it is [masked]."
