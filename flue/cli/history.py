@@ -25,14 +25,16 @@ T = TypeVar("T")
 _NO_ENV = Path(os.devnull)
 
 
-def with_store(flags: Flags, work: Callable[[Store], Awaitable[T]], *, otherwise: T | None = None) -> T:
-    """Do `work` on the store that `flue run` would use. Where there is none, give `otherwise`, and make none."""
+def with_store(
+    flags: Flags, work: Callable[[Store], Awaitable[T]], *, otherwise: T | None = None, write: bool = False
+) -> T:
+    """Do `work` on the store that `flue run` would use. If there is no store, return `otherwise` and create none."""
     console.guard()
     db = session.store_setting(flags)
-    project = _enter(flags, db)
+    project = _enter_project(flags, db)
 
     async def run() -> T:
-        async with open_store(project, db, create=False) as store:
+        async with open_store(project, db, create=False, write=write) as store:
             return await work(store)
 
     try:
@@ -45,12 +47,12 @@ def with_store(flags: Flags, work: Callable[[Store], Awaitable[T]], *, otherwise
         return otherwise
 
 
-def waiting(flags: Flags) -> Wait:
+def wait_for_runs(flags: Flags) -> Wait:
     return Wait(flags.timeout or DEFAULT_TIMEOUT, lambda id: console.activity()(Waiting(id)))
 
 
-def _enter(flags: Flags, db: str | None) -> Project:
-    """From a folder that is not trusted, only the place of the store is taken."""
+def _enter_project(flags: Flags, db: str | None) -> Project:
+    """From the settings of a folder that is not trusted, take only the location of the store."""
     root = find_root()
     if not untrusted_files(root, grant=flags.trust):
         return session.enter_project(flags)[0]

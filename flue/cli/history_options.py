@@ -43,7 +43,7 @@ filters = options.group(
     click.option("--since", type=moment, metavar="TIME", help="From a UTC date or time, or 30m, 12h, 7d, 2w ago."),
     click.option("--until", type=moment, metavar="TIME", help="Before this time."),
 )
-patience = click.option(
+timeout = click.option(
     "--timeout", type=options.POSITIVE, metavar="SECONDS", help="Wait this long for a run to end [default: 3600]."
 )
 store = options.group(

@@ -1,15 +1,15 @@
-"""The little that the store needs from a database."""
+"""What the store needs from a database, and the errors that all databases share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
-from flue.errors import FlueError
+from flue.errors import FlueError, option
 
 T = TypeVar("T")
 
 Row = Sequence[Any]
 
-PATIENCE_SECONDS = 60.0
+TIMEOUT_SECONDS = 60.0
 """How long a transaction may wait for the database."""
 
 
@@ -19,6 +19,8 @@ class Execute(Protocol):
 
 
 class Database(Protocol):
+    """One event loop uses a database at a time, but any thread may run that loop."""
+
     dialect: Literal["sqlite", "postgresql"]
     location: str
     """A path, or a URL without its password."""
@@ -32,27 +34,39 @@ class Database(Protocol):
         """
 
     async def sync(self) -> None:
-        """Make what has been committed survive a power cut."""
+        """Make what has been committed survive a power cut. Fails if the store was deleted or replaced."""
 
     async def scrub(self) -> None:
-        """Clear what has been deleted out of the files, where a client can."""
+        """Clear deleted rows out of the database's files, where a client can."""
 
     async def lock(self, name: str) -> bool:
-        """Take a lock that dies with this process, if it is free. Not for a name that this object holds already."""
+        """Take a lock that ends with this process, and say whether it was free.
+
+        Ask for a lock that this object has taken only to get it back after an `Outage`.
+        """
 
     async def unlock(self, name: str) -> None:
-        """Give the lock up, if it is held."""
+        """Release the lock, if it is held."""
 
     async def close(self) -> None: ...
 
 
-def unavailable(location: object, problem: str, remedy: str = "Mend that") -> FlueError:
-    return FlueError("store_unavailable", f"the store {location} {problem}. {remedy}, or choose another with --db")
+class Outage(FlueError):
+    """The database server cannot be reached, or has dropped the connection. A later attempt may work."""
+
+    def __init__(self, location: object, problem: str, remedy: str) -> None:
+        error = unavailable(location, problem, remedy)
+        super().__init__(error.type, error.message)
+
+
+def unavailable(location: object, problem: str, remedy: str = "Fix that") -> FlueError:
+    message = f"the store {location} {problem}. {remedy}, or choose another store with {option('db')}"
+    return FlueError("store_unavailable", message)
 
 
 def damaged(location: object, how: object) -> FlueError:
-    return unavailable(location, f"is damaged ({how})", "Restore it")
+    return unavailable(location, f"is damaged ({how})", "Restore it from a backup")
 
 
-def overtaken(location: object) -> FlueError:
+def write_conflict(location: object) -> FlueError:
     return unavailable(location, "has been written by another run of this conversation", "Send the message again")

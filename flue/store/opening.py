@@ -4,19 +4,21 @@ import os
 import re
 import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from flue.errors import FlueError
+from flue.errors import FlueError, option
 from flue.project.config import CACHE_FOLDER, Project
 from flue.store.database import Database, unavailable
 from flue.store.schema import migrate
-from flue.store.sqlite import MEMORY, SqliteDatabase
+from flue.store.sqlite import MEMORY, MemoryDatabase, SqliteDatabase, reporting_errors
 from flue.store.store import Store
 
 if TYPE_CHECKING:
-    from sqlalchemy import Engine
+    from sqlalchemy import URL, Engine
+
+    Place = Path | str | URL | Engine
 
 NO_STORE = MEMORY
 
@@ -28,10 +30,10 @@ class NoStore(FlueError):
         super().__init__("store_unavailable", f"there is no store at {location} yet")
 
 
-def locate_store(project: Project, db: "str | os.PathLike[str] | Engine | None" = None) -> "Path | str | Engine":
+def locate_store(project: Project, db: "str | os.PathLike[str] | Engine | None" = None) -> "Place":
     """`db`, else FLUE_DB, else the config's, else the cache file. Only `db` is relative to the current folder.
 
-    The answer is a SQLite file, a db entry, NO_STORE or an Engine. Nothing is made, imported or connected to.
+    The answer is a SQLite file, a db entry, NO_STORE, a URL or an Engine. Nothing is made, imported or connected to.
     """
     setting = db or os.environ.get("FLUE_DB", "").strip() or project.config.db
     if not setting:
@@ -40,7 +42,7 @@ def locate_store(project: Project, db: "str | os.PathLike[str] | Engine | None" 
 
 
 def cache_folder(root: Path) -> Path:
-    """Made on first use: private, and ignored by git."""
+    """The project's cache folder, which is made on first use. Only its owner can read it, and git ignores it."""
     folder = root / CACHE_FOLDER
     try:
         # A stranger's checkout may come with a cache folder.
@@ -48,7 +50,8 @@ def cache_folder(root: Path) -> Path:
             raise unavailable(
                 folder / "run.db", "is behind a link, which could send writes anywhere", "Remove the link"
             )
-        if not (ignore := folder / ".gitignore").exists() or not ignore.stat().st_size:  # as a full disk leaves it
+        ignore = folder / ".gitignore"
+        if not ignore.exists() or not ignore.stat().st_size:  # a full disk leaves it empty
             folder.mkdir(mode=0o700, exist_ok=True)
             ignore.write_text("*\n")
     except OSError as error:
@@ -58,27 +61,27 @@ def cache_folder(root: Path) -> Path:
 
 @asynccontextmanager
 async def open_store(
-    project: Project, db: "str | os.PathLike[str] | Engine | None" = None, *, create: bool = True
+    project: Project, db: "str | os.PathLike[str] | Engine | None" = None, *, create: bool = True, write: bool = True
 ) -> AsyncIterator[Store]:
-    """Without `create`, a store that does not exist yet raises `NoStore`, and nothing is made."""
+    """Without `create`, a store that does not exist yet raises `NoStore`, and nothing is made.
+
+    A caller that will not `write` can also open a SQLite file that this user may only read.
+    """
     place = locate_store(project, db)
     if isinstance(place, Path) and place.suffix == ".py":
         place = _place(_read_entry(place, project.root), project.root)
     if isinstance(place, Path):
-        if not create and not os.path.lexists(place):
+        if not create and not _exists(place):
             raise NoStore(place)
         if create and place.parent == project.root / CACHE_FOLDER:
             cache_folder(project.root)
-    database = _connect(place)
-    try:
+    async with _connect(place, write=write) as database:
         if not await migrate(database, create=create):
             raise NoStore(database.location)
         yield Store(database)
-    finally:
-        await database.close()
 
 
-def _place(setting: Any, base: Path) -> "Path | str | Engine":
+def _place(setting: Any, base: Path) -> "Place":
     if isinstance(setting, str) and (setting := setting.strip()) == NO_STORE:
         return NO_STORE
     if isinstance(setting, str) and (plain := re.fullmatch(r"sqlite:///([^?%:]+)", setting)):
@@ -94,7 +97,8 @@ def _read_entry(file: Path, root: Path) -> Any:
     from flue.project.loader import import_file
 
     if not file.is_file():
-        raise FlueError("config_invalid", f"the db entry {file} does not exist; write it, or choose another with --db")
+        remedy = f"write it, or choose another store with {option('db')}"
+        raise FlueError("config_invalid", f"the db entry {file} does not exist; {remedy}")
     with _importing:
         db = getattr(import_file(file, root, "config_invalid"), "db", None)
     if not db or not (isinstance(db, str | os.PathLike) or type(db).__module__.startswith("sqlalchemy.")):
@@ -102,9 +106,40 @@ def _read_entry(file: Path, root: Path) -> Any:
     return db
 
 
-def _connect(place: "Path | str | Engine") -> Database:
-    if isinstance(place, Path | str):
-        return SqliteDatabase.at(place if isinstance(place, Path) else None)
-    from flue.store.engines import connect
+def _exists(file: Path) -> bool:
+    """Unlike `os.path.lexists`, this does not call a file absent because its folder cannot be read."""
+    with reporting_errors(file):
+        try:
+            file.lstat()
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return False
+    return True
 
-    return connect(place)
+
+def _connect(place: "Place", *, write: bool) -> AbstractAsyncContextManager[Database]:
+    if isinstance(place, str):
+        return _closing(MemoryDatabase())
+    if not isinstance(place, Path):
+        from flue.store.engines import connect
+
+        return connect(place)
+    if not write and _is_read_only(place):
+        from flue.store.sqlite_snapshot import open_snapshot
+
+        return open_snapshot(place)
+    return _closing(SqliteDatabase(place))
+
+
+def _is_read_only(file: Path) -> bool:
+    """Whether this user may not write to the file, or to something beside it that reading it would change."""
+    real = os.path.realpath(file)
+    needed = [os.path.dirname(real), *(real + suffix for suffix in ("", "-wal", "-shm", "-locks"))]
+    return os.path.isfile(real) and any(os.path.exists(path) and not os.access(path, os.W_OK) for path in needed)
+
+
+@asynccontextmanager
+async def _closing(database: Database) -> AsyncIterator[Database]:
+    try:
+        yield database
+    finally:
+        await database.close()

@@ -1,119 +1,187 @@
-"""PostgreSQL, through a SQLAlchemy Engine: a few connections, shared by any number of runs."""
+"""PostgreSQL through a SQLAlchemy Engine: a few connections, shared by all the runs of a process.
+
+A run holds an advisory lock on its connection from start to end. If each run had a connection to itself, the size of
+the pool would limit how many can run, and a run that waits for a nested one could deadlock. So one connection holds
+the locks of many runs, whose transactions queue for it.
+"""
 
 import asyncio
+import os
+import threading
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Literal
 
-from sqlalchemy import Engine
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy import URL, Engine, create_engine
+from sqlalchemy.exc import IntegrityError, OperationalError, SQLAlchemyError
 
 from flue._util.concurrency import call_on, uninterrupted, wait_at_most
 from flue._util.text import one_line
 from flue.errors import FlueError
-from flue.store.database import PATIENCE_SECONDS, Execute, T, overtaken, unavailable
-from flue.store.link import ConnectionLost, Link
+from flue.store.database import TIMEOUT_SECONDS, Execute, Outage, T, unavailable, write_conflict
+from flue.store.postgres_connection import ConnectionLost, PostgresConnection
 
-MAX_LINKS = 8
-_LOCKS_PER_LINK = 8  # before another is opened
+MAX_CONNECTIONS = 8
+_LOCKS_PER_CONNECTION = 8  # before another connection is opened
 _GRACE_SECONDS = 0.4  # for each of the three things that a stopped run waits for: a commit, its unlock and the close
+
+
+class _Server:
+    """This process's connections to one database, which stores on any thread share."""
+
+    def __init__(self, place: URL | Engine) -> None:
+        self._applications_engine = isinstance(place, Engine)
+        self.engine = place if isinstance(place, Engine) else create_engine(place, pool_size=MAX_CONNECTIONS)
+        self.connections: list[PostgresConnection] = []
+        self.stores = 0
+        self.claims: dict[str, PostgresConnection] = {}
+        """The connection for each lock that a store holds or is asking for."""
+        self._add_connection()
+
+    def claim(self, name: str) -> PostgresConnection | None:
+        """None if another store has claimed the lock. The server would let both have it, if on the same connection."""
+        with _servers_lock:
+            if name in self.claims:
+                return None
+            load = Counter(self.claims.values())
+            connection = min(self.connections, key=load.__getitem__)
+            if load[connection] >= _LOCKS_PER_CONNECTION and len(self.connections) < MAX_CONNECTIONS:
+                connection = self._add_connection()
+            self.claims[name] = connection
+            return connection
+
+    def drop_claim(self, name: str) -> None:
+        with _servers_lock:
+            del self.claims[name]
+
+    def _add_connection(self) -> PostgresConnection:
+        self.connections.append(PostgresConnection(self.engine, applications_engine=self._applications_engine))
+        return self.connections[-1]
+
+
+_servers: dict[URL | Engine, _Server] = {}
+_servers_lock = threading.Lock()
+
+
+def _forget_servers_in_child() -> None:
+    global _servers_lock
+    _servers_lock = threading.Lock()
+    _servers.clear()
+
+
+os.register_at_fork(after_in_child=_forget_servers_in_child)
 
 
 class PostgresDatabase:
     dialect: Literal["sqlite", "postgresql"] = "postgresql"
     shared = True
 
-    def __init__(self, engine: Engine, location: str) -> None:
-        self.location, self._engine = location, engine
-        self._links = [Link(engine)]
-        self._link_of: dict[str, Link] = {}
-        """For each lock that is held or being asked for."""
+    def __init__(self, place: URL | Engine, location: str) -> None:
+        self.location = location
+        self._place = place
+        with _servers_lock:
+            if place not in _servers:
+                _servers[place] = _Server(place)
+            self._server = _servers[place]
+            self._server.stores += 1
+        self._claims: dict[str, PostgresConnection] = {}
         self._taken: set[str] = set()
+        """The locks that were granted and not released, though they may have been lost since."""
         self._in_doubt: set[str] = set()
-        """Locks under which a write was given up, and may yet be committed."""
+        """The locks under which we stopped waiting for a write that may yet be committed."""
 
     async def transact(self, work: Callable[[Execute], T], *, write: bool, lock: str | None = None) -> T:
         lock = lock if lock in self._taken else None
         if lock in self._in_doubt:
-            raise self._silent()
-        link = self._link_of[lock] if lock else self._links[0]
-        job = link.submit(lambda: link.transact(work, lock=lock, repeatable=not write))
+            raise self._no_answer()
+        connection = self._claims[lock] if lock else self._server.connections[0]
+        job = connection.submit(lambda: connection.transact(work, lock=lock, repeatable=not write))
         try:
-            return await self._answer(link, job, finish=write)
+            return await self._result(connection, job, finish=write)
         finally:
             if write and lock and (job.cancelled() or not job.done()):
                 self._in_doubt.add(lock)
 
     async def sync(self) -> None:
-        """The server has done that at each commit."""
+        """The server syncs at each commit."""
 
     async def scrub(self) -> None:
-        """That is for the server's vacuum."""
+        """That is left to the server's vacuum."""
 
     async def lock(self, name: str) -> bool:
-        link = self._link_of[name] = self._link_of.get(name) or self._least_busy()
-        if await self._answer(link, link.submit(lambda: link.lock(name))):
+        connection = self._claims.get(name) or self._server.claim(name)
+        if connection is None:
+            return False
+        self._claims[name] = connection
+        granted = await self._result(connection, connection.submit(lambda: connection.lock(name)))
+        if granted:
             self._taken.add(name)
-        return name in self._taken
+        return granted
 
     async def unlock(self, name: str) -> None:
         self._taken.discard(name)
         self._in_doubt.discard(name)
-        if link := self._link_of.pop(name, None):
-            await _wait(link.submit(lambda: link.unlock(name)), _GRACE_SECONDS)
+        if connection := self._claims.pop(name, None):
+            job = connection.submit(lambda: connection.unlock(name))
+            self._server.drop_claim(name)
+            await _wait(job, _GRACE_SECONDS)
 
     async def close(self) -> None:
+        with _servers_lock:
+            self._server.stores -= 1
+            if self._server.stores:
+                return
+            _servers.pop(self._place, None)
+        stops = {connection: connection.stop() for connection in self._server.connections}
         try:
-            await asyncio.gather(*(_wait(link.stop(), _GRACE_SECONDS) for link in self._links))
+            await asyncio.gather(*(_wait(job, _GRACE_SECONDS) for job in stops.values()))
         finally:
-            for link in self._links:
-                link.cut()
+            for connection in stops:
+                connection.cut()
 
-    def _least_busy(self) -> Link:
-        load = Counter(self._link_of.values())
-        link = min(self._links, key=load.__getitem__)
-        if load[link] >= _LOCKS_PER_LINK and len(self._links) < MAX_LINKS:
-            self._links.append(link := Link(self._engine))
-        return link
-
-    async def _answer(self, link: Link, job: Future[T], *, finish: bool = False) -> T:
-        """With `finish`, a cancel leaves the job a moment to end, and then lands at the caller's next await."""
+    async def _result(self, connection: PostgresConnection, job: Future[T], *, finish: bool = False) -> T:
+        """With `finish`, a cancel gives the job a moment to end, and is then raised at the caller's next await."""
         try:
-            await _wait(job, PATIENCE_SECONDS)
+            await _wait(job, TIMEOUT_SECONDS)
         except asyncio.CancelledError:
             if finish:
                 await uninterrupted(_wait(job, _GRACE_SECONDS))
-            if not (finish and job.done() and (task := asyncio.current_task())):
+            task = asyncio.current_task()
+            if not (finish and job.done() and task):
                 job.cancel()
                 raise
             task.uncancel()
             task.cancel()
         if not job.done():
             if not job.cancel():
-                link.cut()
-            raise self._silent()
-        return self._outcome(job)
-
-    def _outcome(self, job: Future[T]) -> T:
-        driver = self._engine.dialect.loaded_dbapi
+                connection.cut()
+            raise self._no_answer()
+        driver = self._server.engine.dialect.loaded_dbapi
         try:
             return job.result()
-        except ConnectionLost as error:
-            remedy = "What was stored is kept; run again when the server is back"
-            raise unavailable(self.location, f"lost its connection ({one_line(str(error), 200)})", remedy) from None
-        except (driver.Error, SQLAlchemyError, UnicodeError) as error:
-            if isinstance(error, driver.IntegrityError):
-                raise overtaken(self.location) from None
-            reason = one_line(str(getattr(error, "orig", error)), 300).rstrip(".")
-            raise unavailable(self.location, f"cannot be used: {reason}") from None
+        except (ConnectionLost, SQLAlchemyError, driver.Error, UnicodeError) as error:
+            raise self._explained(error) from None
 
-    def _silent(self) -> FlueError:
+    def _explained(self, error: Exception) -> FlueError:
+        if isinstance(error, IntegrityError):
+            return write_conflict(self.location)
+        # SQLAlchemy's own text would quote the statement's parameters.
+        reason = one_line(str(getattr(error, "orig", error)), 300).rstrip(".")
+        if isinstance(error, ConnectionLost):
+            remedy = "What was stored is kept; run again when the server is back"
+            return Outage(self.location, f"lost its connection ({reason})", remedy)
+        if isinstance(error, OperationalError) and error.statement is None:  # while connecting
+            return Outage(self.location, f"cannot be used: {reason}", "Fix that")
+        return unavailable(self.location, f"cannot be used: {reason}")
+
+    def _no_answer(self) -> FlueError:
         return unavailable(self.location, "does not answer", "Check the server, and the size of any pool before it")
 
 
 async def _wait(job: Future[Any], seconds: float) -> None:
-    """Until the job ends or the time is up. The job goes on in any case."""
-    loop, ended = asyncio.get_running_loop(), asyncio.Event()
+    """Wait until the job ends or the time is up. The job goes on in either case."""
+    loop = asyncio.get_running_loop()
+    ended = asyncio.Event()
     job.add_done_callback(lambda _: call_on(loop, ended.set))
     await wait_at_most(seconds, ended)

@@ -55,6 +55,8 @@ _TABLES = {
     "sqlite": "SELECT name FROM sqlite_master WHERE type = 'table'",
     "postgresql": "SELECT relname FROM pg_class WHERE relname = 'flue_format' AND pg_table_is_visible(oid)",
 }
+_FORBIDDEN_SCHEMAS = """SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE relname = 'flue_format' AND NOT has_schema_privilege(n.oid, 'USAGE')"""
 
 
 async def migrate(database: Database, *, create: bool = True) -> bool:
@@ -77,7 +79,8 @@ async def migrate(database: Database, *, create: bool = True) -> bool:
     def upgrade(execute: Execute) -> None:
         if database.dialect == "postgresql":  # SQLite has one writer at a time as it is
             execute("SELECT pg_advisory_xact_lock(hashtextextended('flue_format', 0))")
-        if not (current := read_version(execute)):
+        current = read_version(execute)
+        if not current:
             execute("CREATE TABLE flue_format (version INTEGER PRIMARY KEY)")
         for version, changes in enumerate(MIGRATIONS[current:], current + 1):
             for change in changes:
@@ -89,6 +92,9 @@ async def migrate(database: Database, *, create: bool = True) -> bool:
 
     found = await database.transact(read_version, write=False)
     if not (found or create):
+        if database.dialect == "postgresql":
+            for (schema,) in await database.transact(lambda execute: execute(_FORBIDDEN_SCHEMAS), write=False):
+                raise unavailable(database.location, f"is in the schema {schema}, which this user may not use")
         return False
     if found < len(MIGRATIONS):
         await database.transact(upgrade, write=True)

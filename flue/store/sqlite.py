@@ -1,153 +1,179 @@
-"""SQLite, through the standard library."""
+"""SQLite through the standard library, which spares a run the import of SQLAlchemy."""
 
 import asyncio
-import os
 import sqlite3
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal
 
 from flue._util.concurrency import in_thread, uninterrupted
-from flue.store.database import PATIENCE_SECONDS, Execute, Row, T, damaged, overtaken, unavailable
-from flue.store.locks import FileLocks, MemoryLocks
-
-if TYPE_CHECKING:
-    from sqlalchemy import Engine
+from flue.errors import FlueError
+from flue.store.database import TIMEOUT_SECONDS, Execute, Row, T, damaged, unavailable, write_conflict
+from flue.store.locks import ConversationLocks, FileLocks, MemoryLocks
+from flue.store.sqlite_file import SqliteFile, open_file
 
 MEMORY = ":memory:"
 
+Begin = Literal["BEGIN", "BEGIN IMMEDIATE"] | None
+"""How some work starts: as a read, as a write, or outside any transaction."""
+
 _OTHER_TABLES = "SELECT 1 FROM sqlite_master WHERE tbl_name NOT GLOB 'flue_*' AND tbl_name NOT GLOB 'sqlite_*'"
 
-# Closing any descriptor of a file drops the locks that another thread's connection has on it.
-_creating = threading.Lock()
 
-
-class SqliteDatabase:
-    """Statements run on the event loop, since they take microseconds. Waiting for another writer does not."""
+class BaseSqliteDatabase(ABC):
+    """All that does not depend on where the connection comes from."""
 
     dialect: Literal["sqlite", "postgresql"] = "sqlite"
-
-    def __init__(
-        self, connection: sqlite3.Connection, path: Path | None, give_back: Callable[[], None] | None = None
-    ) -> None:
-        self.location, self.shared = str(path or MEMORY), give_back is not None
-        self._connection, self._close = connection, give_back or connection.close
-        self._file = path and path.resolve()
-        self._locks = FileLocks(self._file) if self._file else MemoryLocks(connection)
-        self._journal_mode: str | None = None
-
-    @classmethod
-    def at(cls, path: Path | None) -> Self:
-        with _reported(path), _creating:
-            if path and "\0" in str(path):
-                raise unavailable(ascii(str(path)), "has a NUL in its name")
-            if path and not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-            elif path and not path.is_file():
-                raise unavailable(path, "is not a file", "Name a file")
-            return cls(sqlite3.connect(path or MEMORY, timeout=0, isolation_level=None), path)
-
-    @classmethod
-    def of(cls, engine: "Engine") -> Self:
-        with _reported(engine.url.database):
-            lent = engine.raw_connection()
-            connection: Any = lent.driver_connection
-            if file := connection.execute("PRAGMA database_list").fetchone()[2]:
-                lent.detach()  # our settings must not reach the application
-                connection.execute("PRAGMA busy_timeout=0")
-                if getattr(connection, "autocommit", None) is False:  # it would keep a transaction open
-                    connection.autocommit = True
-            return cls(connection, Path(file) if file else None, lent.close)
+    shared = False
+    location: str
+    _file: SqliteFile | None
+    """None for a database in memory."""
+    _locks: ConversationLocks
 
     async def transact(self, work: Callable[[Execute], T], *, write: bool, lock: str | None = None) -> T:
-        return await self._patiently(lambda: self._attempt(work, write))
+        return await self._run(work, "BEGIN IMMEDIATE" if write else "BEGIN")
 
     async def sync(self) -> None:
-        def sync_log() -> None:
-            # Unlike `synchronous=FULL`, this holds up neither the event loop nor the other writers.
-            with open(f"{self._file}-wal", "rb", buffering=0) as log:
-                os.fsync(log)
-
-        if self._journal_mode == "wal":
-            with _reported(self.location):
-                try:
-                    await uninterrupted(in_thread(sync_log))
-                except FileNotFoundError:
-                    raise unavailable(self.location, "was deleted during the run", "Keep tools away from it") from None
+        if self._file:
+            with reporting_errors(self.location):
+                if self._file.in_wal_mode:
+                    await uninterrupted(in_thread(self._file.sync_log))
+                self._file.check_unchanged()
 
     async def scrub(self) -> None:
-        def rewrite() -> None:
-            if not self._execute(_OTHER_TABLES):  # whose rowids VACUUM may change
-                self._execute("VACUUM")
+        def rewrite(execute: Execute) -> None:
+            if not execute(_OTHER_TABLES):  # VACUUM may change the rowids of an application's tables
+                execute("VACUUM")
 
-        def empty_log() -> None:
-            if self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+        def empty_log(execute: Execute) -> None:
+            ((blocked, _, _),) = execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            if blocked:
                 raise BlockingIOError
 
-        await self._patiently(rewrite)
-        await self._patiently(empty_log)
+        await self._run(rewrite, None)
+        await self._run(empty_log, None)
 
     async def lock(self, name: str) -> bool:
-        with _reported(self.location):
+        with reporting_errors(self.location):
             return self._locks.lock(name)
 
     async def unlock(self, name: str) -> None:
         self._locks.unlock(name)
 
-    async def close(self) -> None:
-        self._close()
-
-    async def _patiently(self, attempt: Callable[[], T]) -> T:
-        deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.001
-        with _reported(self.location):
-            while time.monotonic() < deadline:
-                try:
-                    return attempt()
-                except (sqlite3.OperationalError, BlockingIOError) as error:
-                    if _code(error) != sqlite3.SQLITE_BUSY and not isinstance(error, BlockingIOError):
-                        raise
-                await asyncio.sleep(pause := min(pause * 1.5, 0.05))
-        raise unavailable(self.location, f"has been locked for {PATIENCE_SECONDS:g} s", "End what holds it")
-
-    def _attempt(self, work: Callable[[Execute], T], write: bool) -> T:
-        execute = self._connection.execute
-        if write and not self._journal_mode:  # not sooner: a file that we then refuse stays untouched
-            (mode,) = execute("PRAGMA journal_mode=WAL").fetchone()
-            if mode == "wal":
-                execute("PRAGMA synchronous=NORMAL")
-            if self._file:
-                execute("PRAGMA secure_delete=ON")  # for a file that `scrub` may not rewrite
-            self._journal_mode = mode
-        execute("BEGIN IMMEDIATE" if write else "BEGIN")
+    async def _run(self, work: Callable[[Execute], T], begin: Begin) -> T:
         try:
-            value = work(self._execute)
-            execute("COMMIT")
-        except BaseException:
-            with suppress(sqlite3.Error):
-                execute("ROLLBACK")
+            return await retry_while_busy(self.location, lambda: self._attempt(work, begin))
+        except FlueError:
+            if self._file:
+                self._file.check_unchanged()  # which may be the cause
             raise
-        return value
 
-    def _execute(self, statement: str, parameters: Mapping[str, Any] = {}, /) -> Sequence[Row]:
-        return self._connection.execute(statement, parameters).fetchall()
+    @abstractmethod
+    async def _attempt(self, work: Callable[[Execute], T], begin: Begin) -> T:
+        """Do the work, without waiting for a database that is busy."""
 
 
-def _code(error: Exception) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+class SqliteDatabase(BaseSqliteDatabase):
+    """Statements run on the event loop, since they take microseconds. Waiting for a turn does not block the loop."""
+
+    _file: SqliteFile
+
+    def __init__(self, path: Path) -> None:
+        self.location = str(path)
+        if "\0" in self.location:
+            raise unavailable(ascii(self.location), "has a NUL in its name")
+        with reporting_errors(path):
+            if path.exists() and not path.is_file():
+                raise unavailable(path, "is not a file", "Name a file")
+            self._file = open_file(path, self, create=True)
+        self._locks = FileLocks(self._file.path)
+        self._configured = False
+
+    async def close(self) -> None:
+        self._file.close(self)
+
+    async def _attempt(self, work: Callable[[Execute], T], begin: Begin) -> T:
+        write = begin != "BEGIN"
+        with self._file.turn():
+            connection = self._file.connection()
+            self._file.prepare(connection, write=write)
+            if write and not self._configured:
+                for name, value in write_settings(self._file).items():
+                    connection.execute(f"PRAGMA {name}={value}")
+                self._configured = True
+            return _transaction(connection, work, begin)
+
+
+class MemoryDatabase(BaseSqliteDatabase):
+    location = MEMORY
+    _file = None
+
+    def __init__(self) -> None:
+        self._connection = sqlite3.connect(MEMORY, isolation_level=None, check_same_thread=False)
+        self._locks = MemoryLocks(self._connection)
+
+    async def close(self) -> None:
+        self._connection.close()
+
+    async def _attempt(self, work: Callable[[Execute], T], begin: Begin) -> T:
+        return _transaction(self._connection, work, begin)
+
+
+def write_settings(file: SqliteFile) -> dict[str, str]:
+    """In WAL mode `sync` does the syncing. `secure_delete` is for a file that `scrub` may not rewrite."""
+    return {"synchronous": "NORMAL" if file.in_wal_mode else "FULL", "secure_delete": "ON"}
+
+
+def _transaction(connection: sqlite3.Connection, work: Callable[[Execute], T], begin: Begin) -> T:
+    def execute(statement: str, parameters: Mapping[str, Any] = {}, /) -> Sequence[Row]:
+        return connection.execute(statement, parameters).fetchall()
+
+    if begin is None:
+        return work(execute)
+    try:
+        connection.execute(begin)
+        value = work(execute)
+        connection.execute("COMMIT")
+    except BaseException:
+        with suppress(sqlite3.Error):
+            connection.execute("ROLLBACK")
+        raise
+    return value
+
+
+async def retry_while_busy(location: object, attempt: Callable[[], Awaitable[T]]) -> T:
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    pause = 0.001
+    with reporting_errors(location):
+        while time.monotonic() < deadline:
+            try:
+                return await attempt()
+            except BlockingIOError:
+                pass
+            except sqlite3.OperationalError as error:
+                if _primary_code(error) != sqlite3.SQLITE_BUSY:
+                    raise
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, 0.05)
+    raise unavailable(location, f"has been locked for {TIMEOUT_SECONDS:g} s", "End the process that holds it")
 
 
 @contextmanager
-def _reported(location: object) -> Iterator[None]:
+def reporting_errors(location: object) -> Iterator[None]:
+    """Turn the errors of SQLite and of the file system into `store_unavailable`."""
     try:
         yield
     except sqlite3.IntegrityError:
-        raise overtaken(location) from None
+        raise write_conflict(location) from None
     except (sqlite3.Error, OSError) as error:
-        if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        if _primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise damaged(location, error) from None
         remedy = "Check the free space and the permissions of its folder"
         raise unavailable(location, f"cannot be used: {error}", remedy) from None
+
+
+def _primary_code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

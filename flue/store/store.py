@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import cache
 from typing import Any
@@ -17,7 +17,9 @@ from flue.envelope import Outcome, Usage
 from flue.errors import FlueError
 from flue.events import Compacted, Record, Settled, Submitted
 from flue.messages import Text, Tokens
-from flue.store.database import Database, Execute, damaged
+from flue.store.database import Database, Execute, Outage, T, damaged, unavailable
+
+_OUTAGE_PAUSE_SECONDS = 0.25
 
 _decode_record = msgspec.json.Decoder(Record).decode
 
@@ -30,7 +32,7 @@ class Conversation(Struct):
     checkpoint: int = 0
     """The sequence number of the last compaction."""
     length: int = 0
-    """How many records it has; the next is written under this number, so that a stale writer collides."""
+    """How many records it has. The next record gets this number, so a writer that has fallen behind fails."""
 
     @property
     def lock(self) -> str:
@@ -57,38 +59,53 @@ class Store:
         self.database = database
         self.location = database.location
         self.outage_patience: float = 0
-        """How many seconds a run that has not begun waits for a database server that is down."""
-        self._turns: dict[str, deque[asyncio.Event]] = {}
+        """For how many seconds runs wait for a database server that is down, before they fail."""
+        self.on_outage: Callable[[str], object] = lambda message: None
+        """Told once, when such a wait begins."""
+        self._outage_began: float | None = None
+        self._queues: dict[str, deque[asyncio.Event]] = {}
+        """For each conversation's lock, this store's runs that hold it or wait for it, in order."""
+        self._owned: set[str] = set()
+        self._regained: set[str] = set()
+        """The owned locks that were lost for a time, in which someone else may have changed the conversation."""
 
     @asynccontextmanager
-    async def own(self, agent: str, id: str, patience: float, on_wait: Callable[[], object]) -> AsyncIterator[None]:
-        """Be the conversation's only writer, waiting up to `patience` seconds for another to finish."""
-        name, waiting = _lock_name(agent, id), cache(on_wait)
-        # This store's runs queue in order, and only the first of them asks the database.
-        turns = self._turns.setdefault(name, deque())
-        turns.append(turn := asyncio.Event())
+    async def own(self, agent: str, id: str, timeout: float, on_wait: Callable[[], object]) -> AsyncIterator[None]:
+        """Be the conversation's only writer, waiting up to `timeout` seconds for another to finish."""
+        name = _lock_name(agent, id)
+        announce_once = cache(on_wait)
+        turn = asyncio.Event()
+        queue = self._queues.setdefault(name, deque())
+        queue.append(turn)
         try:
-            deadline, pause = time.monotonic() + patience, 0.005
-            while turns[0] is not turn or not await self.database.lock(name):
-                waiting()
-                if (left := deadline - time.monotonic()) <= 0:
-                    message = f"another run has held conversation {id!r} for {patience:g} s; try again when it ends"
+            deadline = time.monotonic() + timeout
+            pause = 0.005
+            # Only the first run in the queue asks the database.
+            while queue[0] is not turn or not await self._despite_outage(lambda: self.database.lock(name)):
+                announce_once()
+                seconds_left = deadline - time.monotonic()
+                if seconds_left <= 0:
+                    message = f"another run has held conversation {id!r} for {timeout:g} s; try again when it ends"
                     raise FlueError("conversation_busy", message)
-                if turns[0] is turn:
-                    await asyncio.sleep(pause := min(pause * 1.5, 0.1))
+                if queue[0] is turn:
+                    pause = min(pause * 1.5, 0.1)
+                    await asyncio.sleep(pause)
                 else:
-                    await wait_at_most(left, turn)
+                    await wait_at_most(seconds_left, turn)
+            self._owned.add(name)
             yield
         finally:
             try:
-                if turns[0] is turn:
+                if queue[0] is turn:
+                    self._owned.discard(name)
+                    self._regained.discard(name)
                     await self.database.unlock(name)
             finally:
-                turns.remove(turn)
-                if turns:
-                    turns[0].set()
+                queue.remove(turn)
+                if queue:
+                    queue[0].set()
                 else:
-                    del self._turns[name]
+                    del self._queues[name]
 
     async def find(self, agent: str, id: str) -> Conversation | None:
         rows = await self.query(
@@ -110,7 +127,7 @@ class Store:
         return rows[0][0] if rows else None
 
     async def last_submission(self, conversation: Conversation, key: str | None = None) -> Submission | None:
-        """The latest one, or the latest with this key."""
+        """The conversation's latest submission, or its latest with this key."""
         rows = await self.query(
             f"""SELECT {", ".join(Submission.__struct_fields__)} FROM flue_submissions
             WHERE uid = :uid {"" if key is None else "AND key = :key"} ORDER BY seq DESC LIMIT 1""",
@@ -130,7 +147,7 @@ class Store:
         statement = """INSERT INTO flue_batches (agent, key, source_digest) VALUES (:agent, :key, :digest)
             ON CONFLICT (agent, key) DO UPDATE SET source_digest = excluded.source_digest"""
         row = {"agent": agent, "key": key, "digest": digest}
-        await self.database.transact(lambda execute: execute(statement, row), write=True)
+        await self._transact(lambda execute: execute(statement, row), write=True)
 
     async def records(self, conversation: Conversation, start: int = 0, stop: int | None = None) -> list[Record]:
         stop = conversation.length if stop is None else stop
@@ -170,9 +187,12 @@ class Store:
     async def append(
         self, conversation: Conversation, record: Record, also: Callable[[Execute], None] | None = None
     ) -> None:
+        """Store the conversation's next record, and do `also` in the same transaction."""
         row = {"uid": conversation.uid, "seq": conversation.length, "body": _encoded(record)}
 
         def write(execute: Execute) -> None:
+            if conversation.lock in self._regained and self._is_stored(execute, conversation, row):
+                return
             execute("INSERT INTO flue_records (uid, seq, body) VALUES (:uid, :seq, :body)", row)
             if also:
                 also(execute)
@@ -181,11 +201,49 @@ class Store:
             elif isinstance(record, Settled):
                 _settle_submission(execute, conversation, record)
 
-        await self.database.transact(write, write=True, lock=conversation.lock)
+        await self._transact(write, write=True, lock=conversation.lock)
         conversation.length += 1
 
     async def query(self, statement: str, parameters: Mapping[str, Any], lock: str | None = None) -> Any:
-        return await self.database.transact(lambda execute: execute(statement, parameters), write=False, lock=lock)
+        return await self._transact(lambda execute: execute(statement, parameters), write=False, lock=lock)
+
+    async def _transact(self, work: Callable[[Execute], T], *, write: bool, lock: str | None = None) -> T:
+        return await self._despite_outage(lambda: self.database.transact(work, write=write, lock=lock), lock)
+
+    async def _despite_outage(self, attempt: Callable[[], Awaitable[T]], lock: str | None = None) -> T:
+        """Repeat `attempt` while the server is down. A connection takes its locks with it, so get `lock` back first."""
+        deadline: float | None = None
+        while True:
+            try:
+                if deadline is not None and lock in self._owned:
+                    self._regained.add(lock)
+                    await self.database.lock(lock)  # if someone else has it, the attempt fails again
+                value = await attempt()
+            except Outage as outage:
+                deadline = deadline or self._outage_deadline(outage)
+                if time.monotonic() >= deadline:
+                    raise
+                await asyncio.sleep(_OUTAGE_PAUSE_SECONDS)
+            else:
+                self._outage_began = None
+                return value
+
+    def _outage_deadline(self, outage: Outage) -> float:
+        """All runs share one deadline, so that a server that stays down does not delay each of them in turn."""
+        if self._outage_began is None:
+            self._outage_began = time.monotonic()
+            if self.outage_patience:
+                self.on_outage(f"waiting up to {self.outage_patience:g} s for the store {self.location} to come back")
+        return self._outage_began + self.outage_patience
+
+    def _is_stored(self, execute: Execute, conversation: Conversation, row: dict[str, Any]) -> bool:
+        """Whether an attempt to append this record was committed just before its connection was lost."""
+        rows = execute(
+            "SELECT seq, body FROM flue_records WHERE uid = :uid AND seq >= :seq - 1 ORDER BY seq LIMIT 2", row
+        )
+        if conversation.length and not rows:
+            raise unavailable(self.location, f"no longer has conversation {conversation.id!r}", "Start a new one")
+        return any(seq == row["seq"] and body == row["body"] for seq, body in rows)
 
     def _decoded(self, decode: Callable[[str], Any], text: str) -> Any:
         try:
@@ -232,9 +290,10 @@ def _settle_submission(execute: Execute, conversation: Conversation, record: Set
 
 
 def _encoded(record: Record) -> str:
-    """One record that could not be read back would end its conversation for good."""
+    """The record as JSON. It is decoded once as a check, since an unreadable record would end its conversation."""
     try:
-        _decode_record(body := to_json(record))
+        body = to_json(record)
+        _decode_record(body)
     except (ValueError, TypeError, RecursionError) as error:
         message = f"a {type(record).__name__} record cannot be stored: {error}. Check the value that it names"
         raise FlueError("agent_error", message) from None

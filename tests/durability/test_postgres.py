@@ -10,8 +10,8 @@ from flue.project.config import Project
 from flue.runtime import journal
 from flue.runtime.execution import execute
 from flue.runtime.job import Job, Setup
-from flue.store import link
 from flue.store import postgres as backend
+from flue.store import postgres_connection
 from flue.store.opening import open_store
 from tests.durability import abuse
 from tests.durability.gate import let_go, start_holder, start_waiter
@@ -101,7 +101,7 @@ def test_hundreds_of_runs_share_a_few_connections_and_outlive_them(url, postgres
         async with asyncio.timeout(60):  # one failure would leave the rest at the barrier
             ends = await asyncio.gather(*(run(store, f"c{number}", meet) for number in range(200)))
         assert {end.outcome for end in ends} == {"completed"}
-        assert most == [([(backend.MAX_LINKS,)], [(200,)])]
+        assert most == [([(backend.MAX_CONNECTIONS,)], [(200,)])]
 
     async def main():
         async with open_store(HERE, url) as store:
@@ -135,8 +135,8 @@ def test_an_owner_at_work_holds_no_snapshot_and_no_table(project, model, url, po
 
 
 def test_a_long_tool_outlasts_the_servers_idle_limits(url, postgres, monkeypatch):
-    monkeypatch.setattr(link, "HEARTBEAT_SECONDS", 0.05)
-    monkeypatch.setattr(link, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(postgres_connection, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(postgres_connection, "SILENCE_SECONDS", 1)
     sql(postgres, f"ALTER DATABASE {urlsplit(postgres).path[1:]} SET idle_session_timeout = '1s'")
 
     async def main():
@@ -156,7 +156,7 @@ def test_the_server_is_told_to_notice_a_vanished_client(postgres):
 
 
 def test_a_client_that_vanishes_behind_a_pooler_loses_its_lock(pgbouncer, postgres, monkeypatch):
-    monkeypatch.setattr(link, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(postgres_connection, "SILENCE_SECONDS", 1)
 
     async def main(relay):
         async with open_store(HERE, relay.url) as vanishing, open_store(HERE, postgres) as other:
@@ -179,7 +179,7 @@ def test_a_silent_server_fails_the_run_and_later_runs_go_on(postgres, monkeypatc
             with monkeypatch.context() as patch:
 
                 def fall_silent():
-                    patch.setattr(backend, "PATIENCE_SECONDS", 0.2)
+                    patch.setattr(backend, "TIMEOUT_SECONDS", 0.2)
                     relay.open.clear()
 
                 silent = await run(store, "c", fall_silent)

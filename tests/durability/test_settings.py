@@ -75,7 +75,7 @@ def test_an_applications_engine_may_share_its_tables_and_keeps_its_settings(in_p
 @pytest.mark.parametrize("scheme", ["postgres", "postgresql", "postgresql+psycopg", "postgresql+asyncpg"])
 def test_urls_are_taken_as_hosts_print_them(tmp_path, scheme):
     given = f"{scheme}://app.ref:p%2Fw@r/d@127.0.0.1:6543/db?sslmode=require&pgbouncer=true&connect_timeout=3\n"
-    url = locate_store(Project(tmp_path), given).url
+    url = locate_store(Project(tmp_path), given)
     assert (url.drivername, url.username, url.password) == ("postgresql+psycopg", "app.ref", "p/w@r/d")
     assert (url.query["sslmode"], url.query["connect_timeout"], "pgbouncer" in url.query) == ("require", "3", False)
 

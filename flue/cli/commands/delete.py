@@ -11,7 +11,7 @@ _MOST = 200  # each lock is an open file, and macOS allows 256
 
 @click.command("delete")
 @click.argument("ids", metavar="ID...", type=history_options.name, nargs=-1, required=True)
-@options.group(history_options.agent, history_options.patience, options.json, history_options.store)
+@options.group(history_options.agent, history_options.timeout, options.json, history_options.store)
 def command(ids: tuple[str, ...], name: str | None, **shared: Any) -> int:
     """Delete conversations for good, with their state and keys. If an ID is wrong, none is deleted.
 
@@ -20,14 +20,14 @@ def command(ids: tuple[str, ...], name: str | None, **shared: Any) -> int:
       flue delete support-4821
     """
     from flue.cli.console import console
-    from flue.cli.history import waiting, with_store
+    from flue.cli.history import wait_for_runs, with_store
     from flue.display.outputs import json_line
     from flue.store.editing import delete
 
     if len(ids) > _MOST:
         raise click.UsageError(f"at most {_MOST} ids can be deleted at a time; use `xargs -n {_MOST}`.")
     flags = options.Flags(**shared)
-    deleted = with_store(flags, lambda store: delete(store, ids, name, waiting(flags)))
+    deleted = with_store(flags, lambda store: delete(store, ids, name, wait_for_runs(flags)), write=True)
     for conversation in deleted:
         console.note(f"deleted {conversation['id']} of agent {conversation['agent']}")
     if flags.json:

@@ -10,7 +10,7 @@ from flue.cli import history_options, options
 @click.command("fork")
 @click.argument("id", type=history_options.name)
 @click.argument("new", type=history_options.name)
-@options.group(history_options.agent, history_options.patience, options.json, history_options.store)
+@options.group(history_options.agent, history_options.timeout, options.json, history_options.store)
 def command(id: str, new: str, name: str | None, **shared: Any) -> int:
     """Copy the conversation ID, with its history, state and data, under the id NEW.
 
@@ -19,12 +19,12 @@ def command(id: str, new: str, name: str | None, **shared: Any) -> int:
       flue fork support-4821 retry && flue run support.py --id retry -m "Try another way."
     """
     from flue.cli.console import console
-    from flue.cli.history import waiting, with_store
+    from flue.cli.history import wait_for_runs, with_store
     from flue.display.outputs import json_line
     from flue.store.editing import fork
 
     flags = options.Flags(**shared)
-    copy = with_store(flags, lambda store: fork(store, id, name, new, waiting(flags)))
+    copy = with_store(flags, lambda store: fork(store, id, name, new, wait_for_runs(flags)), write=True)
     console.note(f"forked {id} to {new}; continue it with --id")
     if flags.json:
         console.out(json_line({"id": copy.id, "agent": copy.agent, "uid": copy.uid, "source": id}))
