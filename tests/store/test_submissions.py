@@ -12,7 +12,7 @@ from flue.messages import Attachment, Text, Tokens, UserMessage
 from flue.project.config import Project
 from flue.store.opening import open_store
 from flue.store.store import Conversation, Submission
-from tests.durability.test_formats import load
+from tests.store.test_formats import load
 from tests.support.databases import sql
 
 HELLO = (Text("Hello."),)

@@ -15,8 +15,8 @@ from flue.store import postgres_connection
 from flue.store.opening import open_store
 from tests.durability import abuse
 from tests.durability.gate import let_go, start_holder, start_waiter
-from tests.durability.relay import Relay
 from tests.durability.stored import assert_one_outcome_each, outcomes, records
+from tests.store.relay import Relay
 from tests.support.command import finish, wait_until
 from tests.support.databases import sql
 
