@@ -42,12 +42,16 @@ class ProviderConfig(_Table, frozen=True):
     protocol: Protocol | None = None
     base_url: str | None = None
     api_key_env: str | None = None
+    region: str = ""
+    project: str = ""
     headers: dict[str, str] = {}
 
 
 class ModelConfig(_Table, frozen=True):
     """Prices are USD per million tokens."""
 
+    base_model: str | None = None
+    """The model behind a name of the user's own, such as an Azure deployment."""
     context_window: Count | None = None
     max_tokens: Count | None = None
     input_price: Price | None = None

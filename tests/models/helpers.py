@@ -12,7 +12,8 @@ from flue.interfaces.model import Request
 from flue.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult, ToolSpec, UserMessage
 from flue.models.http.sse import EventParser
 from flue.models.protocols.wire import broke_off, feed, present
-from flue.models.providers.vendors import BUILT_IN, connect
+from flue.models.providers import connect, find_target
+from flue.models.providers.vendors import BUILT_IN
 from flue.project.config import Config
 from tests.support import wire
 
@@ -28,7 +29,7 @@ def model_named(name):
     known = BUILT_IN[provider]
     variables = {known.url_variables[0]: "http://127.0.0.1:9/v1", known.key_variables[0]: wire.KEY}
     with mock.patch.dict(os.environ, variables, clear=True):
-        return connect(known, id, Config())
+        return connect(f"{provider}/{id}", find_target(known, id), Config())
 
 
 def user(*parts):

@@ -11,6 +11,7 @@ from contextlib import suppress
 import pytest
 import trustme
 
+from flue.errors import FlueError
 from flue.models import http
 from flue.models.failures import ProviderError
 from flue.models.http.routes import route_to, tls_context
@@ -140,7 +141,7 @@ def test_a_body_that_outruns_the_reader_arrives_whole(raw_server):
 
 
 def test_a_header_cannot_start_another(in_project, model):
-    with pytest.raises(ProviderError, match="the header 'x-note'"):
+    with pytest.raises(FlueError, match="the header 'x-note'"):
         asyncio.run(body_of(model.url, {"x-note": "a\r\nx-other: b"}))
     assert not model.requests
 

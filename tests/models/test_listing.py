@@ -1,9 +1,12 @@
 """`flue models`."""
 
+import json
+import re
+
 import pytest
 
 from tests.support import wire
-from tests.support.model import Reply, refuse
+from tests.support.model import USAGE, Reply, call, refuse, say
 
 
 @pytest.fixture(autouse=True)
@@ -89,3 +92,62 @@ def test_ping_takes_a_display_name(project, model):
 def test_ping_with_nothing_to_try_fails(project):
     run = project.flue("models", "--ping")
     assert run.status == 1 and "no provider is set up" in run.stderr
+
+
+def test_cwd_chooses_the_project(project, tmp_path):
+    project.write("flue.config.toml", '[models."ollama/own"]\ninput_price = 1\noutput_price = 2')
+    assert "ollama/own" in listed(project, "--cwd", str(project.root), "--trust", cwd=tmp_path)
+
+
+def capable(body):
+    """A model that passes every check but the cache's."""
+    protocol = wire.protocol_of(body)
+    sent = json.dumps(body)
+    if word := re.search(r"The word is (\w+)", sent):
+        return wire.reply(protocol, [word[1]])
+    if "look_up_word" in sent:
+        return wire.reply(protocol, calls=[("look_up_word", {})])
+    if "Call finish" in sent:
+        return wire.reply(protocol, calls=[("finish", {"numbers": [2, 3], "sum": 5})])
+    return wire.reply(protocol, ["Green."], thought="Hm." if "primes" in sent else None)
+
+
+def statuses(report):
+    return " ".join(outcome["status"] for outcome in report["checks"].values())
+
+
+def test_check_tries_every_provider_that_is_set_up(project, model):
+    for protocol in wire.PROTOCOLS:
+        project.env |= wire.environment(protocol, model.url)
+    model.script(lambda body: capable(body) if body else Reply(body={"data": [{"id": "embedder"}, {"id": "local"}]}))
+    run = project.flue("models", "--check", "--json")
+    assert run.status == 0
+    assert {report["model"]: statuses(report) for report in run.json} == dict.fromkeys(
+        ("google/gemini-3.8-flash", "anthropic/claude-haiku-4-5", "openai/gpt-6-luna", "openai-compatible/local"),
+        "ok ok ok ok no",
+    )
+
+
+def test_check_prints_a_table(project, model):
+    cached = say("OK", usage=USAGE | {"prompt_tokens_details": {"cached_tokens": 50}})
+    model.script(lambda body: cached if "Rule 1:" in json.dumps(body) else capable(body))
+    run = project.flue("models", "--check", env=wire.environment("openai-chat", model.url))
+    header, row = (line.split()[:6] for line in run.stdout.splitlines())
+    assert header == ["MODEL", "TOOL", "REASONING", "IMAGE", "RESULT", "CACHE"]
+    assert row == ["openai-compatible/scripted", *["ok"] * 5]
+
+
+@pytest.mark.parametrize(
+    ("trigger", "reply", "expected", "status"),
+    [
+        ("The word is", say("No idea."), "failed ok ok ok no", 1),
+        ("Call finish", call(("finish", {"numbers": "many"})), "ok ok ok failed no", 1),
+        ("primes", refuse(400, "this model does not support thinking"), "ok no ok ok no", 0),
+        ("colour", refuse(400, "this model does not support images"), "ok ok no ok no", 0),
+        ("", refuse(401, "bad key"), "failed skipped skipped skipped skipped", 1),
+    ],
+)
+def test_check_tells_a_failure_from_a_missing_feature(project, model, trigger, reply, expected, status):
+    model.script(lambda body: reply if trigger in json.dumps(body) else capable(body))
+    run = project.flue("models", "--check", "--json", env=wire.environment("openai-chat", model.url))
+    assert (statuses(run.json[0]), run.status) == (expected, status)

@@ -1,6 +1,7 @@
 import asyncio
 import calendar
 import datetime
+import re
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,27 @@ def test_a_dated_id_and_a_resold_model_are_found():
     assert catalog.find("openai", "name") is catalog.find("../data/openai", "gpt-5.5") is None
 
 
+@pytest.mark.parametrize(
+    ("provider", "id", "price", "window"),
+    [
+        ("bedrock", "anthropic.claude-haiku-4-5", 1.1, 200_000),
+        ("bedrock", "us.anthropic.claude-haiku-4-5-20251001-v1:0", 1.1, 200_000),
+        ("bedrock", "global.anthropic.claude-haiku-4-5-20251001-v1:0", 1, 200_000),
+        ("bedrock", "openai.gpt-oss-120b", 0.15, 128_000),
+        ("vertex", "claude-haiku-4-5@20251001", 1, 200_000),
+        ("vertex", "gemini-2.5-pro", 1.5, 1_048_576),
+        ("azure", "claude-haiku-4-5", 1, 200_000),
+    ],
+)
+def test_a_cloud_model_is_in_the_catalog(provider, id, price, window):
+    entry = catalog.find(provider, id)
+    assert (entry.rates[0].input, entry.window) == (price, window)
+
+
+def test_a_moved_alias_has_the_price_of_its_new_model():
+    assert catalog.find("mistral", "mistral-large-latest").id == "mistral-large-4"
+
+
 @pytest.mark.parametrize("provider", catalog.PROVIDERS)
 def test_costs_agree_with_the_source_of_the_catalog(provider, monkeypatch):
     source = pytest.importorskip("genai_prices")
@@ -77,11 +99,13 @@ def test_costs_agree_with_the_source_of_the_catalog(provider, monkeypatch):
         pytest.skip("the catalog was extracted from another release of genai-prices")
     entries, now = catalog.listed(provider), datetime.datetime.now(datetime.UTC)
     monkeypatch.setattr(prices.time, "time", now.timestamp)  # some prices change with the hour
+    if provider == "bedrock":  # the source knows the others only by their versioned ids
+        entries = [entry for entry in entries if not re.search("haiku-4-5|gpt-oss", entry.id)]
     assert entries
     for entry in entries[:: len(entries) // 30 + 1]:
         for input in (1000, 500_000):
             usage = source.Usage(input_tokens=input, output_tokens=70, cache_read_tokens=300, cache_write_tokens=200)
-            source_id = {"xai": "x-ai"}.get(provider, provider)
+            source_id = {"xai": "x-ai", "bedrock": "aws", "vertex": "google"}.get(provider, provider)
             theirs = source.calc_price(usage, entry.id, provider_id=source_id, genai_request_timestamp=now)
             ours = cost_of(Tokens(input, 70, 300, 200), catalog.find(provider, entry.id).rates)
             assert ours == pytest.approx(float(theirs.total_price)), entry.id

@@ -60,12 +60,20 @@ def ask(resolve, model):
             for key in ("GOOGLE_API_KEY", "GEMINI_API_KEY")
             for header in [{"x-goog-api-key": "k"}]
         ),
-        ("azure/m", "AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY", "/openai/v1/chat/completions", {"api-key": "k"}),
+        ("azure/m", "AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY", "/openai/v1/responses", {"api-key": "k"}),
+        (
+            "azure/phi-4",
+            "AZURE_OPENAI_ENDPOINT",
+            "AZURE_OPENAI_API_KEY",
+            "/openai/v1/chat/completions",
+            {"api-key": "k"},
+        ),
+        ("xai/m", "XAI_BASE_URL", "XAI_API_KEY", "/responses", BEARER),
         ("azure/gpt-6-sol", "AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY", "/openai/v1/responses", {"api-key": "k"}),
         *(
             (f"{name}/a/b", f"{name.upper()}_BASE_URL", f"{name.upper()}_API_KEY", path, BEARER)
             for names, path in (
-                ("openrouter groq deepseek mistral xai together", "/chat/completions"),
+                ("openrouter groq deepseek mistral together", "/chat/completions"),
                 ("ollama vllm llamacpp", "/v1/chat/completions"),
             )
             for name in names.split()
@@ -90,12 +98,9 @@ def default_url(in_project, monkeypatch):
 def test_the_default_urls_are_those_of_the_vendors_sdks(default_url):
     import anthropic
     import openai
-    from google import genai
 
     assert f"{default_url('openai')}/" == str(openai.OpenAI(api_key="k").base_url)
     assert default_url("anthropic") == str(anthropic.Anthropic(api_key="k").base_url.join("v1"))
-    google = genai.Client(api_key="k", http_options={"api_version": "v1beta"})._api_client._http_options
-    assert default_url("google") == google.base_url + google.api_version
 
 
 def test_the_other_default_urls_are_those_of_the_vendors_documentation(default_url):

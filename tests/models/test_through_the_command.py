@@ -8,7 +8,6 @@ from flue._util.text import digest
 from tests.models.helpers import MODELS, PNG
 from tests.models.references import CHECKS
 from tests.support import wire
-from tests.support.command import REPOSITORY
 from tests.support.model import USAGE, Reply, call, chunk, refuse, say, turn
 
 each_protocol = pytest.mark.parametrize("protocol", wire.PROTOCOLS)
@@ -159,12 +158,3 @@ def test_a_refused_key_is_not_retried_and_not_shown(project, model):
     run = project.run("--model", MODELS["openai-responses"], "--debug")
     assert "OPENAI_API_KEY" in run.error("provider_error")
     assert wire.KEY not in run.stdout + run.stderr and len(model.requests) == 1
-
-
-@pytest.mark.parametrize("listens", [True, False])
-def test_the_smoke_test_passes_only_if_the_model_used_the_tools_result(project, model, listens):
-    def report(request):
-        return call(("report", {"word": request["messages"][-1]["content"] if listens else "a guess"}))
-
-    model.script(call("look_up_word"), report, say("done"))
-    assert project.run(path=str(REPOSITORY / "examples/smoke_test.py")).status == (0 if listens else 1)

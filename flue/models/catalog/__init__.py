@@ -14,9 +14,11 @@ from flue._util.text import to_json
 from flue.models.catalog.prices import Rate
 
 FOLDER = os.path.join(os.path.dirname(__file__), "data")
-PROVIDERS = ("anthropic", "openai", "google", "deepseek", "mistral", "xai", "groq", "together", "azure", "openrouter")
+_MAKERS = ("anthropic", "openai", "google", "deepseek", "mistral", "xai")
+PROVIDERS = (*_MAKERS, "groq", "together", "azure", "openrouter", "bedrock", "vertex")
 
-_RESOLD = {"azure": ("openai", "deepseek", "xai")}
+_RESOLD = {"azure": ("openai", "anthropic", "deepseek", "xai")}
+"""The makers whose models a provider sells at the makers' own prices."""
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -39,7 +41,8 @@ def find(provider: str, id: str) -> Entry | None:
         return None
     id = id.lower().removeprefix("models/")
     for source in (provider, *_RESOLD.get(provider, ())):
-        quoted, lines = to_json(id), _lines(source)
+        quoted = to_json(id)
+        lines = _lines(source)
         for entry in (_parse(line) for line in lines if quoted in line):
             if id in entry.aliases:
                 return entry

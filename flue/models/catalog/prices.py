@@ -25,6 +25,10 @@ class Rate(Struct, frozen=True, omit_defaults=True):
     hours: tuple[str, str] | None = None
     """It applies daily from the first of these times to the second, in UTC."""
 
+    def times(self, factor: float) -> "Rate":
+        prices = {name: getattr(self, name) for name in ("input", "output", "cached", "cache_write")}
+        return replace(self, **{name: price and price * factor for name, price in prices.items()})
+
     def applies(self, input: int, day: str, clock: str) -> bool:
         start, end = self.hours or ("00:00", "24:00")
         in_hours = start <= clock < end if start < end else not end <= clock < start

@@ -8,7 +8,6 @@ import asyncio
 import atexit
 import logging
 import os
-import re
 import socket
 import ssl
 import threading
@@ -22,6 +21,7 @@ import httptools
 
 from flue._util.concurrency import in_thread
 from flue._util.redaction import log
+from flue.models.endpoint import clean_headers
 from flue.models.failures import ProviderError
 from flue.models.http.routes import Route, route_to
 
@@ -282,15 +282,11 @@ def _is_open(connection: socket.socket) -> bool:
 
 
 def _encode(method: str, target: str, headers: dict[str, str], body: bytes | None) -> bytes:
-    headers = {"accept-encoding": "identity"} | headers
+    headers = {"accept-encoding": "identity"} | clean_headers(headers, "a model request")
     if body is not None or method == "POST":
         headers["content-length"] = str(len(body or b""))
-    lines = [f"{method} {target} HTTP/1.1"]
-    for name, value in headers.items():
-        if not (re.fullmatch(r"[!#-'*+.^-`|~0-9A-Za-z-]+", name) and re.fullmatch(r"[\t -~\xa0-\xff]*", value)):
-            raise ProviderError(f"the header {name!r} holds a character that HTTP cannot carry; correct it")
-        lines.append(f"{name}: {value}")
-    return "\r\n".join([*lines, "", ""]).encode("latin-1") + (body or b"")
+    lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
+    return "\r\n".join([*lines, "", ""]).encode() + (body or b"")
 
 
 def _lenient_parser(response: Response) -> httptools.HttpResponseParser:

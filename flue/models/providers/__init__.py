@@ -1,16 +1,18 @@
 """From `provider/model`, or a display name, to a model that is ready to ask."""
 
 from collections.abc import Sequence
+from importlib import import_module
 
 from msgspec.structs import replace
 
-from flue.errors import FlueError
+from flue.errors import FlueError, option
 from flue.interfaces.draft import Draft
 from flue.interfaces.model import Model, Request, WrapperModel
 from flue.models import catalog
 from flue.models.catalog.prices import Rate, cost_of, rates_for
-from flue.models.providers.vendors import connect, find_provider
-from flue.project.config import Config, ModelConfig
+from flue.models.endpoint import Endpoint
+from flue.models.providers.vendors import CLOUDS, Provider, Target, endpoint_of, find_provider
+from flue.project.config import Config, ModelConfig, Protocol
 
 
 def resolve_model(name: str | Model, config: Config) -> Model:
@@ -20,19 +22,35 @@ def resolve_model(name: str | Model, config: Config) -> Model:
     if not (name := name.strip()):
         raise FlueError(
             "model_not_found",
-            'no model is named. Pass --model provider/model, call use_model("provider/model") or set FLUE_MODEL;'
-            " flue/echo is a dry run that needs no key",
+            f'no model is named. Pass {option("model")} with a provider/model, call use_model("provider/model") or set'
+            " FLUE_MODEL; flue/echo is a dry run that needs no key",
         )
-    provider, _, id = name.partition("/")
-    if (model := _from_provider(provider, id, config) if id else None) is None:
+    provider_name, _, id = name.partition("/")
+    settings = config.models.get(name, ModelConfig())
+    base_model = settings.base_model or id
+    price_factor = 1.0
+    model: Model | None = None
+    if id and (provider := find_provider(provider_name, config)):
+        target = find_target(provider, base_model)
+        price_factor = target.price_factor
+        model = connect(name, target, config)
+    elif id:
+        model = _python_model(provider_name, id)
+    if model is None:
         from flue.models.providers.names import name_for
 
         return resolve_model(name_for(name, config), config)
-    settings = config.models.get(name, ModelConfig())
-    entry = catalog.find(provider, id) or catalog.Entry(id)
+    entry = catalog.find(provider_name, base_model) or catalog.Entry(id)
     model.context_window = settings.context_window or model.context_window or entry.window
-    rates = rates_for(name, entry.rates, settings)
+    rates = rates_for(name, [rate.times(price_factor) for rate in entry.rates], settings)
     return _Metered(model, rates, settings) if rates or settings.max_tokens else model
+
+
+def find_target(provider: Provider, model: str) -> Target:
+    if provider.name not in CLOUDS:
+        return Target(provider.protocol, endpoint_of(provider))
+    target: Target = import_module(f"flue.models.providers.clouds.{provider.name}").target(provider, model)
+    return target
 
 
 def priced(model: Model) -> Model:
@@ -45,9 +63,36 @@ def priced(model: Model) -> Model:
     return model
 
 
-def _from_provider(name: str, id: str, config: Config) -> Model | None:
-    if provider := find_provider(name, config):
-        return connect(provider, id, config)
+def connect(name: str, target: Target, config: Config) -> Model:
+    model = _wire_model(target.protocol, name, target.endpoint, config)
+    if not target.is_guess:
+        return model
+    from flue.models.providers.clouds.azure import UnknownDeployment
+
+    chat = _wire_model("openai-chat", name, target.endpoint, config)
+    return UnknownDeployment(model, chat, target.endpoint.base_url)
+
+
+def _wire_model(protocol: Protocol, name: str, endpoint: Endpoint, config: Config) -> Model:
+    if protocol == "openai-chat":
+        from flue.models.protocols.chat import ChatModel
+
+        return ChatModel(name, endpoint)
+    if protocol == "openai-responses":
+        from flue.models.protocols.responses import ResponsesModel
+
+        return ResponsesModel(name, endpoint)
+    if protocol == "anthropic":
+        from flue.models.protocols.anthropic import AnthropicModel
+
+        return AnthropicModel(name, endpoint)
+    from flue.models.protocols.gemini import GeminiModel
+
+    return GeminiModel(name, endpoint)
+
+
+def _python_model(name: str, id: str) -> Model | None:
+    """A model that is code and not a server: the dry run, or a plug-in's."""
     if name == "flue":
         from flue.models.echo import Echo
 
@@ -74,6 +119,6 @@ class _Metered(WrapperModel):
         finally:  # a failed attempt is billed too
             tokens = draft.tokens
             # A cost that the provider reports beats the catalog, and the config beats both.
-            is_open = tokens.cost is None or self._settings.input_price is not None
-            if self._rates and is_open and (tokens.input or tokens.output):
+            needs_cost = tokens.cost is None or self._settings.input_price is not None
+            if self._rates and needs_cost and (tokens.input or tokens.output):
                 draft.tokens = replace(tokens, cost=cost_of(tokens, self._rates))

@@ -10,23 +10,37 @@ from msgspec import Struct
 
 from flue._util.redaction import mask
 from flue._util.text import fix_surrogates, from_json
-from flue.errors import FlueError, user_code_error
-from flue.interfaces.draft import Draft
+from flue.errors import FlueError, option
 from flue.interfaces.model import Request
 from flue.messages import Text, UserMessage
 from flue.models import catalog, http
 from flue.models.catalog.prices import rate_now, rates_for
+from flue.models.endpoint import Endpoint
 from flue.models.failures import ProviderError
 from flue.models.protocols.wire import check_status
-from flue.models.providers import resolve_model
+from flue.models.providers import find_target, resolve_model
+from flue.models.providers.checks import ModelCheck, Report, ask, failed_report, too_slow
 from flue.models.providers.names import name_for
-from flue.models.providers.vendors import BUILT_IN, Provider, endpoint_of, find_provider, is_configured
+from flue.models.providers.vendors import BUILT_IN, CLOUDS, Provider, endpoint_of, find_provider, is_configured
 from flue.project.config import Config, ModelConfig
 
 _LIST_SECONDS = 5
 _ANSWER_SECONDS = 60
 _LIST_BYTES = 16 * 2**20
 _PING = Request("", (), (UserMessage((Text("Reply with OK."),)),), max_tokens=16)
+_CHEAP_MODELS = {
+    "anthropic": "claude-haiku-4-5",
+    "openai": "gpt-6-luna",
+    "google": "gemini-3.8-flash",
+    "bedrock": "anthropic.claude-haiku-4-5",
+    "vertex": "gemini-3.8-flash",
+    "openrouter": "anthropic/claude-haiku-4.5",
+    "groq": "openai/gpt-oss-120b",
+    "deepseek": "deepseek-flash",
+    "mistral": "mistral-small-latest",
+    "xai": "grok-4.3",
+    "together": "openai/gpt-oss-120b",
+}
 
 
 class Row(Struct, frozen=True, rename="camel"):
@@ -46,7 +60,7 @@ class Ping(Struct, frozen=True):
     ok: bool
     seconds: float
     model: str | None
-    """The model that was asked. Without one, only the provider's list of models was fetched."""
+    """The model that was asked. Without one, only the provider's credentials were tried."""
     error: dict[str, str] | None
 
 
@@ -78,11 +92,22 @@ class Survey:
 
     async def pings(self, *, only_default: bool = False) -> list[Ping]:
         """The default model is asked for a word; each other provider that is set up, for its list of models."""
-        others = [] if only_default else [item for item in self.configured if not self._serves_default(item)]
-        pings = [_timed(provider.name, None, _check_key(provider)) for provider in others]
+        others = [] if only_default else self._other_providers()
+        pings = [_timed(provider.name, None, _check_credentials(provider)) for provider in others]
         if self.default:
             pings.insert(0, _timed(self.default.partition("/")[0], self.default, self._ask_default()))
         return await asyncio.gather(*pings)
+
+    async def checks(self, *, only_default: bool = False) -> list[Report]:
+        """Try the default model in depth, and one model of each other provider that is set up."""
+        others = [] if only_default else self._other_providers()
+        reports = [self._check_provider(provider) for provider in others]
+        if self.default:
+            reports.insert(0, self._check_model(self.default))
+        return await asyncio.gather(*reports)
+
+    def _other_providers(self) -> list[Provider]:
+        return [provider for provider in self.configured if not self._serves_default(provider)]
 
     def _is_configured(self, provider: Provider) -> bool:
         return is_configured(provider, self._config) or (not provider.needs_key and self._serves_default(provider))
@@ -91,28 +116,52 @@ class Survey:
         return self.default.startswith(f"{provider.name}/")
 
     async def _ask_default(self) -> None:
-        model = resolve_model(self.default, self._config)
+        await ask(resolve_model(self.default, self._config), _PING, _ANSWER_SECONDS)
+
+    async def _check_provider(self, provider: Provider) -> Report:
         try:
-            await asyncio.wait_for(model.answer(_PING, Draft()), _ANSWER_SECONDS)
-        except TimeoutError:
-            raise _too_slow(_ANSWER_SECONDS) from None
-        except FlueError:
-            raise
-        except Exception as error:  # from a plug-in
-            raise user_code_error("provider_error", f"the model {model.name} failed", error) from error
+            name = await self._model_to_check(provider)
+        except FlueError as error:
+            return failed_report(provider.name, None, error)
+        return await self._check_model(name)
+
+    async def _model_to_check(self, provider: Provider) -> str:
+        """The first that the config names, else a cheap one of the vendor's, else the first that the server lists."""
+        prefix = f"{provider.name}/"
+        if named := [name for name in self._config.models if name.startswith(prefix)]:
+            return named[0]
+        if provider.name in _CHEAP_MODELS:
+            return prefix + _CHEAP_MODELS[provider.name]
+        if provider.name not in CLOUDS:
+            served = _entries(await _get(endpoint_of(provider), "/models"))
+            if chat_models := [entry for entry in served if "embed" not in entry.id]:
+                return prefix + chat_models[0].id
+        raise FlueError("model_not_found", f"no model of {provider.name} is known; name one with {option('model')}")
+
+    async def _check_model(self, name: str) -> Report:
+        provider, _, id = name.partition("/")
+        try:
+            model = resolve_model(name, self._config)
+        except FlueError as error:
+            return failed_report(provider, name, error)
+        return await ModelCheck(model, self._catalog_entry(provider, id)).run()
+
+    def _catalog_entry(self, provider: str, id: str) -> catalog.Entry | None:
+        settings = self._config.models.get(f"{provider}/{id}", ModelConfig())
+        return catalog.find(provider, settings.base_model or id)
 
     async def _served(self, provider: Provider) -> Sequence[catalog.Entry]:
         if provider.name in catalog.PROVIDERS or provider not in self.configured:
             return ()
         try:
-            return _entries(await _get(provider, "/models"))
+            return _entries(await _get(endpoint_of(provider), "/models"))
         except FlueError as error:
             self.problems.append(mask(f"{provider.name} did not list its models: {error.message}"))
             return ()
 
     def _row(self, provider: Provider, entry: catalog.Entry) -> Row:
         name = f"{provider.name}/{entry.id}"
-        known = entry if entry.rates else catalog.find(provider.name, entry.id) or entry
+        known = entry if entry.rates else self._catalog_entry(provider.name, entry.id) or entry
         settings = self._config.models.get(name, ModelConfig())
         rate = rate_now(rates) if (rates := rates_for(name, known.rates, settings)) else None
         return Row(
@@ -129,7 +178,8 @@ class Survey:
 
 
 async def _timed(provider: str, model: str | None, attempt: Awaitable[object]) -> Ping:
-    started, problem = time.monotonic(), None
+    started = time.monotonic()
+    problem = None
     try:
         await attempt
     except FlueError as error:
@@ -137,23 +187,25 @@ async def _timed(provider: str, model: str | None, attempt: Awaitable[object]) -
     return Ping(provider, problem is None, round(time.monotonic() - started, 3), model, problem)
 
 
-def _too_slow(seconds: int) -> ProviderError:
-    return ProviderError(f"no answer came within {seconds} s; check the server and its base URL")
+async def _check_credentials(provider: Provider) -> None:
+    if provider.name not in CLOUDS:
+        path = "/key" if provider.name == "openrouter" else "/models"  # OpenRouter's list is open to anyone
+        await _get(endpoint_of(provider), path)
+        return
+    target = find_target(provider, _CHEAP_MODELS.get(provider.name, ""))
+    await target.endpoint.prepare()
+    if target.endpoint.key.value and provider.name == "azure" and target.protocol != "anthropic":
+        await _get(target.endpoint, "/models")
 
 
-async def _check_key(provider: Provider) -> None:
-    await _get(provider, "/key" if provider.name == "openrouter" else "/models")  # its list is open to anyone
-
-
-async def _get(provider: Provider, path: str) -> Any:
-    endpoint = endpoint_of(provider)
+async def _get(endpoint: Endpoint, path: str) -> Any:
     url = endpoint.base_url + path
     try:
         async with http.request("GET", url, endpoint.headers, seconds=_LIST_SECONDS) as response:
             await check_status(response, endpoint)
             return from_json(await response.read_all(_LIST_BYTES))
     except TimeoutError:
-        raise _too_slow(_LIST_SECONDS) from None
+        raise too_slow(_LIST_SECONDS) from None
     except ValueError:
         raise ProviderError(f"{url} gave no JSON; check the base URL") from None
 

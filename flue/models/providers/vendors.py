@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from flue._util import redaction
 from flue.errors import FlueError
-from flue.interfaces.model import Model
-from flue.models.endpoint import Endpoint, Key
+from flue.models.endpoint import Endpoint, Key, clean_headers, register_secrets
 from flue.project.config import CONFIG_FILE, Config, Protocol
 
 
@@ -23,6 +22,25 @@ class Provider(Struct, frozen=True):
     """The first that is set wins."""
     needs_key: bool = True
     headers: dict[str, str] = {}
+    chosen_protocol: Protocol | None = None
+    """The config's choice. Without one, a cloud chooses by the model."""
+    can_log_in: bool = False
+    """Whether the cloud's own login is used when there is no key."""
+    other_variables: tuple[str, ...] = ()
+    """More variables that show that the user has set the provider up."""
+    region: str = ""
+    project: str = ""
+
+
+class Target(Struct, frozen=True):
+    """How one model of a provider is reached."""
+
+    protocol: Protocol
+    endpoint: Endpoint
+    price_factor: float = 1
+    """What this endpoint charges, relative to the catalog."""
+    is_guess: bool = False
+    """Whether the protocol is only the likeliest one."""
 
 
 def _compatible(name: str, base_url: str, needs_key: bool = True) -> Provider:
@@ -46,12 +64,35 @@ _BUILT_IN = (
         ("GOOGLE_GEMINI_BASE_URL",),
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
     ),
-    Provider("azure", "openai-chat", "", ("AZURE_OPENAI_ENDPOINT",), ("AZURE_OPENAI_API_KEY",)),
+    Provider(
+        "azure",
+        "openai-chat",
+        url_variables=("AZURE_OPENAI_ENDPOINT",),
+        key_variables=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
+        needs_key=False,
+        can_log_in=True,
+        other_variables=("ANTHROPIC_FOUNDRY_BASE_URL", "ANTHROPIC_FOUNDRY_RESOURCE"),
+    ),
+    Provider(
+        "bedrock",
+        "anthropic",
+        key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
+        needs_key=False,
+        can_log_in=True,
+        other_variables=("ANTHROPIC_BEDROCK_MANTLE_BASE_URL", "AWS_BEDROCK_BASE_URL"),
+    ),
+    Provider(
+        "vertex",
+        "gemini",
+        needs_key=False,
+        can_log_in=True,
+        other_variables=("GOOGLE_CLOUD_LOCATION", "ANTHROPIC_VERTEX_PROJECT_ID"),
+    ),
     _compatible("openrouter", "https://openrouter.ai/api/v1"),
     _compatible("groq", "https://api.groq.com/openai/v1"),
     _compatible("deepseek", "https://api.deepseek.com"),
     _compatible("mistral", "https://api.mistral.ai/v1"),
-    _compatible("xai", "https://api.x.ai/v1"),
+    replace(_compatible("xai", "https://api.x.ai/v1"), protocol="openai-responses"),
     _compatible("together", "https://api.together.ai/v1"),
     replace(
         _compatible("ollama", "http://localhost:11434/v1", False), url_variables=("OLLAMA_BASE_URL", "OLLAMA_HOST")
@@ -61,6 +102,7 @@ _BUILT_IN = (
     _compatible("openai-compatible", "", False),
 )
 BUILT_IN = {provider.name: provider for provider in _BUILT_IN}
+CLOUDS = ("azure", "bedrock", "vertex")
 
 
 def find_provider(name: str, config: Config) -> Provider | None:
@@ -75,66 +117,56 @@ def find_provider(name: str, config: Config) -> Provider | None:
         if variable and not (variable.isascii() and variable.isidentifier()):
             problem = f"api_key_env of [providers.{name}] must be the name of a variable, not the key itself"
             raise FlueError("config_invalid", f"{problem}; correct it in {CONFIG_FILE}")
-        provider = replace(provider, key_variables=(variable,) if variable else (), needs_key=bool(variable))
-    return replace(provider, protocol=settings.protocol or provider.protocol, headers=settings.headers)
+        key_variables = (variable,) if variable else ()
+        provider = replace(provider, key_variables=key_variables, needs_key=bool(variable), can_log_in=False)
+    return replace(
+        provider,
+        protocol=settings.protocol or provider.protocol,
+        chosen_protocol=settings.protocol,
+        headers=settings.headers,
+        region=settings.region.strip(),
+        project=settings.project.strip(),
+    )
 
 
 def is_configured(provider: Provider, config: Config) -> bool:
-    """Whether the user has set this provider up. A local server is never looked for unasked."""
+    """Whether the user has set this provider up. Neither a local server nor a cloud login is looked for unasked."""
+    has_key = bool(first_set(provider.key_variables)[1])
     if provider.needs_key:
-        return bool(_first_set(provider.key_variables)[1])
-    return provider.name in config.providers or bool(_first_set(provider.url_variables)[1])
+        return has_key
+    has_variable = bool(first_set(provider.url_variables + provider.other_variables)[1])
+    return provider.name in config.providers or has_variable or (has_key and provider.can_log_in)
 
 
-def connect(provider: Provider, id: str, config: Config) -> Model:
-    name, endpoint, protocol = f"{provider.name}/{id}", endpoint_of(provider), provider.protocol
-    chosen = provider.name in config.providers and config.providers[provider.name].protocol
-    if provider.name == "azure" and not chosen and id.startswith(("gpt-5", "gpt-6", "gpt-7", "o1", "o3", "o4")):
-        protocol = "openai-responses"  # the newer of these refuse tools with reasoning over Chat Completions
-    if protocol == "openai-chat":
-        from flue.models.protocols.chat import ChatModel
-
-        return ChatModel(name, endpoint)
-    if protocol == "openai-responses":
-        from flue.models.protocols.responses import ResponsesModel
-
-        return ResponsesModel(name, endpoint)
-    if protocol == "anthropic":
-        from flue.models.protocols.anthropic import AnthropicModel
-
-        return AnthropicModel(name, endpoint)
-    from flue.models.protocols.gemini import GeminiModel
-
-    return GeminiModel(name, endpoint)
-
-
-def endpoint_of(provider: Provider) -> Endpoint:
+def endpoint_of(provider: Provider, key_headers: tuple[str, ...] = ()) -> Endpoint:
+    """`key_headers` name the headers that carry the key, if they are not the protocol's usual one."""
     key = _key(provider)
     headers = {"anthropic-version": "2023-06-01"} if provider.protocol == "anthropic" else {}
     if key.value:
-        headers |= _key_header(provider, key)
-    for name, value in provider.headers.items():
-        if not (name.replace("-", "_").isidentifier() and (name + value).isascii() and value.strip().isprintable()):
-            problem = f"the header {name!r} of [providers.{provider.name}] holds a character that HTTP cannot carry"
-            raise FlueError("config_invalid", f"{problem}; correct it in {CONFIG_FILE}")
-        headers[name.lower()] = value.strip()
-        if any(word in name.lower() for word in ("auth", "key", "token", "secret")):
-            redaction.register(value.strip().rpartition(" ")[2])
-    return Endpoint(_base_url(provider), headers, key)
+        for name in key_headers or (_key_header(provider, key),):
+            headers[name] = f"Bearer {key.value}" if name == "authorization" else key.value
+    headers |= clean_headers(provider.headers, f"[providers.{provider.name}]")
+    register_secrets(key, headers)
+    return Endpoint(base_url_of(provider), headers, key)
 
 
-def _key_header(provider: Provider, key: Key) -> dict[str, str]:
-    if provider.name == "azure":
-        return {"api-key": key.value}
+def url_label(value: str, what: str) -> str:
+    """Check a region or a resource's name. It becomes part of a host name, to which credentials are sent."""
+    if not re.fullmatch(r"[A-Za-z0-9-]*", value):
+        raise FlueError("config_invalid", f"{what} may hold only letters, digits and hyphens, but is {value!r}")
+    return value
+
+
+def _key_header(provider: Provider, key: Key) -> str:
     if provider.protocol == "gemini":
-        return {"x-goog-api-key": key.value}
+        return "x-goog-api-key"
     if provider.protocol == "anthropic" and key.variable != "ANTHROPIC_AUTH_TOKEN":
-        return {"x-api-key": key.value}
-    return {"authorization": f"Bearer {key.value}"}
+        return "x-api-key"
+    return "authorization"
 
 
 def _key(provider: Provider) -> Key:
-    variable, value = _first_set(provider.key_variables)
+    variable, value = first_set(provider.key_variables)
     if provider.needs_key and not value:
         names = " or ".join(provider.key_variables)
         raise FlueError("credentials_missing", f"{provider.name} needs a key: set {names} in the shell or in .env")
@@ -144,8 +176,8 @@ def _key(provider: Provider) -> Key:
     return Key(variable, value)
 
 
-def _base_url(provider: Provider) -> str:
-    variable, url = _first_set(provider.url_variables)
+def base_url_of(provider: Provider) -> str:
+    variable, url = first_set(provider.url_variables)
     source = variable if url else f"base_url of [providers.{provider.name}]"
     if not (url := (url or provider.base_url).rstrip("/")):
         if variable:
@@ -167,7 +199,7 @@ def _missing_version(provider: Provider, path: str) -> str:
     """The vendors' variables leave the API's version out; people often put it in."""
     if path.endswith(("/v1", "/v1beta", "/v1alpha")):
         return ""
-    if provider.name == "azure":
+    if provider.name == "azure" and provider.protocol != "anthropic":
         return "/v1" if path.endswith("/openai") else "/openai/v1"
     if provider.name in ("ollama", "vllm", "llamacpp") and not path:
         return "/v1"
@@ -175,7 +207,9 @@ def _missing_version(provider: Provider, path: str) -> str:
     return {"anthropic": "/v1", "gemini": "/v1beta"}.get(provider.protocol, "")
 
 
-def _first_set(variables: tuple[str, ...]) -> tuple[str, str]:
-    """The first variable that has a value, and that value; else the first of all."""
-    pairs = [(variable, os.environ.get(variable, "").strip()) for variable in variables]
-    return next((pair for pair in pairs if pair[1]), pairs[0] if pairs else ("", ""))
+def first_set(variables: tuple[str, ...]) -> tuple[str, str]:
+    """The first variable that has a value, and that value. If none has, the first variable and an empty string."""
+    for variable in variables:
+        if value := os.environ.get(variable, "").strip():
+            return variable, value
+    return (variables[0] if variables else ""), ""
