@@ -6,20 +6,26 @@ from pathlib import Path
 
 from flue._util.concurrency import uninterrupted
 from flue._util.redaction import mask
+from flue.authoring.tools import Tool
 from flue.errors import FlueError, user_code_error
-from flue.workspace.context.loading import GUIDE, Context, Rule, load_context
+from flue.workspace.context.loading import Context, context_from_guide, load_context
 from flue.workspace.sandboxes.interface import Sandbox
 from flue.workspace.sandboxes.local import Local
-from flue.workspace.tools import Tools
+from flue.workspace.tools.toolbox import Toolbox
+
+GUIDE = "AGENTS.md"
 
 
 class Workspace:
     def __init__(self, sandbox: Sandbox, context: Context) -> None:
         self.sandbox, self.context = sandbox, context
-        on_the_host = sandbox.policy.hidden if type(sandbox) is Local else ()
-        self.tools = Tools(sandbox, [file for file in on_the_host if file.name == ".env"]).all()
+        self._seen: set[str] = set()
         place = f"# Workspace\n\nYou work in {sandbox.cwd}. {sandbox.notes}".strip()
         self.instructions = [place, *map(mask, context.instructions())]
+
+    def new_tools(self) -> list[Tool]:
+        """Each agent needs tools of its own, because they remember which guides they have shown."""
+        return Toolbox(self.sandbox, self.context, self._seen).tools()
 
 
 @asynccontextmanager
@@ -51,8 +57,7 @@ async def _context_of(sandbox: Sandbox) -> Context:
         return load_context(sandbox.policy)
     try:
         with suppress(FileNotFoundError):
-            text = await sandbox.scan(GUIDE, lambda file: file.read().decode("utf-8-sig", "replace"))
-            return Context(Rule(GUIDE, text.strip()))
+            return context_from_guide(GUIDE, await sandbox.scan(GUIDE, lambda file: file.read()))
     except Exception as error:
         raise user_code_error("sandbox_unavailable", f"reading {GUIDE} in the sandbox failed", error) from error
     return Context()

@@ -16,6 +16,7 @@ from flue.toolset import Toolset, ToolsetContext
 from flue.workspace.context.skills import Skill, catalog, load_skill, skill_tool
 from flue.workspace.opening import Workspace, open_workspace
 from flue.workspace.sandboxes.interface import Sandbox
+from flue.workspace.tools import DEFAULT_NAMES
 
 
 class WorkspaceToolset(Toolset):
@@ -28,6 +29,7 @@ class WorkspaceToolset(Toolset):
         # A subagent never has a workspace tool that its parent lacks.
         self._ceiling: set[str] | None = parent._offered if parent and parent.workspace else None
         self._offered: set[str] = set()
+        self._tools: list[Tool] = []
         self._loaded: dict[Path, Skill] = {}
 
     @property
@@ -35,9 +37,13 @@ class WorkspaceToolset(Toolset):
         return self.workspace.sandbox if self.workspace else None
 
     def tools(self, spec: AgentSpec) -> list[Tool]:
-        tools = self.workspace.tools if self.workspace else []
-        for only in (self._ceiling, spec.sandbox_tools):
-            tools = [tool for tool in tools if only is None or tool.spec.name in only]
+        if self.workspace and not self._tools:
+            self._tools = self.workspace.new_tools()
+        chosen = spec.sandbox_tools
+        if chosen is None:
+            chosen = frozenset(DEFAULT_NAMES if self._ceiling is None else self._ceiling)
+        allowed = chosen if self._ceiling is None else chosen & self._ceiling
+        tools = [tool for tool in self._tools if tool.spec.name in allowed]
         self._offered = {tool.spec.name for tool in tools}
         if skills := self.skills(spec):
             tools.append(skill_tool(skills, self.hidden))

@@ -85,10 +85,10 @@ def test_skills_are_found_as_people_save_and_install_them(project):
         (project.root / ".agents/skills" / name).symlink_to(target)
     (project.root / ".claude/skills").symlink_to("../.agents/skills")
     run = project.flue("inspect", "--json")
-    assert [item["name"] for item in run.json["skills"]] == ["a", "b", "c", "d"]
+    assert [item["name"] for item in run.json["skills"]] == ["a", "b", "c", "g", "d"]
     assert run.json["skills"][0]["description"] == "One"
     skipped = [warning.split()[1].removeprefix(".agents/skills/") for warning in run.json["warnings"]]
-    assert skipped == ["e/SKILL.md:", "f/SKILL.md:", "g/SKILL.md:", "gone:"]
+    assert skipped == ["e/SKILL.md:", "f/SKILL.md:", "gone:"]
     assert all(warning in run.stderr for warning in run.json["warnings"])
 
 
@@ -152,7 +152,7 @@ def test_a_markdown_subagent_has_its_own_words_and_only_its_tools(project, model
     assert "scout: Looks around." in model.tools(0)["task"]["description"]
     assert model.said("system", 1)[0].startswith("You scout.")
     assert list(model.tools(1)) == ["read", "grep"]
-    assert (model.said("tool", 2)[0], model.said("tool")) == ("the notes", ["found"])
+    assert (model.said("tool", 2)[0], model.said("tool")) == ("1\tthe notes", ["found"])
     assert not (project.root / "new").exists()
 
 
@@ -213,7 +213,7 @@ def test_a_subagent_cannot_widen_its_parents_sandbox(project, model):
     model.script(call(task), call(read("file"), read("../agent.py"), bash("true")), say("done"))
     assert project.run().reply == "done"
     inside, outside, shell = model.said("tool", 2)
-    assert inside == "inside"
+    assert inside == "1\tinside"
     assert "outside the workspace" in outside
     assert "no tool 'bash'" in shell
 

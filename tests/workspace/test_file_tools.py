@@ -19,9 +19,9 @@ def test_a_sandbox_brings_six_tools_with_the_stated_parameters(perform, model):
     assert {name: list(tool["parameters"]["properties"]) for name, tool in model.tools().items()} == {
         "read": ["path", "offset", "limit"],
         "write": ["path", "content"],
-        "edit": ["path", "old_text", "new_text", "replace_all"],
+        "edit": ["path", "old_text", "new_text", "replace_all", "edits"],
         "bash": ["command", "timeout"],
-        "grep": ["pattern", "path", "include", "literal"],
+        "grep": ["pattern", "path", "include", "literal", "context"],
         "glob": ["pattern", "path"],
     }
 
@@ -36,8 +36,8 @@ def test_read_gives_a_page_and_says_how_to_go_on(project, perform):
         read("long.txt", offset=0),
     )
     assert first.endswith("line 2000\n[Lines 1-2000 are shown. Go on with offset=2001.]")
-    assert rest == "".join(f"line {n}\n" for n in range(2001, 2501))
-    assert part.startswith("line 7\nline 8\n[")
+    assert rest == "".join(f"{n}\tline {n}\n" for n in range(2001, 2501))
+    assert part.startswith("7\tline 7\n8\tline 8\n[")
     assert "has 2500 lines" in past
     assert "Invalid arguments" in zero
 
@@ -48,10 +48,10 @@ def test_pages_that_are_cut_by_size_join_up_without_a_gap(project, perform):
     project.write("one-line.txt", "é" * 200_000 + "\nnext\n")
     first, cut, after = perform(read("wide.txt"), read("one-line.txt"), read("one-line.txt", offset=2))
     (second,) = perform(read("wide.txt", offset=int(re.search(r"offset=(\d+)", first)[1])))
-    assert first.rpartition("[")[0] + second == text
+    assert re.sub(r"(?m)^\d+\t", "", first.rpartition("[")[0] + second) == text
     assert cut.endswith("Go on with offset=2.]")
     assert max(len(first.encode()), len(cut.encode())) < 50_000
-    assert after == "next\n"
+    assert after == "2\tnext\n"
 
 
 def test_read_explains_what_it_cannot_show(project, perform):
@@ -59,8 +59,8 @@ def test_read_explains_what_it_cannot_show(project, perform):
     project.write("binary", b"a\0b")
     project.write("latin", b"\xef\xbb\xbfcaf\xe9")
     os.mkfifo(project.root / "pipe")
-    results = perform(*map(read, ["empty", "binary", "latin", "pipe", ".", "no such.txt", "a\0b"]))
-    expected = ["is empty", "binary", "caf\ufffd", "not a regular file", "is a folder", "no such file", "NUL"]
+    results = perform(*map(read, ["empty", "binary", "latin", "pipe", "no such.txt", "a\0b"]))
+    expected = ["is empty", "binary", "caf\ufffd", "not a regular file", "no such file", "NUL"]
     assert [word for word, result in zip(expected, results, strict=True) if word not in result] == []
 
 
@@ -130,7 +130,7 @@ def test_a_file_that_is_not_utf_8_is_named_as_such_and_not_damaged(project, perf
 def test_write_keeps_the_byte_order_mark_that_read_does_not_show(project, perform):
     file = project.write("a.ps1", "\ufeffa\ufffd".encode())
     for content in ("b\ufffd", "\ufeffb\ufffd"):
-        assert perform(write("a.ps1", content), read("a.ps1"))[1] == "b\ufffd"
+        assert perform(read("a.ps1"), write("a.ps1", content), read("a.ps1"))[2] == "1\tb\ufffd"
         assert file.read_bytes() == "\ufeffb\ufffd".encode()
 
 

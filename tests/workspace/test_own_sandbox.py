@@ -41,7 +41,7 @@ def test_three_methods_carry_all_six_tools(project, model):
     model.script(call(*changes, *looks, read(".env"), write("../x"), grep("(")), say("done"))
     run = project.run()
     *results, secret, outside, broken = model.said("tool")[2:]
-    assert results == ["it's two\n", "it's two\n", "a.txt:1:it's two", "a.txt", "1"]
+    assert results == ["1\tit's two\n", "it's two\n", "a.txt:1:it's two", "a.txt", "1"]
     assert "off limits" in secret
     assert "outside" in outside
     assert "search failed" in broken

@@ -6,8 +6,10 @@ from typing import TypeVar
 
 from flue.authoring.tools import ToolError
 from flue.errors import FlueError
+from flue.workspace.context.arguments import expand_command
+from flue.workspace.context.documents import read_document
 from flue.workspace.context.loading import Context, load_context, rule_from
-from flue.workspace.context.skills import activated, read_document
+from flue.workspace.context.skills import activated
 from flue.workspace.sandboxes.policy import PathPolicy, real
 
 T = TypeVar("T")
@@ -30,9 +32,11 @@ def activate(
 def _message(
     context: Context, text: str, skills: Sequence[str], commands: Sequence[str], subagents: Sequence[str]
 ) -> str:
-    """They go into the message, so that they stay in force for the rest of the conversation."""
-    parts = [activated(_pick("skill", name, context.skills)) for name in skills]
-    parts += [_pick("command", name.removeprefix("/"), context.commands).expand(text) for name in commands]
+    """What the user chose goes into the message, so that it stays in force for the rest of the conversation."""
+    parts = [activated(_pick("skill", name, context.skills), text) for name in skills]
+    for name in commands:
+        command = _pick("command", name.removeprefix("/"), context.commands)
+        parts.append(expand_command(command.template, text))
     if not commands:
         parts.append(text if text.strip() else "Follow the instructions above.")
     for name in subagents:
@@ -43,17 +47,19 @@ def _message(
 
 def _rules(context: Context, policy: PathPolicy, paths: Sequence[str]) -> list[str]:
     """Each is a path in the workspace, or the name of one of its rules. Those already in force are left out."""
-    known = {Path(rule.path).stem: rule.path for rule in context.rules}
+    by_name = {Path(rule.path).stem: rule for rule in reversed(context.rules)}  # the nearest wins
     in_force = {real(policy.root / rule.path) for rule in context.rules if rule.always}
     rules = []
-    for path in dict.fromkeys(known.get(path, path) for path in paths):
+    for path in paths:
         try:
-            if (place := policy.locate(path)) not in in_force:
-                rules.append(rule_from(read_document(place), path).stated())
+            if rule := by_name.get(path):
+                rules += [] if rule.always else [rule.as_instruction()]
+            elif (place := policy.locate(path)) not in in_force:
+                rules.append(rule_from(read_document(place), path).as_instruction())
         except (ToolError, ValueError) as error:
             message = f"--activate-rule {path}: {str(error).rstrip('.')}. `flue inspect` lists the rules"
             raise FlueError("usage_error", message) from None
-    return rules
+    return list(dict.fromkeys(rules))
 
 
 def _pick(kind: str, name: str, found: Mapping[str, T]) -> T:

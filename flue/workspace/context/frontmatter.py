@@ -10,6 +10,9 @@ from flue._util.text import fix_surrogates
 
 _BLOCK = re.compile(r"\s*---[ \t]*\n(.*?)^[ \t]*(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _KEY = re.compile(r"""^["']?(\w[\w-]*)["']?[ \t]*:(?!//)""", re.MULTILINE)
+_SURE_KEYS = ("description", "paths", "globs", "alwaysapply")
+# Keys in lower case, each with any indented lines or list items. `Note: never push` is more likely a sentence.
+_PLAIN_MAPPING = re.compile(r"\s*+(?:[a-z][\w-]*+:(?:[ \t].*+)?\n(?:(?:[ \t-].*+)?\n)*+)++[ \t]*")
 _YAML_CHARACTERS = 4096  # the parser is slow, and no field that we read is that long
 
 
@@ -27,6 +30,7 @@ class Document(Struct, frozen=True):
         return " ".join(fix_surrogates(value).split())
 
     def word(self, key: str) -> str:
+        """A short value, after which `#` starts a comment."""
         return self.text(key).partition(" #")[0]
 
     def items(self, key: str) -> list[str]:
@@ -38,11 +42,17 @@ class Document(Struct, frozen=True):
 
 
 def parse(text: str) -> Document:
+    """Split off the front matter. Prose between two horizontal rules is not front matter, and stays in the body."""
     text = re.sub(r"\r\n?", "\n", text)
-    if not (block := _BLOCK.match(text)):
+    block = _BLOCK.match(text)
+    if not block:
         return Document({}, text.strip())
-    _, *pairs = _KEY.split(re.sub(r"(?m)^#.*\n", "", textwrap.dedent(block[1])))
-    return Document(dict(zip(map(str.lower, pairs[::2]), pairs[1::2], strict=True)), text[block.end() :].strip())
+    without_comments = re.sub(r"(?m)^#.*\n", "", textwrap.dedent(block[1]))
+    _, *pairs = _KEY.split(without_comments)
+    fields = dict(zip(map(str.lower, pairs[::2]), pairs[1::2], strict=True))
+    if block[1].strip() and fields.keys().isdisjoint(_SURE_KEYS) and not _PLAIN_MAPPING.fullmatch(without_comments):
+        return Document({}, text.strip())
+    return Document(fields, text[block.end() :].strip())
 
 
 def _yaml(value: str) -> object:

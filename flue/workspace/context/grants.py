@@ -19,7 +19,7 @@ def granted_tools(document: Document) -> frozenset[str]:
 
 
 def _outline(document: Document, key: str) -> str:
-    """In lower case, and with `bash(` for `Bash(git diff:*)`."""
+    """The list under `key` in lower case, with the patterns cut out: `Bash(git diff:*)` becomes `bash(`."""
     text = " ".join(document.items(key)).lower().replace(" (", "(")
     depths = accumulate(((character == "(") - (character == ")") for character in text), initial=0)
     return "".join(character for character, depth in zip(text, depths, strict=False) if not depth)

@@ -11,16 +11,16 @@ from msgspec import Struct
 from flue._util.text import one_line
 from flue.authoring.tools import Tool, ToolError, tool, tool_from
 from flue.errors import FlueError
-from flue.inputs import decode_text
 from flue.messages import Image
-from flue.workspace.context.frontmatter import Document, parse
-from flue.workspace.sandboxes.files import open_regular, read_whole
+from flue.workspace.context.arguments import expand_skill
+from flue.workspace.context.documents import read_document
+from flue.workspace.context.frontmatter import Document
+from flue.workspace.sandboxes.files import open_regular
 from flue.workspace.sandboxes.policy import PathPolicy, real
-from flue.workspace.tools import Line, reported
+from flue.workspace.tools import LineNumber, os_errors_as_results
 from flue.workspace.tools.reading import PAGE_LINES, read_page
 
 SKILL_FILE = "SKILL.md"
-_DOCUMENT_BYTES = 2**20
 _LISTED_RESOURCES = 100
 
 
@@ -43,14 +43,6 @@ class Skill(Struct, frozen=True):
             raise ValueError("it has no description, so the model could not know when to use it")
 
 
-def read_document(place: Path) -> Document:
-    """Raises ValueError, with the reason."""
-    try:
-        return parse(decode_text(read_whole(place, _DOCUMENT_BYTES), "it", "agent_error", "replace"))
-    except (OSError, FlueError) as error:
-        raise ValueError(getattr(error, "strerror", None) or str(error)) from None
-
-
 def skill_from(document: Document, folder: Path) -> Skill:
     return Skill(document.word("name") or folder.name, document.text("description"), document.body, real(folder))
 
@@ -69,9 +61,13 @@ def catalog(skills: Mapping[str, Skill]) -> str:
     return f"# Skills\n\nWhen a task fits one of these skills, call activate_skill first and follow it.\n\n{lines}"
 
 
-def activated(skill: Skill, hidden: Sequence[Path] = ()) -> str:
+def activated(skill: Skill, arguments: str, hidden: Sequence[Path] = ()) -> str:
     """All that the model is told of a skill that it is to follow."""
-    text = f"<skill name={skill.name!r}>\n{skill.instructions}\n</skill>"
+    instructions = skill.instructions
+    if skill.folder:
+        for placeholder in ("${CLAUDE_SKILL_DIR}", "$CLAUDE_SKILL_DIR"):
+            instructions = instructions.replace(placeholder, str(skill.folder))
+    text = f"<skill name={skill.name!r}>\n{expand_skill(instructions, arguments)}\n</skill>"
     if skill.folder and (files := [*itertools.islice(_resources(_policy(skill, hidden)), _LISTED_RESOURCES)]):
         text += f"\nIts files are in {skill.folder}. Read one with activate_skill and `resource`:\n" + "\n".join(files)
     return text
@@ -80,7 +76,10 @@ def activated(skill: Skill, hidden: Sequence[Path] = ()) -> str:
 def skill_tool(skills: Mapping[str, Skill], hidden: Sequence[Path]) -> Tool:
     @tool(read_only=True)
     def activate_skill(
-        name: str, resource: Annotated[str, "One of the skill's files, to read it."] = "", offset: Line = 1
+        name: str,
+        arguments: Annotated[str, "What to apply the skill to."] = "",
+        resource: Annotated[str, "One of the skill's files, to read it."] = "",
+        offset: LineNumber = 1,
     ) -> str | Image:
         """Load a skill's instructions, or read one of its resource files from line `offset` on."""
         if not (skill := skills.get(name)):
@@ -88,11 +87,11 @@ def skill_tool(skills: Mapping[str, Skill], hidden: Sequence[Path]) -> Tool:
         if not resource:
             if skill.user_only:
                 raise ToolError(f"Only the user can activate the skill {name!r}. Go on without it, or ask them to.")
-            return activated(skill, hidden)
+            return activated(skill, arguments, hidden)
         if not skill.folder:
             raise ToolError(f"The skill {name!r} has no files.")
-        with reported(resource), open_regular(_policy(skill, hidden).locate(resource)) as file:
-            return read_page(file, resource, offset, PAGE_LINES)
+        with os_errors_as_results(resource), open_regular(_policy(skill, hidden).locate(resource)) as file:
+            return read_page(file, resource, offset, PAGE_LINES, numbered=False)
 
     return tool_from(activate_skill)
 

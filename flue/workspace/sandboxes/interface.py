@@ -94,6 +94,15 @@ class Sandbox(ABC):
         search = ["find", place, "-name", ".git", "-prune", "-o", "-type", "f", "(", *names, ")", "-print"]
         return sorted(file for file, _ in await self._list(search, place, pattern, "cat"))[:limit]
 
+    async def list_folder(self, path: str) -> list[str]:
+        """The sorted names in a folder. Those of folders end in a slash."""
+        done = await self.exec(shlex.join(["ls", "-Ap", "--", self._locate(path)]), SEARCH_SECONDS)
+        return sorted(name for name in done.output.splitlines() if not is_env_name(name))
+
+    async def save_output(self, name: str, data: bytes) -> str:
+        """Keep a file until the run ends, and give its absolute path."""
+        raise OSError(0, "this sandbox keeps no output")
+
     async def _list(self, search: list[str], place: str, only: Glob | None, shape: str) -> list[tuple[str, str]]:
         """Each file that `search` prints, with what follows a tab on its line. `shape` is a pipeline in between."""
         done = await self.exec(f"{shlex.join(search)} | {shape} | head -n 20000", SEARCH_SECONDS)

@@ -1,4 +1,4 @@
-"""Stands in for ripgrep, and prints what it would: `plain_search.py PATH [KIND PATTERN]`.
+"""Stands in for ripgrep, and prints what ripgrep would: `plain_search.py CHECKOUT PATH [KIND PATTERN]`.
 
 It is a program of its own, so that a pattern that takes for ever can be stopped.
 """
@@ -8,27 +8,72 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
-_SKIPPED = {".git", "__pycache__", "node_modules"}
+from pathspec import GitIgnoreSpec
+
+# Each ignore file's rules with the absolute folder that they start from, the innermost first.
+IgnoreRules = list[tuple[str, GitIgnoreSpec]]
+
+_IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")
 
 
-def files(path: str) -> Iterator[str]:
+def files(path: str, checkout: str) -> Iterator[str]:
     if os.path.isfile(path):
         yield path
-    for folder, folders, names in os.walk(path):
-        if folder != path and ("pyvenv.cfg" in names or "CACHEDIR.TAG" in names):  # an environment or a cache
-            folders.clear()
+        return
+    rules: IgnoreRules = []
+    for folder in reversed(Path(os.path.abspath(path)).parents):
+        if folder.is_relative_to(checkout):
+            rules = _add_rules(str(folder), rules)
+    yield from _walk(path, rules)
+
+
+def _walk(folder: str, rules: IgnoreRules) -> Iterator[str]:
+    absolute = os.path.abspath(folder)
+    rules = _add_rules(absolute, rules)
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError:
+        return
+    for entry in entries:
+        if entry.name == ".git":
             continue
-        folders[:] = sorted(set(folders) - _SKIPPED)
-        found = (os.path.join(folder, name) for name in sorted(names))
-        yield from (file for file in found if os.path.isfile(file) and not os.path.islink(file))
+        if entry.is_dir(follow_symlinks=False):
+            if not _is_ignored(f"{absolute}/{entry.name}/", rules):
+                yield from _walk(entry.path, rules)
+        elif entry.is_file(follow_symlinks=False) and not _is_ignored(f"{absolute}/{entry.name}", rules):
+            yield entry.path
 
 
-def matches(path: str, pattern: re.Pattern[str], named: bool) -> Iterator[str]:
+def _add_rules(folder: str, rules: IgnoreRules) -> IgnoreRules:
+    paths = filter(os.path.isfile, (os.path.join(folder, name) for name in _IGNORE_FILES))
+    lines = [line for path in paths for line in _valid_lines(path)]
+    return [(os.path.join(folder, ""), GitIgnoreSpec.from_lines(lines)), *rules] if lines else rules
+
+
+def _valid_lines(path: str) -> Iterator[str]:
+    """Git passes over a line that it cannot parse, whereas pathspec would refuse the whole file."""
+    with suppress(OSError), open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+        for line in file.read().splitlines():
+            with suppress(ValueError, re.error):
+                GitIgnoreSpec.from_lines([line])
+                yield line
+
+
+def _is_ignored(path: str, rules: IgnoreRules) -> bool:
+    for folder, spec in rules:
+        ignored = spec.check_file(path.removeprefix(folder)).include
+        if ignored is not None:
+            return ignored
+    return False
+
+
+def matches(path: str, pattern: re.Pattern[str], *, even_binary: bool) -> Iterator[str]:
     found = False
     with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace", newline="\n") as file:
         for number, line in enumerate(file, 1):
-            if "\0" in line and not named:
+            if "\0" in line and not even_binary:
                 if found:
                     yield f"{path}: WARNING: stopped searching binary file\n"
                 return
@@ -37,14 +82,15 @@ def matches(path: str, pattern: re.Pattern[str], named: bool) -> Iterator[str]:
                 yield f"{path}\0{number}:{line[:2000]}\n"
 
 
-def main(path: str, kind: str = "", text: str = "") -> None:
+def main(checkout: str, path: str, kind: str = "", text: str = "") -> None:
     try:
         pattern = re.compile(re.escape(text) if kind == "--fixed-strings" else text)
     except re.error as error:
         print(f"regex parse error: {error}")
         sys.exit(2)
-    for file in files(path):
-        for record in matches(file, pattern, file == path) if kind else [f"{file}\0"]:
+    for file in files(path, checkout):
+        records = matches(file, pattern, even_binary=file == path) if kind else [f"{file}\0"]
+        for record in records:
             sys.stdout.buffer.write(record.encode(errors="surrogateescape"))
 
 

@@ -84,6 +84,9 @@ class PathPolicy:
         path = f"{self.root}/{within}/".lower()
         return path.startswith(self._hidden) or f"/{CACHE_FOLDER}/" in path or is_env_name(within.rpartition("/")[2])
 
+    def name_of(self, place: str) -> str:
+        return os.path.relpath(place, self.root) if inside(place, self.root) else place
+
     def _spellings(self, paths: Iterable[Path]) -> list[Path]:
         """Each path and its link's target, but none that holds the workspace itself."""
         forms = (form for path in paths for form in (real(path.parent) / path.name, real(path)))

@@ -2,12 +2,38 @@
 
 import re
 from codecs import BOM_UTF8
+from collections.abc import Sequence
+
+from msgspec import Struct
 
 from flue._util.redaction import MASK
+from flue._util.text import fix_surrogates
 from flue.authoring.tools import ToolError
 from flue.workspace.tools.reading import NOT_UTF8, is_utf8
 
 _NEWLINE = re.compile(rb"\r\n|(?<!\r)\n")
+
+
+class Replacement(Struct, frozen=True, forbid_unknown_fields=True):
+    old_text: str
+    new_text: str
+    replace_all: bool = False
+
+
+def replace_each(data: bytes, replacements: Sequence[Replacement]) -> tuple[bytes, int]:
+    """Apply each replacement to the result of the one before. Gives the new content and how many places changed."""
+    total = 0
+    for number, replacement in enumerate(replacements, 1):
+        old_text = fix_surrogates(replacement.old_text)
+        new_text = fix_surrogates(replacement.new_text)
+        try:
+            data, count = replace_text(data, old_text, new_text, replacement.replace_all)
+        except ToolError as error:
+            if len(replacements) == 1:
+                raise
+            raise ToolError(f"Nothing was changed. In edit {number} of {len(replacements)}: {error}") from None
+        total += count
+    return data, total
 
 
 def replace_whole(data: bytes, text: str) -> bytes:
@@ -18,12 +44,14 @@ def replace_whole(data: bytes, text: str) -> bytes:
 
 def replace_text(data: bytes, old_text: str, new_text: str, replace_all: bool) -> tuple[bytes, int]:
     """The new content and the number of replacements. Any line ending matches any other."""
-    old, new = _NEWLINE.split(old_text.encode()), _NEWLINE.split(new_text.encode())
+    old = _NEWLINE.split(old_text.encode())
+    new = _NEWLINE.split(new_text.encode())
     if not old_text:
         raise ToolError("old_text is empty. To make a file, use write.")
     if old == new:
         raise ToolError("old_text and new_text are the same, so there is nothing to change.")
-    pattern = re.compile((rb"(?:\r\n|(?<!\r)\n)" if b"\r" in data else b"\n").join(map(re.escape, old)))
+    any_ending = rb"(?:\r\n|(?<!\r)\n)" if b"\r" in data else b"\n"
+    pattern = re.compile(any_ending.join(map(re.escape, old)))
     if not (first := pattern.search(data)):
         _refuse_other_encoding(data, old_text)
         raise ToolError(f"old_text was not found. {_advice(data, old_text)}")
@@ -34,7 +62,8 @@ def replace_text(data: bytes, old_text: str, new_text: str, replace_all: bool) -
         )
     if old_text.isascii():  # else the match has shown that UTF-8 is in use here
         _refuse_other_encoding(data, new_text)
-    line_end, last_end = -1, data.rfind(b"\n")
+    line_end = -1
+    last_end = data.rfind(b"\n")
 
     def ending_near(position: int) -> bytes:
         nonlocal line_end
@@ -59,6 +88,8 @@ def _refuse_other_encoding(data: bytes, text: str) -> None:
 def _advice(data: bytes, old_text: str) -> str:
     if MASK in old_text:
         return f"{MASK} stands for a secret and is not in the file. Choose text that leaves it out."
+    if all(re.match(r"\d+\t", line) for line in old_text.splitlines()):
+        return "Leave out the number and the tab that read puts before each line."
     if old_text.strip() and b"".join(old_text.encode().split()) in data.translate(None, b" \t\r\n"):
         return "It differs from the file only in white space. Read the file and copy the text exactly."
     return "Read the file again and copy the text exactly."
