@@ -27,7 +27,6 @@ VARIABLES = {
     "idp_id_token": "ID_TOKEN",
     "idp_token_endpoint": "IDP_URL",
 }
-LOGINS = 2  # one to begin with, and one for a call that needs another scope
 
 
 def settings():
@@ -54,9 +53,9 @@ def main():
     Path("agent.py").write_text(source)
     with ScriptedServer(call_every_tool) as model:
         env = os.environ | settings() | {"BROWSER": BROWSER, "OPENAI_COMPATIBLE_BASE_URL": model.url}
-        if SCENARIO == "auth/pre-registration":  # here the secret belongs to a client that users sign in to
+        if SCENARIO.startswith("auth/") and not re.search("client-credentials|cross-app", SCENARIO):
             subprocess.run([FLUE, "mcp", "login", "suite", "agent.py"], env=env, check=True)
-        for _ in range(LOGINS + 1):
+        for _ in range(2):  # a call may need another scope, and the run then names the command that adds it
             run = subprocess.run(
                 [FLUE, "run", "agent.py", "-m", "Go.", "--json"], env=env, capture_output=True, text=True
             )
