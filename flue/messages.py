@@ -36,7 +36,7 @@ class ProviderBlock(Value, frozen=True, tag="provider_block"):
     text: str
     """One line for people. It is not part of the reply."""
     vendor: dict[str, Any] | None = None
-    """The block in the vendor's format, which is sent back to the model that made it."""
+    """The block in the vendor's format, if the model that made it takes it back."""
 
 
 class ToolCall(Struct, omit_defaults=True, dict=True, tag="tool_call"):

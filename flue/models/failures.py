@@ -1,4 +1,4 @@
-"""What a provider's error means: whether to wait, shorten, repair or give up."""
+"""What a provider's error means: whether to wait, shorten the history, repair it or give up."""
 
 import math
 import re
@@ -26,27 +26,48 @@ fatal: give up on this model.
 _ERROR_TYPES: dict[Kind, ErrorType] = {"overflow": "context_overflow", "refused": "refused"}
 
 _WIDTH = 600
+_BAD_REQUEST = (0, 400, 404, 413, 415, 422, 500)  # llama.cpp and Ollama answer 500 to some bad requests
+_SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _BAD_KEY = r"(invalid|incorrect|missing|no)[ _](x-)?api[ _-]key|api[ _]key[ _](not valid|invalid|expired)"
-_SPENT = r"insufficient[_ ](quota|balance|credits)|billing_(error|hard_limit)|credit balance|\"quotaid\":\"[^\"]*perday"
+_SPENT = (
+    r"insufficient[_ ](quota|balance|credits|funds)|billing_(error|hard_limit)|credit balance|out of credits"
+    r"|\"quotaid\":\"[^\"]*perday|spend(ing)?[_ ](limit|cap)|specified api usage limits"
+    r"|budget[_ ]?exceeded|exceeded[_ ]?budget|budget (has been|is|was) (exceeded|exhausted|reached|spent|used up)"
+    r"|budget (exhausted|limit)|(over|of|exceeds?|exceeded) (the |your |its )?(\w+ly |team |key |project )?budget"
+)
+# A budget of the request's own tokens is no sum of money.
+_TOKEN_BUDGET = r"(?<!ly )\b(token|thinking|context|prompt)[_ ]budget|budget_tokens|budget of [\d,]+ tokens"
+_SAFETY_CODE = r"policy_?violation|(cyber|bio)_policy|content_?filter|moderation_blocked|data_inspection_failed"
+_SAFETY_WORDS = (
+    r"contentpolicyviolation|content (management|filtering) policy|violating our usage polic|input was flagged for"
+)
+_LOADING = r"\bloading\b|being loaded|not (yet loaded|loaded yet|ready)|warming up|starting up|initiali[sz]ing"
 _RATE_LIMIT = r"rate[ _-]?limit|too many requests|throttl|(tokens|requests) per (min|hour|day)|resource_exhausted"
 _PERMANENT = r"requires --|jinja|chat template"
 _REASONING = (
     r"thought[_ ]?signature|invalid `?signature|thinking\.signature|different conversation|redacted_thinking"
-    r"|thinking`? blocks?|encrypted[_ ]content|\brs_|'reasoning' item|type 'reasoning'"
+    r"|thinking`? blocks?|(?<!reasoning\.)encrypted[_ ]content(?! is not supported)|\brs_|'reasoning' item|type 'reasoning'"
     r"|reasoning_(content|details|text)|property 'reasoning' is unsupported"
+    r"|srvtoolu_|mcptoolu_"
 )
-_IMAGES = r"(?<![-/])\b(input_)?image(s|_url|_parse_error)?\b(?!-)|multi-?modal|content must be a string"
+_MEDIA = (
+    r"(?<![-/])\b(input_)?image(s|_url|_parse_error)?\b(?!-)|multi-?modal|content must be a string"
+    r"|\bpdfs?\b|file_data|input_file|unsupported content"
+)
 _OVERFLOW = (
     r"context[_ ](length|window|size|limit)|(prompt|input) (is )?too long|request_too_large|input token count"
     r"|reduce the length of the messages|maximum prompt length"
 )
-# An overflow in words that no vendor is known to use names something sent, and an excess.
+# Unknown wording counts as an overflow if it names both something that was sent and an excess.
 _SENT = r"\b(context|prompt|inputs?|messages|conversation|history|sequence|payload|request|text|window)\b"
 _EXCESS = (
     r"too (long|large|big|many|much)|exceed|overflow|oversized|(longer|larger|bigger|more) than|(not|n't|longer) fit"
     r"|over the|beyond|is full|shorten"
 )
-_OTHER_EXCESS = r"max_(completion_|output_)?tokens|output tokens|\btools?\b|call_id|temperature|quota|budget_tokens"
+_OTHER_EXCESS = (
+    r"max_(completion_|output_)?tokens|output tokens|\btools?\b|call_id|temperature|budget_tokens"
+    r"|quota|credit|billing|balance|allowance|\bspend|\bcost|\$\d|hourly|daily|weekly|monthly"
+)
 _NO_ROOM_FOR_OUTPUT = r"tokens' is too large: (\d{1,12})\. this model's maximum context length is (\d{1,12})"
 _STREAMED_STATUS = {
     "invalid_request_error": 400,
@@ -62,7 +83,11 @@ class ProviderError(FlueError):
     def __init__(self, message: str, kind: Kind = "fatal", retry_after: float | None = None, status: int = 0) -> None:
         details = {"status": status} if status else None
         super().__init__(_ERROR_TYPES.get(kind, "provider_error"), message, details)
-        self.kind, self.retry_after, self.status = kind, retry_after, status
+        self.kind = kind
+        self.retry_after = retry_after
+        self.status = status
+        self.complaint = ""
+        """The server's words in lower case, if they may be about a field of the request."""
 
 
 def classify(status: int, headers: Mapping[str, str], body: Any, key: Key | None = None) -> ProviderError:
@@ -75,20 +100,15 @@ def classify(status: int, headers: Mapping[str, str], body: Any, key: Key | None
     # Groq quotes the model's own output, whose words say nothing about the failure.
     whole = to_json({name: value for name, value in error.items() if name != "failed_generation"}).decode().lower()
     code = status or _streamed_status(error)
-    kind: Kind
-    if code == 401 or (code in (400, 403) and re.search(_BAD_KEY, whole)):
-        kind, advice = "fatal", _key_advice(key)
-    elif code == 402 or re.search(_SPENT, whole):
-        kind, advice = "fatal", "The account's quota or credit is spent; top it up, or use another model"
-    elif (sizes := re.search(r"limit (\d{1,12}), requested (\d{1,12})", whole)) and int(sizes[2]) > int(sizes[1]):
-        kind, advice = "fatal", "No wait can make it fit the rate limit; set a context_window below that limit"
-    elif (sizes := re.search(_NO_ROOM_FOR_OUTPUT, whole)) and int(sizes[1]) >= int(sizes[2]):
-        kind, advice = "fatal", "No history is short enough for that; lower max_tokens in use_model()"
-    elif 300 <= code < 400:
-        kind, advice = "fatal", "The server redirects; correct the provider's base URL"
-    else:
+    kind: Kind = "fatal"
+    advice = ""
+    if _is_safety_stop(error, words):
+        kind = "refused"
+    elif not (advice := _advice(code, whole, key)):
         kind = _kind(code, whole, words.lower() if status else "")
-        advice = "Check the model's id and the provider's base URL" if status == 404 and kind == "fatal" else ""
+    may_be_about_a_field = not advice and code in _BAD_REQUEST and kind in ("fatal", "transient", "images")
+    if status == 404 and kind == "fatal" and not advice:
+        advice = "Check the model's id and the provider's base URL"
     match headers.get("x-should-retry"), kind:
         case "true", "fatal":
             kind = "transient"
@@ -96,25 +116,50 @@ def classify(status: int, headers: Mapping[str, str], body: Any, key: Key | None
             kind = "fatal"
     message = f"HTTP {status}: {words}" if status else words
     message = f"{message.rstrip('.')}. {advice}" if advice else message
-    return ProviderError(message, kind, _retry_after(headers, whole), status)
+    failure = ProviderError(message, kind, _retry_after(headers, whole), status)
+    if may_be_about_a_field:
+        failure.complaint = f"{words} {error.get('param') or ''} {error.get('code') or ''}".lower()
+    return failure
+
+
+def _is_safety_stop(error: dict[str, Any], words: str) -> bool:
+    codes = f"{error.get('code')} {error.get('type')}"
+    return bool(re.search(_SAFETY_CODE, codes.lower()) or re.search(_SAFETY_WORDS, words.lower()))
+
+
+def _advice(status: int, whole: str, key: Key | None) -> str:
+    """The next step after a failure that only the user can cure. Empty for any other failure."""
+    if status == 401 or (status in (400, 403) and re.search(_BAD_KEY, whole)) or (status == 403 and key and key.advice):
+        return _key_advice(key)
+    if status == 402 or (re.search(_SPENT, whole) and not re.search(_TOKEN_BUDGET, whole)):
+        return "The account's quota, budget or credit is spent; top it up, or use another model"
+    if (sizes := re.search(r"limit (\d{1,12}), requested (\d{1,12})", whole)) and int(sizes[2]) > int(sizes[1]):
+        return "No wait can make the request fit the rate limit; set a context_window below that limit"
+    if (sizes := re.search(_NO_ROOM_FOR_OUTPUT, whole)) and int(sizes[1]) >= int(sizes[2]):
+        return "No history is short enough for that; lower max_tokens in use_model()"
+    if 300 <= status < 400:
+        return "The server redirects; correct the provider's base URL"
+    return ""
 
 
 def _kind(status: int, whole: str, words: str) -> Kind:
     if status == 429 or (status < 500 and re.search(_RATE_LIMIT, whole)):
         return "rate_limit"
-    if status in (0, 400, 404, 413, 415, 422, 500):  # llama.cpp and Ollama answer 500 to some bad requests
+    if status == 503 and re.search(_LOADING, whole):
+        return "loading"
+    if status in _BAD_REQUEST:
         if re.search(_REASONING, whole):
             return "reasoning"
         if re.search(_OVERFLOW, whole):
             return "overflow"
-        if re.search(_IMAGES, whole):
+        if re.search(_MEDIA, whole):
             return "images"
     if status == 413 or (status in (400, 422) and _sounds_too_long(words)):
         return "overflow"
     if "tool_use_failed" in whole:  # the model wrote a bad call, and may not the next time
         return "transient"
-    passing = status in (0, 408, 409) or (status >= 500 and status != 501 and not re.search(_PERMANENT, whole))
-    return "transient" if passing else "fatal"
+    may_pass = status in (0, 408, 409) or (status >= 500 and status != 501 and not re.search(_PERMANENT, whole))
+    return "transient" if may_pass else "fatal"
 
 
 def _sounds_too_long(words: str) -> bool:
@@ -137,8 +182,10 @@ def _words(error: dict[str, Any]) -> str:
     said = next((error[name] for name in ("message", "error", "detail") if error.get(name)), None)
     said = said or (error if any(error.values()) else "the provider gave no reason")
     words = said if isinstance(said, str) else to_json(said).decode()
-    upstream = metadata.get("raw") if isinstance(metadata := error.get("metadata"), dict) else None
-    return f"{words}: {upstream}" if upstream else words
+    match error:
+        case {"metadata": {"raw": detail}} | {"misalignment": {"detailed_explanation": detail}} if detail:
+            return f"{words}: {detail}"  # the vendor's words behind OpenRouter, or OpenAI's reason for a safety stop
+    return words
 
 
 def _streamed_status(error: dict[str, Any]) -> int:
@@ -153,6 +200,8 @@ def _streamed_status(error: dict[str, Any]) -> int:
 def _key_advice(key: Key | None) -> str:
     if key is None:
         return "Check the provider's key"
+    if key.advice:
+        return key.advice
     if not key.variable:
         return "No key was sent; name its variable as api_key_env in the provider's settings"
     return f"Check the key in {key.variable}" if key.value else f"No key was sent; set {key.variable}"
@@ -162,7 +211,7 @@ def _retry_after(headers: Mapping[str, str], whole: str) -> float | None:
     if seconds := _seconds(headers.get("retry-after-ms", "")):  # Azure sends 0 here beside a real wait below
         return seconds / 1000
     if not (stated := headers.get("retry-after")):
-        return _seconds(found[1]) if (found := re.search(r'"retrydelay":"([\d.]+)s"', whole)) else None
+        return _wait_in_body(whole)
     if (seconds := _seconds(stated)) is not None:
         return seconds
     from email.utils import parsedate_to_datetime
@@ -170,6 +219,17 @@ def _retry_after(headers: Mapping[str, str], whole: str) -> float | None:
     with suppress(ValueError, OverflowError):
         return max(parsedate_to_datetime(stated).timestamp() - time.time(), 0.0)
     return None
+
+
+def _wait_in_body(whole: str) -> float | None:
+    """Gemini has a field for the wait. Others write it in the message: "Please try again in 1m4.5s"."""
+    amount = r"(\d{1,9}(?:\.\d{1,12})?) ?(ms|milli|s|m|h)[a-z]*"
+    found = re.search(rf'"retrydelay":"({amount})', whole)
+    found = found or re.search(rf"(?:try again|retry) (?:in|after) ((?:{amount} ?){{1,3}})", whole)
+    if not found:
+        return None
+    parts = re.findall(amount, found[1])
+    return sum(float(number) * _SECONDS_PER_UNIT[unit.replace("milli", "ms")] for number, unit in parts)
 
 
 def _seconds(text: str) -> float | None:

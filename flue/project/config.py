@@ -45,6 +45,8 @@ class ProviderConfig(_Table, frozen=True):
     region: str = ""
     project: str = ""
     headers: dict[str, str] = {}
+    extra: dict[str, Any] = {}
+    profile: str | None = None
 
 
 class ModelConfig(_Table, frozen=True):
@@ -58,6 +60,8 @@ class ModelConfig(_Table, frozen=True):
     output_price: Price | None = None
     cached_price: Price | None = None
     cache_write_price: Price | None = None
+    headers: dict[str, str] = {}
+    extra: dict[str, Any] = {}
 
 
 class Config(_Table, frozen=True):

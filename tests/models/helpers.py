@@ -11,7 +11,8 @@ from flue.interfaces.draft import Draft
 from flue.interfaces.model import Request
 from flue.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult, ToolSpec, UserMessage
 from flue.models.http.sse import EventParser
-from flue.models.protocols.wire import broke_off, feed, present
+from flue.models.protocols.reading import feed
+from flue.models.protocols.stops import broke_off
 from flue.models.providers import connect, find_target
 from flue.models.providers.vendors import BUILT_IN
 from flue.project.config import Config
@@ -43,7 +44,7 @@ def request(*messages, instructions="Be brief.", tools=(LOOK,), binding=BINDING,
 def body(model, *messages, **options):
     """What would be posted."""
     model = model_named(model) if isinstance(model, str) else model
-    return json.loads(to_json(present(model.write(request(*messages, **options))[1])))
+    return json.loads(to_json(model.body(request(*messages, **options))[1]))
 
 
 def read(model, pieces, draft=None):

@@ -94,9 +94,10 @@ def check_anthropic(body):
 def check_gemini(body):
     from google.genai import types as genai
 
-    assert body.keys() <= {"contents", "systemInstruction", "tools", "generationConfig"}
+    assert body.keys() <= {"contents", "systemInstruction", "tools", "toolConfig", "generationConfig"}
     shapes = [(genai.Content, item) for item in (*body["contents"], body.get("systemInstruction", {}))]
     shapes += [(genai.Tool, tool) for tool in body.get("tools", ())]
+    shapes.append((genai.ToolConfig, body.get("toolConfig", {})))
     for shape, value in (*shapes, (genai.GenerationConfig, body.get("generationConfig", {}))):
         shape.model_validate_json(json.dumps(value))  # these refuse unknown fields
     waiting = []

@@ -38,6 +38,15 @@ from flue.models.failures import classify
         (500, "image input is not supported - hint: provide the mmproj", "images"),
         (404, "The model gpt-image-9 does not exist", "fatal"),
         (400, "Your credit balance is too low to access the API.", "fatal"),
+        (400, "Request rejected: monthly budget exceeded for this team", "fatal"),
+        (400, "This request exceeds your monthly token budget", "fatal"),
+        (400, "The request would exceed the daily allowance of 9000 tokens", "fatal"),
+        (429, "Budget has been exceeded! Current cost: 10.2, Max budget: 10", "fatal"),
+        (400, "The prompt exceeds the token budget of this model", "overflow"),
+        (400, "The PDF specified was not valid.", "images"),
+        (503, "Loading model", "loading"),
+        (503, "The server is overloaded", "transient"),
+        (400, "Output blocked by content filtering policy", "refused"),
         (402, "Insufficient Balance", "fatal"),
         (403, "Not available in your region", "fatal"),
         (308, "", "fatal"),
@@ -54,6 +63,11 @@ def test_words_and_status_give_the_kind(status, words, kind):
     "error",
     [
         {"message": "You exceeded your current quota.", "code": "insufficient_quota"},
+        {
+            "message": "Rate limited",
+            "type": "rate_limit_error",
+            "details": {"error_code": "enforced_spend_limit_reached"},
+        },
         {"message": "Limit reached", "type": "billing_error"},
         {"message": "Quota exceeded", "details": [{"violations": [{"quotaId": "RequestsPerDayPerProject"}]}]},
     ],
@@ -83,6 +97,20 @@ def test_the_server_has_the_last_word_on_retrying(status, verdict, kind):
 )
 def test_the_wait_is_read_from_the_headers(headers, seconds):
     assert classify(429, headers, "").retry_after == seconds
+
+
+@pytest.mark.parametrize(
+    ("words", "seconds"),
+    [
+        ("Please try again in 4.5s.", 4.5),
+        ("Please try again in 250ms. Visit the docs.", 0.25),
+        ("Please try again in 1m4.5s", 64.5),
+        ("Please retry after 20 seconds.", 20),
+        ("Try again in a moment.", None),
+    ],
+)
+def test_the_wait_may_be_stated_in_the_message(words, seconds):
+    assert classify(0, {}, {"code": "rate_limit_exceeded", "message": words}).retry_after == seconds
 
 
 def test_the_wait_may_be_a_date():

@@ -1,1 +1,1 @@
-"""The wire protocols. A run imports only the one that it speaks."""
+"""The wire protocols: how each vendor's requests are written, and how its streams are read."""

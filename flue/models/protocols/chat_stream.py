@@ -6,14 +6,13 @@ from msgspec import Struct
 
 from flue._util.text import from_json, to_json
 from flue.interfaces.draft import Draft
-from flue.messages import Stop, Tokens
+from flue.messages import Tokens
 from flue.models.failures import classify
-from flue.models.protocols.wire import Json, Reader, broke_off, counted, ended_badly
+from flue.models.protocols import stops
+from flue.models.protocols.reading import Json, Reader, StreamEnd, counted, summary
 
-_CUT = ("length", "model_length", "max_tokens", "model_context_window_exceeded")  # gateways pass on the vendor's word
-_STOPS: dict[str, Stop] = {"content_filter": "refusal", **dict.fromkeys(_CUT, "length")}
-_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
 _REASONING = "reasoning"
+"""The slot of the turn's one reasoning block."""
 
 
 class _Delta(Struct, gc=False):
@@ -23,17 +22,21 @@ class _Delta(Struct, gc=False):
     reasoning: str | None = None
     reasoning_details: list[Json] | None = None
     tool_calls: list[Json] | None = None
+    function_call: Json | None = None
+    executed_tools: list[Json] | None = None
 
 
 class _Choice(Struct, gc=False):
     delta: _Delta | None = None
     finish_reason: str | None = None
+    native_finish_reason: str | None = None
     error: Any = None
 
 
 class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
     usage: Json | None = None
+    system_fingerprint: Any = None
     x_groq: Json | None = None
     error: Any = None
     message: Any = None
@@ -41,12 +44,10 @@ class _Chunk(Struct, gc=False):
 
 
 def read_chunks(draft: Draft, reports_cost: bool) -> Reader:
-    finished = False
-    while (data := (yield)) != b"[DONE]":
-        if not data:
-            if finished:
-                return
-            raise broke_off()
+    reason: str | None = None
+    explanation: str | None = None
+    from_ollama = False
+    while (data := (yield)) not in (b"", b"[DONE]"):
         chunk = from_json(data, _Chunk)
         if usage := chunk.usage or (chunk.x_groq and chunk.x_groq.get("usage")):
             draft.tokens = _tokens(usage, reports_cost)
@@ -54,15 +55,43 @@ def read_chunks(draft: Draft, reports_cost: bool) -> Reader:
             raise classify(0, {}, {"error": chunk.error})
         if chunk.choices is None and (chunk.message or chunk.detail):  # an error with no `error` around it
             raise classify(0, {}, from_json(data))
+        if chunk.system_fingerprint == "fp_ollama":
+            from_ollama = True
         for choice in chunk.choices or ():
             if choice.delta:
                 _read_delta(choice.delta, draft)
             if choice.error:
                 raise classify(0, {}, {"error": choice.error})
-            if reason := choice.finish_reason:
-                if reason in _FAILURES:
-                    raise ended_badly(f"the finish reason {reason!r}")
-                finished, draft.stop = True, _STOPS.get(reason.lower(), draft.stop)
+            # Usage may follow, so the reason is judged at the end.
+            if choice.finish_reason and _is_decisive(choice.finish_reason, reason):
+                reason = _reason(choice.finish_reason, choice.native_finish_reason)
+                explanation = _filter_categories(data)
+    if reason is not None:
+        stops.end_turn(draft, reason, explanation)
+    elif not data or (draft.has_unfinished_call() and draft.tokens == Tokens()):
+        # Some servers never send a finish reason, but a gateway also writes [DONE] when its upstream breaks off.
+        raise stops.broke_off()
+    return StreamEnd(from_ollama=from_ollama)
+
+
+def _is_decisive(reason: str, earlier_reason: str | None) -> bool:
+    """A later normal end does not undo a bad one."""
+    return stops.is_given(reason) and (earlier_reason is None or stops.is_normal(earlier_reason))
+
+
+def _reason(reason: str, vendors_reason: str | None) -> str:
+    """OpenRouter reports "stop" for a vendor's reason that it does not know."""
+    if vendors_reason and stops.is_normal(reason) and stops.is_known_failure(vendors_reason):
+        return vendors_reason
+    return reason
+
+
+def _filter_categories(data: bytes) -> str | None:
+    """What Azure's content filter found, if it stopped the reply."""
+    if b"content_filter_results" not in data:
+        return None
+    results = from_json(data)["choices"][0].get("content_filter_results") or {}
+    return ", ".join(name for name, result in results.items() if isinstance(result, dict) and result.get("filtered"))
 
 
 def _read_delta(delta: _Delta, draft: Draft) -> None:
@@ -85,12 +114,24 @@ def _read_delta(delta: _Delta, draft: Draft) -> None:
         draft.text(delta.refusal)
         draft.stop = "refusal"
     for call in delta.tool_calls or ():
-        function = call.get("function") or {}
-        arguments = function.get("arguments") or ""
-        arguments = arguments if isinstance(arguments, str) else to_json(arguments).decode()
-        block = draft.call(call.get("index"), str(call.get("id") or ""), _text(function, "name"), arguments)
-        if signature := call.get("extra_content"):  # Gemini's, through its compatible endpoint
-            block.vendor = {"extra_content": signature}
+        _read_call(call, draft)
+    if delta.function_call and not delta.tool_calls:  # the form from before `tool_calls`
+        _read_call({"function": delta.function_call}, draft)
+    for call in delta.executed_tools or ():  # Groq's own tools
+        draft.provider_block(summary(call.get("name") or call.get("type"), call.get("output") or call.get("arguments")))
+
+
+def _read_call(call: Json, draft: Draft) -> None:
+    function = call.get("function") or {}
+    if not function and (kind := call.get("type")) not in (None, "", "function"):  # a tool of the provider's own
+        draft.provider_block(summary(kind, call.get(kind)))
+        return
+    arguments = function.get("arguments")
+    if not isinstance(arguments, str):
+        arguments = "" if arguments is None else to_json(arguments).decode()
+    block = draft.call(call.get("index"), str(call.get("id") or ""), _text(function, "name"), arguments)
+    if signature := call.get("extra_content"):  # Gemini's, through its compatible endpoint
+        block.vendor = {"extra_content": signature}
 
 
 def _think(draft: Draft, piece: str, field: str) -> None:
@@ -99,7 +140,7 @@ def _think(draft: Draft, piece: str, field: str) -> None:
 
 
 def _read_detail(detail: Json, draft: Draft, piece: str) -> None:
-    """The fragments of one detail must be joined before it is sent back; its signature ends it."""
+    """OpenRouter wants the fragments of a reasoning detail back as one detail, which ends at its signature."""
     block = draft.reasoning(piece, _REASONING)
     if not block.vendor or "details" not in block.vendor:
         block.vendor = {"details": []}
@@ -121,7 +162,8 @@ def _text(fields: Json, name: str) -> str:
 
 def _tokens(usage: Json, reports_cost: bool) -> Tokens:
     details = usage.get("prompt_tokens_details") or {}
-    input, output = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+    input = usage.get("prompt_tokens") or 0
+    output = usage.get("completion_tokens") or 0
     cost = usage.get("cost") if reports_cost else None
     if cost is not None and usage.get("is_byok"):  # then `cost` is only the router's fee
         cost += (usage.get("cost_details") or {}).get("upstream_inference_cost") or 0

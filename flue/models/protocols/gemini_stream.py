@@ -2,15 +2,13 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from flue._util.text import from_json, to_json
 from flue.interfaces.draft import Draft
-from flue.messages import Stop
-from flue.models.failures import ProviderError, classify
-from flue.models.protocols.wire import Json, Reader, broke_off, counted, ended_badly
-
-_BLOCKED = ("SAFETY", "RECITATION", "PROHIBITED_CONTENT", "BLOCKLIST", "SPII", "LANGUAGE")
+from flue.models.failures import classify
+from flue.models.protocols import stops
+from flue.models.protocols.reading import Json, Reader, StreamEnd, counted, present, summary
 
 
 class _Fields(Struct, gc=False, rename="camel"):
@@ -28,6 +26,11 @@ class _Part(_Fields):
     thought: bool | None = None
     thought_signature: str | None = None
     function_call: _Call | None = None
+    # The calls and results of Gemini's own tools.
+    executable_code: Json | None = None
+    code_execution_result: Json | None = None
+    tool_call: Json | None = None
+    tool_response: Json | None = None
 
 
 class _Content(_Fields):
@@ -35,13 +38,17 @@ class _Content(_Fields):
 
 
 class _Candidate(_Fields):
+    index: int | None = None
     content: _Content | None = None
     finish_reason: str | None = None
     finish_message: str | None = None
+    continuation_token: str | None = None
+    grounding_metadata: Json | None = None
 
 
 class _Usage(_Fields):
     prompt_token_count: int | None = None
+    tool_use_prompt_token_count: int | None = None
     candidates_token_count: int | None = None
     thoughts_token_count: int | None = None
     cached_content_token_count: int | None = None
@@ -55,30 +62,49 @@ class _Chunk(_Fields):
 
 
 def read_chunks(draft: Draft) -> Reader:
-    finished = False
+    ending: _Candidate | None = None
+    token: str | None = None
+    grounding: Json | None = None
     while (data := (yield)) not in (b"", b"[DONE]"):
         chunk = from_json(data, _Chunk)
         if (usage := chunk.usage_metadata) and usage.prompt_token_count:
+            input = usage.prompt_token_count + (usage.tool_use_prompt_token_count or 0)
             output = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
-            draft.tokens = counted(usage.prompt_token_count, output, usage.cached_content_token_count, 0)
+            draft.tokens = counted(input, output, usage.cached_content_token_count, 0)
         if chunk.error:
             raise classify(0, {}, {"error": chunk.error})
-        if chunk.prompt_feedback and chunk.prompt_feedback.get("blockReason"):
-            finished, draft.stop = True, "refusal"
+        if (feedback := chunk.prompt_feedback) and feedback.get("blockReason"):
+            raise stops.filtered(feedback["blockReason"], feedback.get("blockReasonMessage"))
         for candidate in chunk.candidates or ():
+            if candidate.index:  # an alternative reply
+                continue
             for part in (candidate.content and candidate.content.parts) or ():
                 _read_part(part, draft)
-            if candidate.finish_reason:
-                finished, draft.stop = True, _stop(candidate.finish_reason, candidate.finish_message)
-    if not finished:
-        raise broke_off()
+            token = candidate.continuation_token or token
+            grounding = candidate.grounding_metadata or grounding
+            if stops.is_given(candidate.finish_reason):
+                ending = candidate
+    if ending is None or ending.finish_reason is None:
+        raise stops.broke_off()
+    if grounding:
+        _read_grounding(grounding, draft)
+    if ending.finish_reason == "CONTINUATION":
+        if token:
+            return StreamEnd(resume={"continuationToken": token})
+        draft.stop = "length"
+    else:
+        stops.end_turn(draft, ending.finish_reason, ending.finish_message)
+    return StreamEnd()
 
 
 def _read_part(part: _Part, draft: Draft) -> None:
     """A signature must go back on the very part that it came on, so a signed part joins no other."""
     signature = part.thought_signature
+    if line := _provider_summary(part):
+        draft.provider_block(line, present(to_builtins(part)))
+        return
     if call := part.function_call:
-        arguments = to_json(call.args).decode() if call.args else ""
+        arguments = to_json(call.args or {}).decode()
         block = draft.call(len(draft.blocks), call.id, call.name or "unnamed", arguments)
     elif part.text or signature:
         write = draft.reasoning if part.thought else draft.text
@@ -89,11 +115,20 @@ def _read_part(part: _Part, draft: Draft) -> None:
         block.vendor = {"signature": signature}
 
 
-def _stop(reason: str, detail: str | None) -> Stop:
-    if reason in ("STOP", "MAX_TOKENS"):
-        return "end" if reason == "STOP" else "length"
-    if reason.endswith(_BLOCKED):
-        return "refusal"
-    if reason == "MISSING_THOUGHT_SIGNATURE":
-        raise ProviderError("the provider missed a thought signature", "reasoning")
-    raise ended_badly(f"{reason}: {detail}" if detail else reason)
+def _provider_summary(part: _Part) -> str | None:
+    if code := part.executable_code:
+        return summary("code execution", code.get("code"))
+    if result := part.code_execution_result:
+        return summary("code execution result", result.get("output") or result.get("outcome"))
+    if call := part.tool_call:
+        return summary(call.get("toolType") or "tool call", call.get("args"))
+    if response := part.tool_response:
+        return summary(f"{response.get('toolType') or 'tool'} result")
+    return None
+
+
+def _read_grounding(grounding: Json, draft: Draft) -> None:
+    """A search that is reported beside the reply, and not as a part. Gemini has no field to take it back in."""
+    sources = [source.get("web", {}).get("title") for source in grounding.get("groundingChunks") or ()]
+    if detail := grounding.get("webSearchQueries") or list(filter(None, sources)):
+        draft.provider_block(summary("search", detail))

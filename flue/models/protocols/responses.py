@@ -1,44 +1,44 @@
-"""OpenAI Responses, without storage at the provider: reasoning comes back encrypted, and is kept here."""
+"""Requests for OpenAI Responses. The provider stores nothing: reasoning comes back encrypted, and flue keeps it."""
 
 from flue.interfaces.draft import Draft
-from flue.interfaces.model import Request, Thinking
-from flue.messages import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult
-from flue.models.endpoint import Endpoint
+from flue.interfaces.model import Request
+from flue.messages import AssistantMessage, Image, ProviderBlock, Reasoning, Text, ToolCall, ToolResult, UserPart
+from flue.models.profiles import allows
 from flue.models.protocols import legal, tool_schemas
+from flue.models.protocols.reading import Json, Reader, present
 from flue.models.protocols.responses_stream import read_events
-from flue.models.protocols.versions import NEWEST, always_thinks, gpt_reasons, gpt_version
-from flue.models.protocols.wire import Inputs, Json, Reader, WireModel, present
+from flue.models.protocols.wire import Inputs, WireModel
 
 _FEWEST_TOKENS = 16
 
 
 class ResponsesModel(WireModel):
-    def __init__(self, name: str, endpoint: Endpoint) -> None:
-        super().__init__(name, endpoint)
-        self._gpt = gpt_version(self.id)
-        self._never_reasons = self._gpt is not None and not gpt_reasons(self.id)
-
     def write(self, request: Request) -> tuple[str, Json]:
-        effort = self._effort(request.thinking) if request.thinking and not self._never_reasons else None
-        reasons = effort != "none" and not self._never_reasons and bool(effort or self._gpt)
+        profile = self.profile
+        effort = profile.effort(request.thinking)
+        thinks = profile.thinks(request)
+        summary = "auto" if thinks and profile.reasoning_summaries else None
+        may_reason = bool(profile.efforts) or profile.thinks_by_default
+        # Without `strict: false` the server may make optional parameters required.
         tools = [
-            # Without `strict: false` the server may make optional parameters required.
-            {"type": "function", "name": tool.name, "description": tool.description, "strict": False}
-            | {"parameters": tool_schemas.parameters(tool)}
+            {"type": "function", "strict": False, **tool_schemas.function(tool, plain=profile.plain_schemas)}
             for tool in request.tools
         ]
+        instructions = request.instructions if request.instructions.strip() else None
+        leading = [self._developer_message(instructions)] if instructions and profile.instructions_as_message else []
         return "/responses", {
             "model": self.id,
             "stream": True,
             "store": False,
-            "include": None if self._never_reasons else ["reasoning.encrypted_content"],
-            "reasoning": effort and present({"effort": effort, "summary": "auto" if reasons else None}),
-            "temperature": None if reasons else request.temperature,
+            "include": ["reasoning.encrypted_content"] if may_reason and profile.encrypted_reasoning else None,
+            "reasoning": effort and present({"effort": effort, "summary": summary}),
+            "temperature": request.temperature if allows(profile.temperature, thinks) else None,
             "max_output_tokens": request.max_tokens and max(request.max_tokens, _FEWEST_TOKENS),
-            "prompt_cache_key": request.cache_key or None,
-            "tools": tools or None,
-            "instructions": request.instructions if request.instructions.strip() else None,
-            "input": self.converted(request),
+            "prompt_cache_key": (profile.cache_key and request.cache_key) or None,
+            "tool_choice": _tool_choice(self.tool_choice(request, thinks), request),
+            "tools": [*request.provider_tools, *tools] or None,
+            "instructions": None if leading else instructions,
+            "input": [*leading, *self.converted(request)],
         }
 
     def write_inputs(self, messages: Inputs) -> list[Json]:
@@ -51,43 +51,47 @@ class ResponsesModel(WireModel):
 
     def write_turn(self, message: AssistantMessage, own: bool) -> list[Json]:
         parts = [part for part in message.parts if not isinstance(part, Text) or part.text.strip()]
+        parts = [part for part in parts if not isinstance(part, ProviderBlock) or part.vendor]
         while parts and isinstance(parts[-1], Reasoning):  # the server wants the item that followed it
             parts.pop()
         # An item's id ties it to the reasoning before it, so the two are sent together or not at all.
-        whole = own and all(_can_replay(part) for part in parts if isinstance(part, Reasoning))
+        keeps_ids = own and all(_can_replay(part) for part in parts if isinstance(part, Reasoning))
         items = []
         for part in parts:
-            kept = (part.vendor or {}) if own else {}
-            if isinstance(part, Reasoning):
-                items += [kept] if whole else []
-            elif isinstance(part, Text | ToolCall):
-                id = kept.get("id") if whole else None
-                items.append(_call(part, id) if isinstance(part, ToolCall) else _message(part, id, kept.get("phase")))
+            vendor = (part.vendor or {}) if own else {}
+            id = vendor.get("id") if keeps_ids else None
+            if isinstance(part, ToolCall):
+                items.append(_call(part, id))
+            elif isinstance(part, Text):
+                items.append(_message(part, id, vendor.get("phase")))
+            elif keeps_ids:
+                items.append(vendor)
         return items
 
     def read(self, draft: Draft) -> Reader:
         return read_events(draft)
 
-    def _effort(self, level: Thinking) -> str:
-        """The nearest effort that this model has."""
-        gpt = self._gpt or NEWEST
-        if "-pro" in self.id and self._gpt and gpt >= (5, 0) and level in ("off", "low", "medium"):
-            return "high" if gpt == (5, 0) else "medium"
-        if level == "max":
-            if not self._gpt or gpt < (5, 2):
-                return "high"
-            return "xhigh" if gpt < (5, 6) else "max"
-        if level != "off":
-            return level
-        if gpt == (5, 0) and "codex" not in self.id:
-            return "minimal"
-        return "low" if always_thinks(self.id) else "none"
+    def _developer_message(self, instructions: str) -> Json:
+        part = _content(Text(instructions))
+        if self.profile.cache_breakpoints:  # so that other conversations share the cache up to here
+            part["prompt_cache_breakpoint"] = {"mode": "explicit"}
+        return {"type": "message", "role": "developer", "content": [part]}
 
 
-def _content(part: Text | Image) -> Json:
+def _tool_choice(choice: str | None, request: Request) -> str | Json | None:
+    if choice in (None, "required", "none"):
+        return choice
+    if any(tool.get("type") == choice for tool in request.provider_tools):
+        return {"type": choice}
+    return {"type": "function", "name": choice}
+
+
+def _content(part: UserPart) -> Json:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
-    return {"type": "input_image", "image_url": legal.data_url(part), "detail": "auto"}
+    if isinstance(part, Image):
+        return {"type": "input_image", "image_url": legal.data_url(part), "detail": "auto"}
+    return {"type": "input_file", "filename": legal.file_name(part), "file_data": legal.data_url(part)}
 
 
 def _result(result: ToolResult) -> Json:

@@ -1,4 +1,4 @@
-"""A tool's schema may come from any type or MCP server. These make it into what the vendors accept."""
+"""A tool's schema may come from any type or MCP server. These functions turn it into what the vendors accept."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -11,19 +11,28 @@ from flue.schemas.tidy import COMBINATORS, VALUE_KEYWORDS
 Schema = dict[str, Any]
 
 _MAPS = ("properties", "patternProperties", "$defs", "definitions")
+_PATTERN_KEYWORDS = ("pattern", "patternProperties", "propertyNames", "format")
 
 
-def parameters(tool: ToolSpec, *, takes_const: bool = True) -> Schema:
-    return _parameters(to_json(tool.parameters), takes_const)
+def function(tool: ToolSpec, *, plain: bool = False) -> Schema:
+    """A tool as OpenAI's protocols declare it."""
+    return {"name": tool.name, "description": tool.description, "parameters": parameters(tool, plain=plain)}
+
+
+def parameters(tool: ToolSpec, *, plain: bool = False, takes_const: bool = True) -> Schema:
+    """`plain` leaves out patterns and formats. The arguments of a call are still checked against the whole schema."""
+    return _parameters(to_json(tool.parameters), plain, takes_const)
 
 
 @lru_cache(4096)
-def _parameters(encoded: bytes, takes_const: bool) -> Schema:
-    schema: Schema = _everywhere(_with_items, _plain_object(from_json(encoded)))
+def _parameters(encoded: bytes, plain: bool, takes_const: bool) -> Schema:
+    schema: Schema = _everywhere(_with_items, _single_object(from_json(encoded)))
+    if plain:
+        schema = _everywhere(_without_patterns, schema)
     return schema if takes_const else _everywhere(_without_const, schema)
 
 
-def _plain_object(schema: Schema) -> Schema:
+def _single_object(schema: Schema) -> Schema:
     """Alternatives at the root become one object that fits them all."""
     variants: dict[str, list[Any]] = {}
     required = _required(schema)
@@ -67,6 +76,12 @@ def _without_const(node: Schema) -> Schema:
     if "const" in node:
         node["enum"] = [node.pop("const")]
     return node
+
+
+def _without_patterns(node: Schema) -> Schema:
+    if "patternProperties" in node:  # or the names that matched a pattern would now be forbidden
+        node.pop("additionalProperties", None)
+    return {word: value for word, value in node.items() if word not in _PATTERN_KEYWORDS}
 
 
 def _everywhere(change: Callable[[Schema], Schema], node: Any) -> Any:

@@ -10,9 +10,8 @@ from flue.interfaces.draft import Draft
 from flue.interfaces.model import Model, Request, WrapperModel
 from flue.models import catalog
 from flue.models.catalog.prices import Rate, cost_of, rates_for
-from flue.models.endpoint import Endpoint
 from flue.models.providers.vendors import CLOUDS, Provider, Target, endpoint_of, find_provider
-from flue.project.config import Config, ModelConfig, Protocol
+from flue.project.config import Config, ModelConfig
 
 
 def resolve_model(name: str | Model, config: Config) -> Model:
@@ -64,31 +63,15 @@ def priced(model: Model) -> Model:
 
 
 def connect(name: str, target: Target, config: Config) -> Model:
-    model = _wire_model(target.protocol, name, target.endpoint, config)
+    from flue.models.protocols.factory import wire_model  # the dry run needs no HTTP
+
+    model = wire_model(target.protocol, name, target.endpoint, config)
     if not target.is_guess:
         return model
     from flue.models.providers.clouds.azure import UnknownDeployment
 
-    chat = _wire_model("openai-chat", name, target.endpoint, config)
+    chat = wire_model("openai-chat", name, target.endpoint, config)
     return UnknownDeployment(model, chat, target.endpoint.base_url)
-
-
-def _wire_model(protocol: Protocol, name: str, endpoint: Endpoint, config: Config) -> Model:
-    if protocol == "openai-chat":
-        from flue.models.protocols.chat import ChatModel
-
-        return ChatModel(name, endpoint)
-    if protocol == "openai-responses":
-        from flue.models.protocols.responses import ResponsesModel
-
-        return ResponsesModel(name, endpoint)
-    if protocol == "anthropic":
-        from flue.models.protocols.anthropic import AnthropicModel
-
-        return AnthropicModel(name, endpoint)
-    from flue.models.protocols.gemini import GeminiModel
-
-    return GeminiModel(name, endpoint)
 
 
 def _python_model(name: str, id: str) -> Model | None:

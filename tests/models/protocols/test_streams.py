@@ -101,6 +101,12 @@ def test_encrypted_reasoning_that_comes_only_at_the_end_is_kept():
     assert read_events("openai-responses", *events).parts()[0].vendor["encrypted_content"] == "c2lnbmVk"
 
 
+def test_arguments_that_come_only_in_the_last_event_are_read():
+    events = wire.events("openai-responses", calls=[("look", {"at": "sky"})])
+    [call] = read_events("openai-responses", *events[:2], events[-1]).parts()
+    assert call.input == {"at": "sky"}
+
+
 def test_a_response_that_comes_whole_in_its_last_event_is_read():
     last = wire.events("openai-responses", ["Yes."], [("look", {"at": "sky"})])[-1]
     message = stored("", read_events("openai-responses", last))
@@ -118,19 +124,19 @@ def incomplete(reason):
 @pytest.mark.parametrize(
     ("protocol", "event", "ending"),
     [
-        ("openai-chat", chunk("content_filter"), "refusal"),
+        ("openai-chat", chunk("content_filter"), "refused"),
         ("openai-chat", chunk("insufficient_system_resource"), "transient"),
         ("anthropic", stopped("refusal"), "refusal"),
         ("anthropic", stopped("model_context_window_exceeded"), "overflow"),
         ("anthropic", {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}, "transient"),
-        ("openai-responses", incomplete("content_filter"), "refusal"),
-        ("openai-responses", incomplete("steered"), "transient"),
+        ("openai-responses", incomplete("content_filter"), "refused"),
+        ("openai-responses", incomplete("steered"), "fatal"),
         ("openai-responses", {"type": "error", "code": "rate_limit_exceeded", "message": "Slow down"}, "rate_limit"),
         ("openai-responses", {"type": "error", "error": {"code": "insufficient_quota"}}, "fatal"),
         ("openai-responses", {"type": "response.failed", "response": {"error": {"code": "server_error"}}}, "transient"),
         ("openai-responses", {"type": "response.failed"}, "transient"),
-        ("gemini", {"promptFeedback": {"blockReason": "SAFETY"}}, "refusal"),
-        ("gemini", {"candidates": [{"finishReason": "IMAGE_SAFETY"}]}, "refusal"),
+        ("gemini", {"promptFeedback": {"blockReason": "SAFETY"}}, "refused"),
+        ("gemini", {"candidates": [{"finishReason": "IMAGE_SAFETY"}]}, "refused"),
         ("gemini", {"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}, "transient"),
         ("gemini", {"candidates": [{"finishReason": "MISSING_THOUGHT_SIGNATURE"}]}, "reasoning"),
         ("gemini", {"error": {"code": 503, "message": "Overloaded"}}, "transient"),
@@ -146,7 +152,7 @@ def test_a_turn_that_ends_badly_never_passes_as_complete(protocol, event, ending
 
 FIELDS = """arguments content cost data delta encrypted_content error extra_content finishReason format function
 id index input item message name output parts reasoning reasoning_details signature summary text thinking tool_calls
-type usage"""
+type usage citation content_block executableCode groundingMetadata stop_details stop_reason"""
 scalars = st.sampled_from([None, True, 0, -1, 1.5, 2**70, 1e308, "", " ", "x", "\ud800", "reasoning.text", "message"])
 values = st.recursive(
     scalars,

@@ -125,7 +125,7 @@ WARM = {"temperature": 0.5}
         ("google/gemini-flash-latest", "max", gemini(includeThoughts=True, thinkingLevel="HIGH")),
         ("groq/openai/gpt-oss-120b", "low", {"reasoning_effort": "low"} | WARM),
         ("groq/openai/gpt-oss-120b", "off", {"reasoning_effort": "low"} | WARM),
-        ("openrouter/openai/gpt-5", "off", {"reasoning": {"effort": "low"}}),
+        ("openrouter/openai/gpt-5", "off", {"reasoning": {"effort": "minimal"}}),
         ("openrouter/google/gemini-2.5-pro", "off", {"reasoning": {"effort": "low"}} | WARM),
         ("openrouter/anthropic/claude-opus-5.5", "off", {"reasoning": {"effort": "low"}}),
         ("openrouter/x-ai/grok-4.7", "medium", {"reasoning": {"effort": "medium"}} | WARM),
@@ -137,6 +137,16 @@ WARM = {"temperature": 0.5}
         ("openrouter/openai/o3", None, {}),
         ("azure/gpt-4.1", None, WARM),
         ("deepseek/deepseek-flash", "off", {"thinking": {"type": "disabled"}} | WARM),
+        ("openai/gpt-5.3-chat-latest", None, {}),
+        ("openai/gpt-5.3-chat-latest", "off", {"reasoning": {"effort": "medium", "summary": "auto"}}),
+        ("google/gemma-4-31b-it", "low", gemini(includeThoughts=True, thinkingLevel="MINIMAL")),
+        ("google/gemma-4-31b-it", "medium", gemini(includeThoughts=True, thinkingLevel="HIGH")),
+        ("xai/grok-4.7", "off", {"reasoning": {"effort": "low", "summary": "auto"}} | WARM),
+        ("xai/grok-4.3", "off", {"reasoning": {"effort": "none"}} | WARM),
+        ("mistral/mistral-large-latest", "off", {"reasoning_effort": "low"} | WARM),
+        ("mistral/mistral-small-latest", "low", {"reasoning_effort": "high"} | WARM),
+        ("groq/qwen/qwen3.6-27b", "low", {"reasoning_effort": "default"} | WARM),
+        ("groq/qwen/qwen3.6-27b", "off", {"reasoning_effort": "none"} | WARM),
         ("together/some/model", "low", {"reasoning": {"enabled": True}} | WARM),
         ("vllm/qwen3", "off", {"chat_template_kwargs": {"enable_thinking": False}} | WARM),
     ],
@@ -145,6 +155,19 @@ def test_thinking_and_temperature_are_sent_as_each_model_takes_them(name, level,
     sent = body(name, thinking=level, temperature=0.5)
     plain = body(name).keys() - {"generationConfig"}
     assert {field: sent[field] for field in sent.keys() - plain} == fields
+
+
+@pytest.mark.parametrize(
+    ("id", "limit"),
+    [
+        ("claude-haiku-4-5", 64000),
+        ("claude-sonnet-4-6", 128000),
+        ("us.anthropic.claude-opus-5-6", 128000),
+        ("glm", 16384),
+    ],
+)
+def test_anthropic_gets_the_models_own_output_limit(id, limit):
+    assert body(f"anthropic/{id}")["max_tokens"] == limit
 
 
 def test_a_thinking_budget_stays_below_max_tokens():
@@ -159,16 +182,6 @@ def test_a_tool_loop_that_opened_without_thinking_is_finished_without():
     assert "thinking" in body(name, *own[:4], thinking="low")
     assert "thinking" not in body(name, *foreign[:4], thinking="low")
     assert "thinking" in body(name, *foreign, thinking="low")
-
-
-def test_caching_is_asked_for_by_default():
-    sent = body("anthropic")
-    assert sent["cache_control"] == sent["system"][0]["cache_control"] == {"type": "ephemeral"}
-    assert "cache_control" in body("anthropic", instructions="")["tools"][0]
-    assert body("openai-responses")["prompt_cache_key"] == "inst_1"
-    routed = body("openrouter/anthropic/claude-haiku-4.5", *full_history("gemini"))["messages"]
-    assert [index for index, item in enumerate(routed) if "cache_control" in json.dumps(item)] == [0, len(routed) - 1]
-    assert "cache_control" not in json.dumps(body("openrouter/openai/gpt-5.5"))
 
 
 @pytest.mark.parametrize("name", ["mistral/mistral-large-latest", "vllm/mistralai/Devstral-Small"])

@@ -1,4 +1,8 @@
-"""Real traffic. FLUE_RECORDINGS names a folder with PROTOCOL/NAME.sse, NAME.expected.json and NAME.error.json."""
+"""Real traffic. FLUE_RECORDINGS names a folder with PROTOCOL/NAME.sse, NAME.expected.json and NAME.error.json.
+
+FLUE_RECORDINGS_SERVER_TOOLS names a folder of streams with the vendors' own tools, as NUMBER-PROTOCOL.sse and
+NUMBER-PROTOCOL.expected.json.
+"""
 
 import json
 import os
@@ -10,20 +14,22 @@ from pathlib import Path
 import pytest
 
 from flue.interfaces.draft import Draft
-from flue.messages import AssistantMessage, Reasoning, ToolResult
+from flue.messages import AssistantMessage, ProviderBlock, Reasoning, ToolResult
 from flue.models.failures import ProviderError, classify
-from tests.models.helpers import MODELS, body, read, stored, user
+from flue.models.http.sse import EventParser
+from flue.models.protocols.reading import feed
+from tests.models.helpers import MODELS, body, model_named, read, stored, user
 from tests.models.references import CHECKS
 
-FOLDER = os.environ.get("FLUE_RECORDINGS")
-pytestmark = pytest.mark.skipif(not FOLDER, reason="FLUE_RECORDINGS is not set")
 # These servers take their reasoning back in shapes of their own.
 BEYOND_THE_SDK = ("mistral-thinking", "deepseek-reasoning-text", "openrouter-reasoning-text")
 
 
-def each(pattern):
-    files = sorted(Path(FOLDER).glob(pattern)) if FOLDER else [Path("none")]
-    assert files, f"FLUE_RECORDINGS holds no {pattern}"
+def each(pattern, variable="FLUE_RECORDINGS"):
+    if not (folder := os.environ.get(variable)):
+        return pytest.mark.skip(reason=f"{variable} is not set")
+    files = sorted(Path(folder).glob(pattern))
+    assert files, f"{variable} holds no {pattern}"
     return pytest.mark.parametrize("file", files, ids=lambda file: f"{file.parent.name}/{file.name}")
 
 
@@ -78,6 +84,20 @@ def test_a_recorded_turn_makes_a_valid_request_in_every_protocol(file):
     for target, check in CHECKS.items():
         if target != protocol or not file.stem.startswith(BEYOND_THE_SDK):
             check(body(target, *history))
+
+
+@each("*.sse", "FLUE_RECORDINGS_SERVER_TOOLS")
+def test_a_stream_with_the_vendors_own_tools_gives_its_expected_values(file):
+    expected = json.loads(file.with_suffix(".expected.json").read_bytes())
+    draft = Draft()
+    next(reader := model_named(file.stem.partition("-")[2]).read(draft))
+    end = feed(reader, [*filter(None, EventParser().feed(file.read_bytes() + b"\n\n")), b""])
+    message = AssistantMessage(draft.parts())
+    assert message.text == expected["text"]
+    assert [[call.name, call.input] for call in message.calls] == expected["calls"]
+    assert [draft.tokens.input, draft.tokens.output, draft.tokens.cached] == expected["usage"]
+    assert (draft.stop, end.resume is not None) == ("end", expected["stop"] == "pause_turn")
+    assert any(isinstance(part, ProviderBlock) for part in message.parts)
 
 
 KINDS = {"overflow": "overflow", "429": "rate_limit"}

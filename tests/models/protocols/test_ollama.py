@@ -1,0 +1,72 @@
+"""Ollama cuts a long prompt without an error. The real one, from .ci/services/ollama.sh, has a window of 256 tokens."""
+
+import os
+
+import pytest
+
+from tests.support.model import Reply, chunk, refuse
+
+URL = os.environ.get("FLUE_TEST_OLLAMA_URL")
+real = pytest.mark.skipif(not URL, reason="FLUE_TEST_OLLAMA_URL is not set")
+each_route = pytest.mark.parametrize("provider", ["ollama", "openai-compatible"])
+QUESTION = "Is the sky blue? Answer yes or no."
+
+
+@pytest.fixture
+def ask(project):
+    """Asks for a reply of one word."""
+    project.env |= {"OLLAMA_BASE_URL": f"{URL}/v1", "OPENAI_COMPATIBLE_BASE_URL": f"{URL}/v1"}
+
+    def ask(provider, message, keywords="extra={'stop': [' ', ',', '.']}"):
+        project.agent(f"""
+            @agent
+            def oracle():
+                use_model("{provider}/smollm2", temperature=0, compaction=False, {keywords})
+                return "Be brief."
+        """)
+        return project.run("--id", "c", message=message, timeout=300)
+
+    return ask
+
+
+@real
+@each_route
+def test_a_conversation_that_fits_goes_on(ask, provider):
+    assert ask(provider, "word " * 100 + QUESTION).reply
+    assert ask(provider, QUESTION).reply
+
+
+@real
+@each_route
+def test_a_cut_message_fails_the_run_with_the_cure(ask, provider):
+    message = ask(provider, "word " * 300 + QUESTION).error("context_overflow")
+    assert "256 tokens" in message
+    assert "OLLAMA_CONTEXT_LENGTH" in message
+
+
+@real
+@each_route
+def test_a_history_that_loses_old_messages_fails_the_run(ask, provider):
+    assert ask(provider, "word " * 190 + QUESTION).reply
+    ask(provider, "word " * 40 + QUESTION).error("context_overflow")
+
+
+@real
+@pytest.mark.parametrize("protocol", ["openai-responses", "anthropic"])
+def test_the_cut_is_found_on_the_other_protocols_too(project, ask, protocol):
+    project.write("flue.config.toml", f'[providers.ollama]\nprotocol = "{protocol}"')
+    ask("ollama", "word " * 300 + QUESTION, "max_tokens=16").error("context_overflow")
+
+
+@real
+def test_a_model_that_cannot_think_answers_without(ask):
+    assert ask("ollama", QUESTION, "thinking='low', extra={'stop': [' ', ',', '.']}").reply
+
+
+@pytest.mark.parametrize(("input_tokens", "status"), [(4096, 1), (30, 1), (5300, 0)])
+def test_behind_a_proxy_the_count_of_tokens_tells(project, model, input_tokens, status):
+    last = chunk("stop") | {"system_fingerprint": "fp_ollama"}
+    usage = {"usage": {"prompt_tokens": input_tokens, "completion_tokens": 1}}
+    answer = Reply([chunk(content="Yes."), last, usage, "[DONE]"])
+    model.script(lambda request: answer if request else refuse(404, "Not found"))
+    assert project.run(message="wordy " * 4000).status == status
