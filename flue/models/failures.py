@@ -46,9 +46,9 @@ _RATE_LIMIT = r"rate[ _-]?limit|too many requests|throttl|(tokens|requests) per 
 _PERMANENT = r"requires --|jinja|chat template"
 _REASONING = (
     r"thought[_ ]?signature|invalid `?signature|thinking\.signature|different conversation|redacted_thinking"
-    r"|thinking`? blocks?|(?<!reasoning\.)encrypted[_ ]content(?! is not supported)|\brs_|'reasoning' item|type 'reasoning'"
+    r"|thinking`? blocks?|(?<!reasoning\.)encrypted[_ ]content(?! is not supported)"
     r"|reasoning_(content|details|text)|property 'reasoning' is unsupported"
-    r"|srvtoolu_|mcptoolu_"
+    r"|\brs_|'reasoning' item|type 'reasoning'|srvtoolu_|mcptoolu_"
 )
 _MEDIA = (
     r"(?<![-/])\b(input_)?image(s|_url|_parse_error)?\b(?!-)|multi-?modal|content must be a string"

@@ -7,7 +7,7 @@ from msgspec import Struct
 from flue._util.text import from_json, to_json
 from flue.interfaces.draft import Draft
 from flue.messages import Tokens, ToolCall
-from flue.models.failures import classify
+from flue.models.failures import ProviderError, classify
 from flue.models.protocols import stops
 from flue.models.protocols.reading import Json, Reader, StreamEnd, counted, present, summary
 
@@ -122,6 +122,8 @@ def _finish(ending: _Delta, draft: Draft) -> StreamEnd:
         if any(block.kind is ToolCall for block in draft.blocks):  # their results continue the turn
             return StreamEnd()
         return StreamEnd(resume=present({"container": (ending.container or {}).get("id")}))
+    if ending.stop_reason == "model_context_window_exceeded":
+        raise ProviderError("the reply ran into the end of the context window", "overflow")
     if ending.stop_reason:
         details = ending.stop_details or {}
         stops.end_turn(draft, ending.stop_reason, details.get("explanation") or details.get("category"))

@@ -21,6 +21,7 @@ Json = dict[str, Any]
 
 _ANSWER_BYTES = 2**20
 _USUAL_WINDOWS = {2**power for power in range(11, 19)}
+_FEWEST_WORDS = 1000  # fewer fit in any of those
 
 
 class _Loaded(Struct):
@@ -43,7 +44,7 @@ class CutCheck:
         """Raise an overflow unless the model saw the whole of `request` while it wrote its reply."""
         running = await self._running_models()
         if running is None:  # a proxy that passes on only /v1
-            if _looks_cut(request, used):
+            if looks_cut(request, used):
                 raise _overflow(None)
             return
         names = (self._id.lower(), f"{self._id.lower()}:latest")
@@ -85,10 +86,10 @@ def _keeps_every_message(prompt: Json, room: int) -> bool:
     return not any(message.get("images") for message in earlier) and (not earlier or len(to_json(earlier)) < room)
 
 
-def _looks_cut(request: Request, used: Tokens) -> bool:
+def looks_cut(request: Request, used: Tokens) -> bool:
     """Judges by the count alone: a cut prompt fills the window exactly, or has fewer tokens than we sent words."""
     words = sum(len(text.split()) for text in (request.instructions, *(message.text for message in request.messages)))
-    return used.input in _USUAL_WINDOWS or 0 < used.input < words * 0.9
+    return used.input in _USUAL_WINDOWS or (words > _FEWEST_WORDS and 0 < used.input < words * 0.9)
 
 
 def _native_prompt(request: Request) -> Json:

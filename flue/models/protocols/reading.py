@@ -20,7 +20,8 @@ class StreamEnd(Struct, frozen=True):
 
     resume: Json | None = None
     """Set if the provider paused the turn. It holds the fields to add to the request that continues the turn."""
-    from_ollama: bool = False
+    from_ollama: bool | None = None
+    """None if the protocol does not tell."""
 
 
 Reader = Generator[None, bytes, StreamEnd]

@@ -18,7 +18,10 @@ _NORMAL = {
     *("complete", "completed", "done", "finish", "finished", "normal", "success"),
     *("toolcall", "toolcalls", "tooluse", "functioncall", "functioncalls"),
 }
-_CUT = {"length", "modellength", "maxlength", "maxtokens", "maxnewtokens", "maxoutputtokens", "tokenlimit"}
+_CUT = {
+    *("length", "modellength", "maxlength", "maxtokens", "maxnewtokens", "maxoutputtokens", "tokenlimit"),
+    "modelcontextwindowexceeded",
+}
 _FILTERED = {
     *("refusal", "contentfilter", "contentfiltered", "sensitive", "moderation", "blocked", "blacklist", "errortoxic"),
     *("safety", "recitation", "language", "blocklist", "prohibitedcontent", "spii", "jailbreak"),
@@ -57,8 +60,6 @@ def end_turn(draft: Draft, reason: str, explanation: str | None = None) -> None:
         draft.stop = "refusal"
     elif word in _FILTERED:
         raise filtered(reason, explanation)
-    elif word == "modelcontextwindowexceeded":
-        raise ProviderError("the reply ran into the end of the context window", "overflow")
     elif word == "missingthoughtsignature":
         raise ProviderError("the provider missed a thought signature", "reasoning")
     elif word in _WORTH_A_RETRY:
@@ -81,5 +82,5 @@ def _word(reason: str) -> str:
 
 
 def _described(reason: str, explanation: str | None) -> str:
-    named = f"the reason {one_line(reason, 100)!r}"
+    named = f"the finish reason {one_line(reason, 100)!r}"
     return f"{named}: {one_line(explanation, _WIDTH)}" if explanation else named

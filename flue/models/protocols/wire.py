@@ -88,7 +88,7 @@ class WireModel(Model):
                     raise ProviderError(f"the provider paused one turn over {_MOST_PAUSES} times; ask for less at once")
                 end = await self._resume(request, draft, end.resume)
             if end.from_ollama or self.profile.cuts_prompts or _OLLAMA_PORT in self.endpoint.base_url:
-                await self._check_for_cut(request, draft.tokens)
+                await self._check_for_cut(request, draft.tokens, end)
         except TimeoutError:
             raise ProviderError("the stream stalled; FLUE_IDLE_TIMEOUT sets how long to wait", "transient") from None
 
@@ -224,9 +224,11 @@ class WireModel(Model):
             return end
         raise broke_off()
 
-    async def _check_for_cut(self, request: Request, used: Tokens) -> None:
-        from flue.models.protocols.ollama import CutCheck
+    async def _check_for_cut(self, request: Request, used: Tokens, end: StreamEnd) -> None:
+        from flue.models.protocols.ollama import CutCheck, looks_cut
 
+        if end.from_ollama is False and not looks_cut(request, used):  # a gateway answers in Ollama's place
+            return
         check = CutCheck(self.id, self.endpoint, self._headers_of(request), self._idle_seconds * _SILENCE_FACTOR)
         await check.verify(request, self.profile.effort(request.thinking), used)
 
