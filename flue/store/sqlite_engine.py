@@ -68,7 +68,7 @@ class SqliteEngineDatabase(BaseSqliteDatabase):
             stack.enter_context(_legacy_transaction_control(driver))
             if self._file:
                 stack.enter_context(_settings(driver, {"busy_timeout": "0"}))
-                self._file.prepare(driver, write=begin != "BEGIN")
+                self._file.prepare(driver, write=begin == "BEGIN IMMEDIATE")
                 if begin != "BEGIN":
                     stack.enter_context(_settings(driver, write_settings(self._file)))
             if begin is None:

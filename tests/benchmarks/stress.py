@@ -9,11 +9,12 @@ from pathlib import Path
 import click
 
 from tests.durability import abuse
+from tests.store.snooping import snoop
 from tests.support.command import Project
 from tests.support.databases import fresh_database, sql
 from tests.support.model import ScriptedServer
 
-PARTS = ("crowd", "queue", "race", "kills")
+PARTS = ("crowd", "queue", "race", "kills", "snoop")
 
 
 @contextmanager
@@ -53,6 +54,10 @@ def stress(server, parts, rounds, kills, seed):
         yield from (f"{name}: {count}" for name, count in counts.items())
         yield f"next runs completed: {len(starts)}, of which started within a second: {sum(s < 1 for s in starts)}"
         yield f"seconds from launch to start: median {statistics.median(starts):.2f}, slowest {max(starts):.2f}"
+    if "snoop" in parts and not server:
+        with empty_store(None) as (project, _, db), tempfile.TemporaryDirectory() as copies:
+            counts = snoop(project, copies, db, kills, together=8, seed=seed)
+        yield f"tools that read and copy the project, 8 runs at a time, lost nothing: {dict(counts)}"
 
 
 @click.command(help=__doc__)

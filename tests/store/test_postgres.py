@@ -222,3 +222,22 @@ def test_a_cancel_at_any_moment_leaves_one_outcome_and_tells_the_truth(url, post
     told = [(end.submission_id, end.outcome) for end in asyncio.run(main()) if end.submission_id]
     assert told == sql(postgres, "SELECT id, outcome FROM flue_submissions ORDER BY seq")
     assert_one_outcome_each(postgres)
+
+
+def test_runs_that_each_open_the_store_share_the_connections(in_project, postgres):
+    together = asyncio.Barrier(200)
+    sessions = []
+
+    async def meet():
+        if await together.wait() == 0:
+            sessions.extend(sql(postgres, f"SELECT count(*) {SESSIONS}"))
+        await together.wait()
+
+    async def main():
+        agent = flue.agent(name="a")(lambda: flue.use_agent_start(meet) and None)
+        async with asyncio.timeout(60):
+            await asyncio.gather(*(flue.arun(agent, "hi", db=postgres, model="flue/echo") for _ in range(200)))
+
+    asyncio.run(main())
+    assert (sessions, outcomes(postgres)) == ([(backend.MAX_CONNECTIONS,)], ["completed"] * 200)
+    wait_until(lambda: sql(postgres, f"SELECT count(*) {SESSIONS}") == [(0,)])
