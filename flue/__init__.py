@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from flue.interfaces.draft import Draft as Draft
     from flue.interfaces.model import Model as Model
     from flue.interfaces.model import Request as Request
+    from flue.interfaces.sandbox import Executed as Executed
+    from flue.interfaces.sandbox import Sandbox as Sandbox
     from flue.messages import AssistantMessage as AssistantMessage
     from flue.messages import Attachment as Attachment
     from flue.messages import Image as Image
@@ -28,8 +30,6 @@ if TYPE_CHECKING:
     from flue.workspace.context.skills import Skill as Skill
     from flue.workspace.hooks import use_sandbox as use_sandbox
     from flue.workspace.hooks import use_skill as use_skill
-    from flue.workspace.sandboxes.interface import Executed as Executed
-    from flue.workspace.sandboxes.interface import Sandbox as Sandbox
     from flue.workspace.sandboxes.isolated import isolated as isolated
     from flue.workspace.sandboxes.local import local as local
 
@@ -43,7 +43,7 @@ _NAMES = {
     "interfaces.model": "Model Request",
     "workspace.context.skills": "Skill",
     "workspace.hooks": "use_sandbox use_skill",
-    "workspace.sandboxes.interface": "Executed Sandbox",
+    "interfaces.sandbox": "Executed Sandbox",
     "workspace.sandboxes.isolated": "isolated",
     "workspace.sandboxes.local": "local",
 }

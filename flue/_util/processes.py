@@ -4,22 +4,23 @@ import asyncio
 import os
 import signal
 import subprocess
+from asyncio.subprocess import SubprocessStreamProtocol
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from typing import Any
 
 _GRACE = 0.3
+"""How many seconds a process gets to end by itself, at each step."""
 _groups: set[int] = set()
 
-# Waits for the end of its stdin, which comes when flue dies, and then ends a process group.
-_TETHER = 'read _; kill -TERM "-$0" && sleep 1 && kill -KILL "-$0"'
+_END_GROUP = 'kill -TERM "-$1" && sleep 1 && kill -KILL "-$1"'
 
 CERTIFICATES = "CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE SSL_CERT_DIR SSL_CERT_FILE"
 _INHERITED = f"HOME LANG LC_ALL LC_CTYPE LOGNAME PATH SHELL TERM TMPDIR TZ USER VIRTUAL_ENV {CERTIFICATES}"
 
 
 def child_environment(extra: Mapping[str, str]) -> dict[str, str]:
-    """For shells and MCP servers. An allowlist, because no list of secret names is complete."""
+    """The environment of a shell or an MCP server. It is an allowlist, because no list of secret names is complete."""
     return {name: os.environ[name] for name in _INHERITED.split() if name in os.environ} | dict(extra)
 
 
@@ -27,10 +28,21 @@ def child_environment(extra: Mapping[str, str]) -> dict[str, str]:
 async def child(
     command: Sequence[str], *, env: Mapping[str, str], **options: Any
 ) -> AsyncIterator[asyncio.subprocess.Process]:
-    """Start `command` in a process group of its own. On exit: close its stdin, then TERM, then KILL."""
-    process = await asyncio.create_subprocess_exec(*command, env=env, start_new_session=True, **options)
+    """Start `command` in a process group of its own. On exit: close its stdin, then send TERM, then KILL.
+
+    `options` are those of `asyncio.create_subprocess_exec`.
+    """
+    loop = asyncio.get_running_loop()
+    limit = options.pop("limit", 2**16)
+    inherited: dict[str, Any] = {"stdin": None, "stdout": None, "stderr": None}
+    # This is what asyncio.create_subprocess_exec does, but that keeps the transport to itself. Closing the transport
+    # is the only way to close our ends of pipes that a grandchild still holds.
+    transport, protocol = await loop.subprocess_exec(
+        lambda: SubprocessStreamProtocol(limit, loop), *command, env=env, start_new_session=True, **inherited | options
+    )
+    process = asyncio.subprocess.Process(transport, protocol, loop)
     _groups.add(process.pid)
-    with _tethered(process.pid):
+    with closing(transport), if_killed(_END_GROUP, str(process.pid)):
         try:
             yield process
         finally:
@@ -38,7 +50,7 @@ async def child(
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:
-    strays = _descendants(process.pid) if process.returncode is None else []
+    descendants = _descendants(process.pid) if process.returncode is None else []
     try:
         if process.stdin:
             process.stdin.close()
@@ -47,32 +59,39 @@ async def _end(process: asyncio.subprocess.Process) -> None:
         await _exit_of(process)
     finally:
         _signal_group(process.pid, signal.SIGKILL)
-        _kill(strays)
+        _kill(descendants)
         _groups.discard(process.pid)
     await _exit_of(process)
-    # A stray may still hold the pipes, and asyncio has no public way to close our ends before the loop does.
-    process._transport.close()  # type: ignore[attr-defined]
 
 
 @contextmanager
-def _tethered(group: int) -> Iterator[None]:
-    """End the process group even if flue is killed outright, when none of its own code runs."""
-    command, nowhere = ["/bin/sh", "-c", _TETHER, str(group)], subprocess.DEVNULL
+def if_killed(script: str, *arguments: str) -> Iterator[None]:
+    """Run a shell script if flue dies inside this block, as by SIGKILL, when none of its own code can clean up."""
+    command = ["/bin/sh", "-c", f"read _; {script}", "sh", *arguments]  # `read` returns once flue's end is closed.
+    nowhere = subprocess.DEVNULL
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, env={}, start_new_session=True
-    ) as tether:
+    ) as watcher:
         try:
             yield
         finally:
-            tether.kill()
+            watcher.kill()
+
+
+def group_is_alive(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except OSError:
+        return False
+    return True
 
 
 def kill_all() -> None:
     """Kill every descendant of this process, those that the user's tools started too."""
-    strays = _descendants(os.getpid())
+    descendants = _descendants(os.getpid())
     for group in list(_groups):
         _signal_group(group, signal.SIGKILL)
-    _kill(strays)
+    _kill(descendants)
 
 
 async def _exit_of(process: asyncio.subprocess.Process) -> None:
@@ -98,7 +117,7 @@ def _descendants(pid: int) -> list[Any]:
 
 def _kill(processes: list[Any]) -> None:
     for process in processes:
-        import psutil  # only where `_descendants` has paid for it
+        import psutil  # Imported here, so that an empty list costs nothing.
 
         with suppress(psutil.Error):
             process.kill()

@@ -20,8 +20,8 @@ from flue.messages import Attachment
 from flue.schemas.schema import Schema
 
 if TYPE_CHECKING:
+    from flue.interfaces.sandbox import Sandbox
     from flue.workspace.context.skills import Skill
-    from flue.workspace.sandboxes.interface import Sandbox
 
 
 class Delivery(Struct, frozen=True):

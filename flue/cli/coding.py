@@ -10,32 +10,39 @@ from flue.authoring import Agent, use_instruction
 from flue.authoring.mcp_connection import McpConnection
 from flue.authoring.mcp_hook import add_mcp_connection
 from flue.cli.console import console
+from flue.cli.options import Flags
 from flue.project.config import find_root
 from flue.project.trust import MCP_FILE
+from flue.workspace.sandboxes.git import checkout_of
 from flue.workspace.sandboxes.isolated import isolated, isolation_problem
 from flue.workspace.sandboxes.local import Local, local
 
 
 def coding_agent(
     workspace: Path,
+    flags: Flags | None = None,
     *,
     trusted: bool,
     mode: str = "agent",
-    sandbox: str | None = None,
-    network: bool = False,
+    whole_checkout: bool = False,
     ripgrep: Path | None = None,
     rules: Sequence[str] = (),
 ) -> tuple[Agent, dict[str, Any]]:
     """The agent, and what `session.make_setup` needs for it."""
     root = find_root(workspace)
     particular: dict[str, Any] = {"keep_model": True, "protected": (root / MCP_FILE,)}
-    place: Local = local(workspace, ripgrep=ripgrep)
-    if mode == "agent" and sandbox != "local":
-        if sandbox is None and (problem := isolation_problem(place.root)):
-            console.note(f"{problem}, so shell commands run on the host and need approval")
+    flags = flags or Flags()
+    add_dirs = [*flags.add_dir, checkout_of(workspace)] if whole_checkout else flags.add_dir
+    place: Local = local(workspace, ripgrep=ripgrep, pass_env=flags.pass_env, add_dirs=add_dirs)
+    if mode == "agent" and flags.sandbox != "local":
+        if flags.sandbox is None and (problem := isolation_problem(place.root)):
+            console.note(f"{problem}. Until then, shell commands run on the host and need approval")
             particular["confirm"] = ("bash",)
         else:
-            place = isolated(workspace, network=network, ripgrep=ripgrep)
+            place = isolated(
+                workspace, network=flags.network, ripgrep=ripgrep, pass_env=flags.pass_env, add_dirs=add_dirs
+            )
+    place.user_context = True
     servers = _mcp_servers(root / MCP_FILE, mode) if trusted and os.path.exists(root / MCP_FILE) else []
 
     def code() -> str:

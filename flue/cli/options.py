@@ -41,6 +41,10 @@ class Flags(Struct, kw_only=True):
     deny_tool: tuple[str, ...] = ()
     attach_file: tuple[Path, ...] = ()
     attach_image: tuple[Path, ...] = ()
+    sandbox: str | None = None
+    network: bool = False
+    pass_env: tuple[str, ...] = ()
+    add_dir: tuple[Path, ...] = ()
 
     def __post_init__(self) -> None:
         # These are opened only after the agent's import, which may change the current folder.
@@ -100,6 +104,16 @@ approval = group(
     ),
     click.option("--allow-tool", multiple=True, metavar="GLOB", help="Run matching tools without approval."),
     click.option("--deny-tool", multiple=True, metavar="GLOB", help="Refuse matching tools; wins over all else."),
+)
+sandbox = group(
+    click.option(
+        "--sandbox",
+        type=click.Choice(["isolated", "local"], case_sensitive=False),
+        help="Where the shell runs [default: isolated if possible, else on the host with approval].",
+    ),
+    click.option("--network", is_flag=True, help="Let the isolated shell use the network."),
+    click.option("--pass-env", multiple=True, metavar="GLOB", help="Give the shell the variables that match."),
+    click.option("--add-dir", type=FOLDER, multiple=True, metavar="DIR", help="Also read and write this folder."),
 )
 attachments = group(
     click.option("--attach-file", type=FILE, multiple=True, metavar="PATH|-", help="Send a text file, or stdin."),

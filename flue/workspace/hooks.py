@@ -7,9 +7,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from flue.authoring.render import current
+from flue.interfaces.sandbox import Sandbox
 from flue.workspace.context.skills import Skill
-from flue.workspace.sandboxes.interface import Sandbox
-from flue.workspace.sandboxes.policy import real
+from flue.workspace.sandboxes.files import real
 from flue.workspace.tools import NAMES
 
 
@@ -22,7 +22,8 @@ def use_sandbox(sandbox: Sandbox, *, tools: Iterable[str] | None = None) -> None
     chosen = None if tools is None else frozenset([tools] if isinstance(tools, str) else tools)
     if chosen and (unknown := chosen - set(NAMES)):
         raise ValueError(f"there is no workspace tool {min(unknown)!r}; they are {', '.join(NAMES)}")
-    render.sandbox, render.sandbox_tools = sandbox, chosen
+    render.sandbox = sandbox
+    render.sandbox_tools = chosen
 
 
 def use_skill(skill: Skill | str | os.PathLike[str]) -> None:

@@ -1,15 +1,16 @@
-"""A sandbox as one run has it: started, fenced, and with its context read."""
+"""A workspace as one run has it: a started sandbox, its tools, and the context that it holds."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 
 from flue._util.concurrency import uninterrupted
 from flue._util.redaction import mask
 from flue.authoring.tools import Tool
 from flue.errors import FlueError, user_code_error
+from flue.interfaces.sandbox import Sandbox
 from flue.workspace.context.loading import Context, context_from_guide, load_context
-from flue.workspace.sandboxes.interface import Sandbox
+from flue.workspace.sandboxes.custom import CustomSandbox
+from flue.workspace.sandboxes.interface import ToolSandbox
 from flue.workspace.sandboxes.local import Local
 from flue.workspace.tools.toolbox import Toolbox
 
@@ -18,28 +19,21 @@ GUIDE = "AGENTS.md"
 
 class Workspace:
     def __init__(self, sandbox: Sandbox, context: Context) -> None:
-        self.sandbox, self.context = sandbox, context
+        self.sandbox = sandbox
+        self.tool_sandbox = sandbox if isinstance(sandbox, ToolSandbox) else CustomSandbox(sandbox)
+        self.context = context
         self._seen: set[str] = set()
         place = f"# Workspace\n\nYou work in {sandbox.cwd}. {sandbox.notes}".strip()
         self.instructions = [place, *map(mask, context.instructions())]
 
     def new_tools(self) -> list[Tool]:
         """Each agent needs tools of its own, because they remember which guides they have shown."""
-        return Toolbox(self.sandbox, self.context, self._seen).tools()
+        return Toolbox(self.tool_sandbox, self.context, self._seen).tools()
 
 
 @asynccontextmanager
-async def open_workspace(
-    sandbox: Sandbox, protected: Iterable[Path], hidden: Iterable[Path]
-) -> AsyncIterator[Workspace]:
-    if isinstance(sandbox, Local):
-        sandbox = sandbox.fenced(protected, hidden)
-    async with _started(sandbox):
-        yield Workspace(sandbox, await _context_of(sandbox))
-
-
-@asynccontextmanager
-async def _started(sandbox: Sandbox) -> AsyncIterator[None]:
+async def open_workspace(sandbox: Sandbox) -> AsyncIterator[Workspace]:
+    """Start the sandbox, and stop it at the end of the block."""
     try:
         await sandbox.start()
     except Exception as error:
@@ -47,17 +41,19 @@ async def _started(sandbox: Sandbox) -> AsyncIterator[None]:
             raise FlueError("sandbox_unavailable", f"the sandbox cannot be used: {error}") from None
         raise user_code_error("sandbox_unavailable", "the sandbox did not start", error) from error
     try:
-        yield
+        yield Workspace(sandbox, await _context_of(sandbox))
     finally:
         await uninterrupted(sandbox.stop())
 
 
 async def _context_of(sandbox: Sandbox) -> Context:
     if isinstance(sandbox, Local):
-        return load_context(sandbox.policy)
+        context = load_context(sandbox.policy, user=sandbox.user_context)
+        sandbox.policy.allow_reading(context.outside)
+        return context
     try:
         with suppress(FileNotFoundError):
-            return context_from_guide(GUIDE, await sandbox.scan(GUIDE, lambda file: file.read()))
+            return context_from_guide(GUIDE, await CustomSandbox(sandbox).scan(GUIDE, lambda file: file.read()))
     except Exception as error:
         raise user_code_error("sandbox_unavailable", f"reading {GUIDE} in the sandbox failed", error) from error
     return Context()

@@ -6,16 +6,18 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from flue._util.redaction import mask, register, secrets_in
+from flue._util.redaction import mask, register_variables
 from flue.authoring.render import AgentSpec, Subagent
 from flue.authoring.tools import Tool
 from flue.errors import FlueError
-from flue.project.config import CACHE_FOLDER
-from flue.project.trust import trust_folder
+from flue.interfaces.sandbox import Sandbox
+from flue.project.config import CACHE_FOLDER, CONFIG_FILE
+from flue.project.trust import db_entries, program_files
 from flue.toolset import Toolset, ToolsetContext
 from flue.workspace.context.skills import Skill, catalog, load_skill, skill_tool
 from flue.workspace.opening import Workspace, open_workspace
-from flue.workspace.sandboxes.interface import Sandbox
+from flue.workspace.sandboxes.local import Local
+from flue.workspace.sandboxes.policy import PathPolicy
 from flue.workspace.tools import DEFAULT_NAMES
 
 
@@ -25,6 +27,8 @@ class WorkspaceToolset(Toolset):
     def __init__(self, parent: "WorkspaceToolset | None" = None) -> None:
         self.workspace: Workspace | None = parent.workspace if parent else None
         self.hidden: list[Path] = parent.hidden if parent else []
+        self.changed_by_subagents: list[str] = parent.changed_by_subagents if parent and parent.workspace else []
+        """The absolute paths of the files that were changed in narrower sandboxes."""
         self._inherited = self.workspace is not None
         # A subagent never has a workspace tool that its parent lacks.
         self._ceiling: set[str] | None = parent._offered if parent and parent.workspace else None
@@ -60,6 +64,13 @@ class WorkspaceToolset(Toolset):
         """The workspace's are offered to the agent that opened it, and not to one another."""
         return self.workspace.context.subagents if self.workspace and not self._inherited else {}
 
+    async def changed_files(self) -> list[str] | None:
+        if not self.workspace:
+            return None
+        sandbox = self.workspace.tool_sandbox
+        others = (os.path.relpath(path, sandbox.cwd) for path in self.changed_by_subagents)
+        return sorted({*await sandbox.changed_files(), *others})
+
     def skills(self, spec: AgentSpec) -> dict[str, Skill]:
         """The agent's own win over the workspace's. A file is read once per run."""
         own: dict[str, Skill] = {}
@@ -79,35 +90,54 @@ async def open_workspace_toolset(
 ) -> AsyncIterator[WorkspaceToolset]:
     """Open the sandbox that an agent's first render asks for. A subagent passes the toolset of its `parent`."""
     toolset = WorkspaceToolset(parent)
-    if spec.sandbox and not toolset.workspace:
-        register(*secrets_in(getattr(spec.sandbox, "env", {}).items()))
-        toolset.hidden = [*secret_files(context)]
-        async with open_workspace(spec.sandbox, obeyed_files(context, spec), toolset.hidden) as toolset.workspace:
-            for warning in toolset.workspace.context.warnings:
-                context.notify(warning)
-            yield toolset
-    elif spec.sandbox and not isinstance(toolset.sandbox, type(spec.sandbox)):
-        # Going on could mean a shell on the host for an agent that asked for isolation.
-        message = "a subagent asks for another kind of sandbox than its parent's; give both the same"
-        raise FlueError("sandbox_unavailable", message)
-    else:
+    sandbox = spec.sandbox
+    if sandbox and toolset.sandbox:
+        from flue.workspace.sandboxes.narrowing import narrowed
+
+        sandbox = narrowed(toolset.sandbox, sandbox)
+    if not sandbox:
         yield toolset
+        return
+    toolset.hidden = [*secret_files(context)]
+    if isinstance(sandbox, Local):
+        sandbox = sandbox.for_run(obeyed_files(context, spec), toolset.hidden)
+        sandbox.obeyed = _obeyed_with_programs(context, spec)
+        sandbox.notify = context.notify
+    else:
+        register_variables(getattr(sandbox, "env", {}))
+    async with open_workspace(sandbox) as toolset.workspace:
+        for warning in () if parent and parent.workspace else toolset.workspace.context.warnings:
+            context.notify(warning)
+        yield toolset
+        if parent and parent.workspace:
+            folder = toolset.workspace.sandbox.cwd
+            toolset.changed_by_subagents += (os.path.join(folder, name) for name in await toolset.changed_files() or ())
 
 
 def secret_files(context: ToolsetContext) -> Iterator[Path]:
+    """What is hidden by its path, as `PathPolicy` takes it."""
     root = context.project.root
-    yield from (*context.hidden, root / ".env", root / CACHE_FOLDER)
+    yield from (*context.hidden, root / CACHE_FOLDER)
+    if os.path.isfile(root / ".env") and PathPolicy(root).hides(".env"):  # The workspace may be another folder.
+        yield root / ".env"
     if context.store_file:
-        store = os.path.realpath(context.store_file)
-        yield from (Path(store + suffix) for suffix in ("", "-wal", "-shm", "-journal", "-locks"))
+        store = Path(os.path.realpath(context.store_file))
+        # Beside the store lie its log and its locks. A store named `data` must not hide `database.py`.
+        yield from (store, Path(f"{store}*" if store.suffix else f"{store}-*"))
 
 
 def obeyed_files(context: ToolsetContext, spec: AgentSpec) -> Iterator[Path]:
     """What a later run executes or believes, besides the files that are known by name."""
+    yield Path(sys.prefix)
+    for file, programs in _obeyed_with_programs(context, spec).items():
+        yield from (file, *filter(os.path.isfile, programs))
+
+
+def _obeyed_with_programs(context: ToolsetContext, spec: AgentSpec) -> dict[Path, list[Path]]:
+    """Each file that a later run may obey, with the files that it then runs."""
     project = context.project
-    yield from (*(path.absolute() for path in context.protected), trust_folder(), Path(sys.prefix))
-    entries = [project.root / setting for setting in (project.config.db, os.environ.get("FLUE_DB")) if setting]
-    yield from (entry for entry in entries if entry.suffix == ".py")
-    for connection in spec.mcp.values():
-        program = (Path(connection.cwd or ".", word).absolute() for word in connection.command)
-        yield from filter(os.path.isfile, program)
+    servers = [file for server in spec.mcp.values() for file in program_files(server.command, server.cwd)]
+    # An agent that comes from no file could be any of the project's runs.
+    agent_files = [path.absolute() for path in context.protected] or [project.root / CONFIG_FILE]
+    entries = db_entries(project.root, project.config.db, os.environ.get("FLUE_DB"))
+    return {entry: [] for entry in entries} | dict.fromkeys(agent_files, servers)

@@ -1,6 +1,6 @@
 import pytest
 
-from flue.workspace.sandboxes.policy import flue_settings
+from flue.project.trust import flue_settings
 from tests.support.workspace import bash, edit, git, glob, grep, read, write
 
 SECRET = "made-up-secret-value"

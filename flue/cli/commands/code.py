@@ -22,12 +22,7 @@ _PROGRAM = click.Path(path_type=Path, exists=True, dir_okay=False, executable=Tr
     default="agent",
     help="ask and plan can only read [default: agent].",
 )
-@click.option(
-    "--sandbox",
-    type=click.Choice(["isolated", "local"], case_sensitive=False),
-    help="Where the shell runs [default: isolated if possible, else on the host with approval].",
-)
-@click.option("--network", is_flag=True, help="Let the isolated shell use the network.")
+@options.sandbox
 @click.option("--ripgrep", type=_PROGRAM, metavar="PATH", help="The rg program, if not the one on the PATH.")
 @click.option("--activate-skill", multiple=True, metavar="NAME", help="Follow this skill.")
 @click.option("--activate-command", multiple=True, metavar="NAME", help="Send this command; the message is $ARGUMENTS.")
@@ -42,8 +37,6 @@ def command(
     id: str | None,
     cwd: Path | None,
     mode: str,
-    sandbox: str | None,
-    network: bool,
     ripgrep: Path | None,
     activate_skill: tuple[str, ...],
     activate_command: tuple[str, ...],
@@ -90,7 +83,7 @@ def command(
     )
     session.refuse_planted_store(flags, project)
     agent, particular = coding_agent(
-        workspace, trusted=trusted, mode=mode, sandbox=sandbox, network=network, ripgrep=ripgrep, rules=rules
+        workspace, flags, trusted=trusted, mode=mode, whole_checkout=cwd is None, ripgrep=ripgrep, rules=rules
     )
     if flags.approval == "allow":
         particular.pop("confirm", None)

@@ -1,48 +1,72 @@
-"""What the workspace tools may read and write."""
+"""Which paths the file tools and the isolated shell may read and write. Every such rule is in the table below."""
 
+import fnmatch
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from flue.authoring.tools import ToolError
 from flue.project.config import CACHE_FOLDER, CONFIG_FILE
+from flue.project.trust import MCP_FILE, state_folder
+from flue.workspace.sandboxes import git
+from flue.workspace.sandboxes.files import inside as inside
+from flue.workspace.sandboxes.files import inside_any, signature
+from flue.workspace.sandboxes.files import real as real
 
-PROTECTED_NAMES = (".git", CONFIG_FILE, ".mcp.json")
+# Names are globs. They hold at any depth and in any letter case, since some file systems ignore case.
 
-_TEMPLATES = (".example", ".sample", ".template", ".dist")
-_CREDENTIALS = """.aws .azure .cargo/credentials.toml .claude/.credentials.json .codex/auth.json .config/gcloud
-.config/gh .config/git/credentials .docker .git-credentials .gnupg .kube .netrc .npmrc .pgpass .pypirc .ssh"""
-_CONFLICT = r"(?ms)^<{7}[^\n]*\n(?P<ours>.*?)(?:^[|=]{7}.*?)?(?:^>{7}[^\n]*|\Z)"
-_FLUE_SECTION = r"(?ms)^[ \t]*\[tool\.flue[].].*?(?=^[ \t]*\[|\Z)"
+SECRET_NAMES = """.env .env[._-]* *.env .envrc .dev.vars .dev.vars.* .npmrc .pypirc .netrc _netrc .pgpass
+.git-credentials .secrets .secrets.* secrets.toml secrets.json secrets.yaml secrets.yml credentials.json
+credentials.toml client_secret*.json service-account*.json local.settings.json terraform.tfvars *.auto.tfvars *.tfstate
+*.tfstate.backup id_rsa id_ecdsa id_ed25519""".split()  # noqa: SIM905
+"""Files that are hidden, unless they are committed and unchanged."""
+
+TEMPLATE_NAMES = [
+    pattern for word in ("example", "sample", "template", "dist") for pattern in (f"*[._-]{word}", f"*{word}.env")
+]
+"""The exceptions to `SECRET_NAMES`."""
+
+HIDDEN_FOLDERS = (CACHE_FOLDER,)
+"""Folders that are hidden with all that they hold."""
+
+HOME_CREDENTIALS = """.aws .azure .cargo/credentials .cargo/credentials.toml .claude/.credentials.json .codex/auth.json
+.config/gcloud .config/gh .config/git/credentials .docker .git-credentials .gnupg .kube .netrc .npmrc .pgpass .pypirc
+.ssh""".split()  # noqa: SIM905
+"""Paths in the home folder that are hidden even if the workspace holds them."""
+
+PROTECTED_NAMES = (".git", "flue.config.*", CONFIG_FILE, MCP_FILE)
+"""What the file tools may read but not write. The isolated shell may change all but git's hooks and config."""
+
+DEPENDENCY_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__"})
+"""Folders of published or generated files. They are not searched for secrets, settings or repositories."""
 
 
-def is_env_name(name: str) -> bool:
-    name = name.lower()
-    return name in (".env", ".envrc") or (name.startswith(".env.") and not name.endswith(_TEMPLATES))
+def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)), re.IGNORECASE)
 
 
-def inside(path: str | Path, folder: str | Path) -> bool:
-    return f"{path}/".startswith(os.path.join(folder, ""))
+_SECRET = _any_of(SECRET_NAMES)
+_TEMPLATE = _any_of(TEMPLATE_NAMES)
+_PROTECTED = _any_of(PROTECTED_NAMES)
 
 
-def real(path: str | Path) -> Path:
-    return Path(os.path.realpath(path))
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET.match(name)) and not _TEMPLATE.match(name)
 
 
-def is_real_folder(path: Path) -> bool:
-    """A folder with no link on the way to it."""
-    return os.path.isdir(path) and real(path) == path
+def is_hidden_name(path: str) -> bool:
+    """The rules that need only a path within the workspace, for a sandbox whose files flue cannot examine."""
+    return _in_hidden_folder(path) or is_secret_name(path.rpartition("/")[2])
 
 
 def check_names(given: str, within: PurePosixPath, *, writing: bool) -> None:
-    """The rules that need only the path within the workspace. Case is ignored, as some file systems ignore it."""
-    parts = [part.lower() for part in within.parts]
-    if CACHE_FOLDER in parts or is_env_name(within.name):
-        raise _secret(given)
-    if writing and any(part in PROTECTED_NAMES or part.startswith("flue.config.") for part in parts):
-        raise _obeyed(given)
+    """Raises ToolError if the names alone put a path off limits. `given` is the path as the model wrote it."""
+    if is_hidden_name(str(within)):
+        raise _hidden_error(given)
+    if writing and any(map(_PROTECTED.match, within.parts)):
+        raise protected_error(given)
 
 
 def outside(given: str, root: str | Path) -> ToolError:
@@ -50,78 +74,142 @@ def outside(given: str, root: str | Path) -> ToolError:
 
 
 class PathPolicy:
-    """The rules for a workspace on this machine, which hold through links."""
+    """The rules for a workspace on this machine. They hold through links."""
 
-    def __init__(self, root: Path, protected: Iterable[Path] = (), hidden: Iterable[Path] = ()) -> None:
+    def __init__(
+        self, root: Path, protected: Iterable[Path] = (), hidden: Iterable[Path] = (), also: Iterable[Path] = ()
+    ) -> None:
+        """`also` are more folders to work in. A `hidden` path that ends in `*` hides all that start with the rest."""
         self.root = real(root)
-        credentials = (Path.home() / name for name in _CREDENTIALS.split())
-        linked = (path for path in self.root.glob(".env*") if is_env_name(path.name) and _links_to_file(path))
-        secrets = (*hidden, *credentials, *linked, self.root / CACHE_FOLDER, self.root / ".env")
-        self.hidden = self._spellings(path for path in secrets if not (path.name == ".env" and os.path.isdir(path)))
-        self.protected = self._spellings((*protected, *(self.root / name for name in PROTECTED_NAMES)))
-        self._hidden, self._protected = _prefixes(self.hidden), _prefixes(self.protected)
+        self.writable = list(dict.fromkeys([self.root, *map(real, also)]))
+        self.readable: list[Path] = []
+        self.tmp: Path | None = None
+        """The folder on the host that the shell sees as /tmp, if it has one of its own."""
+        self.not_secret: dict[Path, object] = {}
+        """Files with a secret's name that are committed, or were until this run changed them, each by its signature."""
+        given = list(hidden)
+        self._hidden_prefixes = [str(path).removesuffix("*") for path in given if path.name.endswith("*")]
+        self._given = [path for path in given if not path.name.endswith("*")]
+        credentials = [Path.home() / name for name in HOME_CREDENTIALS]
+        folders = [self.root / name for name in HIDDEN_FOLDERS]
+        self.hidden = self._spellings([*self._given, *credentials, *self._link_targets(), *folders, state_folder()])
+        """What is hidden by its path, besides what is hidden by its name."""
+        self.protected = self._spellings([*protected, *git.user_config_files()])
+        self._hidden = (*_as_prefixes(self.hidden), *map(str.lower, self._hidden_prefixes))
+        by_name = self._spellings(self.root / name for name in PROTECTED_NAMES)  # Each may be a link.
+        self._protected = _as_prefixes([*self.protected, *by_name])
+
+    def allow_reading(self, paths: Iterable[Path]) -> None:
+        """Let the tools and the shell read these files and folders, which lie outside the workspace."""
+        self.readable += map(real, paths)
 
     def locate(self, path: str, *, writing: bool = False) -> Path:
-        """The real place of `path`. Raises ToolError if that is off limits."""
+        """The place of `path` on the host, with its links resolved. Raises ToolError if it is off limits."""
         if "\0" in path:
             raise ToolError("A path cannot hold a NUL character.")
-        spelled = self.root / (os.path.expanduser(path) if path.startswith("~/") else path)
-        if not inside(place := real(spelled), self.root):
+        spelled = self._on_host(os.path.expanduser(path) if path.startswith("~/") else path)
+        place = real(spelled)
+        if not (self._folder_of(place) or (not writing and inside_any(place, self.readable))):
             raise outside(path, self.root)
-        if any(map(os.path.islink, (place, *place.parents))):  # realpath stops resolving at a loop
+        if any(map(os.path.islink, (place, *place.parents))):  # realpath stops resolving at a loop.
             raise ToolError(f"{path} leads through a loop of links.")
-        for form in {place, Path(os.path.normpath(spelled))}:
-            if inside(form, self.root) and not (is_env_name(form.name) and form.is_dir()):
-                check_names(path, PurePosixPath(form.relative_to(self.root)), writing=writing)
-        if f"{place}/".lower().startswith(self._hidden):
-            raise _secret(path)
-        if writing and f"{place}/".lower().startswith(self._protected):
-            raise _obeyed(path)
+        forms = {place, Path(os.path.normpath(spelled))}
+        if any(self.hides(str(form)) for form in forms):
+            raise _hidden_error(path)
+        if writing and any(map(self._protects, forms)):
+            raise protected_error(path)
         return place
 
-    def hides(self, within: str) -> bool:
-        """For a file that a search found, without following links."""
-        path = f"{self.root}/{within}/".lower()
-        return path.startswith(self._hidden) or f"/{CACHE_FOLDER}/" in path or is_env_name(within.rpartition("/")[2])
+    def hides(self, path: str) -> bool:
+        """Whether a path on the host is hidden. It may be relative to the workspace, and no link is followed."""
+        path = os.path.join(self.root, path)
+        if f"{path}/".lower().startswith(self._hidden):
+            return True
+        if _in_hidden_folder(path.removeprefix(str(self.root))):
+            return True
+        return is_secret_name(path.rpartition("/")[2]) and self.is_secret(Path(path), git.Index())
+
+    def is_secret(self, file: Path, index: git.Index) -> bool:
+        """Whether a file that has a secret's name must be hidden."""
+        target = real(file)
+        if os.path.isdir(target) or _TEMPLATE.match(target.name):  # A folder named .env is a virtual environment.
+            return False
+        if self.tmp and inside(file, self.tmp):  # The shell wrote it, and the shell sees no secrets.
+            return False
+        now = signature(target)
+        if self.not_secret.get(target, ()) != now and index.has_unchanged(target):
+            self.not_secret[target] = now
+        return self.not_secret.get(target, ()) != now
 
     def name_of(self, place: str) -> str:
+        """What the model calls a path on the host: relative to the workspace, or else as the shell sees it."""
+        if self.tmp and inside(place, self.tmp):
+            return "/tmp" + place.removeprefix(str(self.tmp))
         return os.path.relpath(place, self.root) if inside(place, self.root) else place
 
+    def hidden_by_prefix(self) -> Iterator[Path]:
+        """The files that exist now, of those that are hidden by the start of their path."""
+        for prefix in self._hidden_prefixes:
+            folder, start = os.path.split(prefix)
+            with suppress(OSError):
+                yield from (Path(folder, name) for name in os.listdir(folder) if name.startswith(start))
+
+    def credential_files(self) -> Iterator[Path]:
+        """The files among `hidden` whose values are to be masked."""
+        home = (Path.home() / name for name in HOME_CREDENTIALS)
+        for path in home:
+            with suppress(OSError):
+                yield from sorted(path.iterdir()) if os.path.isdir(path) else [path]
+        yield from (path for path in self._given if not self.is_store(path))
+
+    def is_store(self, path: Path) -> bool:
+        """A store's files must not be opened, because closing one would drop SQLite's locks."""
+        return str(real(path)).startswith(tuple(prefix.removesuffix("-") for prefix in self._hidden_prefixes))
+
+    def _on_host(self, path: str) -> Path:
+        normal = os.path.normpath(path)
+        if self.tmp and inside(normal, "/tmp"):
+            shared_with_host = [*self.writable, *self.readable, self.tmp, git.checkout_of(self.root)]
+            if not inside_any(normal, shared_with_host):
+                return self.tmp / os.path.relpath(normal, "/tmp")
+        return self.root / path
+
+    def _folder_of(self, path: Path) -> Path | None:
+        """The writable folder that holds `path`."""
+        return next((folder for folder in (self.tmp, *self.writable) if folder and inside(path, folder)), None)
+
+    def _protects(self, path: Path) -> bool:
+        folder = self._folder_of(path)
+        if folder is None or folder == self.tmp:
+            return False
+        return f"{path}/".lower().startswith(self._protected) or any(
+            map(_PROTECTED.match, path.relative_to(folder).parts)
+        )
+
+    def _link_targets(self) -> Iterator[Path]:
+        """The files that secret names at the top of the workspace link to."""
+        with suppress(OSError), os.scandir(self.root) as entries:
+            for entry in entries:
+                if entry.is_symlink() and is_secret_name(entry.name) and self.is_secret(Path(entry), git.Index()):
+                    yield real(entry.path)
+
     def _spellings(self, paths: Iterable[Path]) -> list[Path]:
-        """Each path and its link's target, but none that holds the workspace itself."""
+        """Each path and the target of its link, but none that holds the workspace itself."""
         forms = (form for path in paths for form in (real(path.parent) / path.name, real(path)))
         return [form for form in dict.fromkeys(forms) if not inside(self.root, form)]
 
 
-def flue_settings(pyproject: bytes | None) -> object:
-    """The `[tool.flue]` table, which is as off limits as the config file.
-
-    A file that is broken elsewhere, as by a merge conflict, stops a run, but it still has the table that its repair
-    must keep. If the table itself is broken, this is its text.
-    """
-    import tomllib
-
-    text = (pyproject or b"").decode("utf-8-sig", "replace")
-    ours = re.sub(_CONFLICT, r"\g<ours>", text)
-    sections = "".join(re.findall(_FLUE_SECTION, ours))
-    for candidate in (text, ours, sections):
-        with suppress(ValueError, RecursionError):
-            tools = tomllib.loads(candidate).get("tool")
-            return tools.get("flue") if isinstance(tools, dict) else None
-    return sections
+def _in_hidden_folder(path: str) -> bool:
+    return any(f"/{name}/" in f"/{path.lower()}/" for name in HIDDEN_FOLDERS)
 
 
-def _links_to_file(path: Path) -> bool:
-    return os.path.islink(path) and os.path.isfile(path) and not real(path).name.endswith(_TEMPLATES)
-
-
-def _prefixes(paths: list[Path]) -> tuple[str, ...]:
+def _as_prefixes(paths: Iterable[Path]) -> tuple[str, ...]:
     return tuple(f"{path}/".lower() for path in paths)
 
 
-def _secret(given: str) -> ToolError:
+def _hidden_error(given: str) -> ToolError:
     return ToolError(f"{given} is off limits: it may hold secrets or stored conversations. Go on without it.")
 
 
-def _obeyed(given: str) -> ToolError:
+def protected_error(given: str) -> ToolError:
     return ToolError(f"{given} is protected: a later run obeys it on the host. Tell the user what to change in it.")

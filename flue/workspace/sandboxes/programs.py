@@ -1,81 +1,152 @@
-"""Finding and running the programs that the tools need."""
+"""Finding the programs that the tools need, running them, and collecting their output."""
 
 import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
-from flue._util.processes import child
-from flue.workspace.sandboxes.interface import TIMED_OUT, Executed
-from flue.workspace.sandboxes.policy import inside, real
+from flue._util.processes import child, group_is_alive
+from flue.interfaces.sandbox import TIMED_OUT, Executed
+from flue.workspace.sandboxes.files import inside, real
+from flue.workspace.sandboxes.git import checkout_of
 
-_TAIL_BYTES = 200_000
+Take = Callable[[bytes], bool]
+"""Gets each piece of a program's output, and returns True once it has had enough."""
+
+_OUTPUT_BYTES = 16 * 2**20
 _CHUNK = 2**16
-_DRAIN_CHUNKS = 32  # more than a pipe holds, but an end, since a stray process may go on writing
+_DRAIN_CHUNKS = 32  # More than a pipe holds, but not endless, since a background process may go on writing.
 
 
 def host_program(name: str, workspace: Path) -> str | None:
-    """Like `which`, but never a program that the workspace supplies."""
+    """Like `which`, but never a program that the workspace, or the checkout around it, supplies."""
+    workspace = checkout_of(workspace)
     for folder in filter(os.path.isabs, os.get_exec_path()):
-        found = os.access(path := os.path.join(folder, name), os.X_OK) and os.path.isfile(path)
+        path = os.path.join(folder, name)
+        found = os.access(path, os.X_OK) and os.path.isfile(path)
         if found and not inside(real(folder), workspace) and not inside(real(path), workspace):
             return path
     return None
 
 
-async def stream(
-    command: Sequence[str], env: Mapping[str, str], timeout: float, take: Callable[[bytes], bool], **options: Any
-) -> int:
-    """Run `command` and give its exit code. `take` gets its output, and returns True once it has had enough."""
-    loop = asyncio.get_running_loop()
-    enough: asyncio.Future[None] = loop.create_future()
-    reader, writer = os.pipe()
-    os.set_blocking(reader, False)
+class OutputPipe:
+    """Carries a program's output. The pipe is ours, so waiting ends with the program and not with its children."""
 
-    def pump() -> bool:
+    def __init__(self, take: Take) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._take = take
+        self._enough: asyncio.Future[None] = self._loop.create_future()
+        self._reader, self.writer = os.pipe()
+        self._open = [self._reader, self.writer]
+        os.set_blocking(self._reader, False)
+        self._loop.add_reader(self._reader, self._pump)
+
+    async def wait(self, exited: asyncio.Future[Any], timeout: float) -> None:
+        """Wait for the program's exit, until the time is up or its output is no longer wanted."""
+        await asyncio.wait([exited, self._enough], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+
+    def finish(self, status: int | None) -> int:
+        """Take the last output, and give the exit code as a shell would. `status` is None if the time ran out.
+
+        Later output is read and dropped, because a closed pipe would end a background process that logs.
+        """
+        self._close(self.writer)
+        for _ in range(_DRAIN_CHUNKS):
+            if not self._pump():
+                break
+        if self._enough.done():
+            return 0
+        self._enough.set_result(None)
+        if status is None:
+            return TIMED_OUT
+        return 128 - status if status < 0 else status
+
+    @property
+    def closed(self) -> bool:
+        return not self._open
+
+    def close(self) -> None:
+        if self._reader in self._open:
+            self._loop.remove_reader(self._reader)
+        self._close(self._reader)
+        self._close(self.writer)
+
+    def _close(self, descriptor: int) -> None:
+        if descriptor in self._open:
+            self._open.remove(descriptor)
+            os.close(descriptor)
+
+    def _pump(self) -> bool:
         try:
-            data = os.read(reader, _CHUNK)
+            data = b"" if self.closed else os.read(self._reader, _CHUNK)
         except BlockingIOError:
             return False
-        if data and not enough.done() and take(data):
-            enough.set_result(None)
-        return bool(data) and not enough.done()
+        if not data:
+            self.close()
+        elif not self._enough.done() and self._take(data):
+            self._enough.set_result(None)
+        return bool(data)
 
-    loop.add_reader(reader, pump)
-    try:
-        # The pipe is ours, so waiting ends with the command and not with whatever it left in the background.
-        streams = {"stdin": asyncio.subprocess.DEVNULL, "stdout": writer, "stderr": writer}
-        async with child(command, env=env, **streams, **options) as process:
-            exited = asyncio.ensure_future(process.wait())
-            ends: list[asyncio.Future[None] | asyncio.Future[int]] = [exited, enough]
-            try:
-                await asyncio.wait(ends, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                exited.cancel()
-            code = process.returncode
-        for _ in range(_DRAIN_CHUNKS):
-            if not pump():
-                break
-    finally:
-        loop.remove_reader(reader)
-        os.close(reader)
-        os.close(writer)
-    if enough.done():
-        return 0
-    if code is None:
-        return TIMED_OUT
-    return 128 - code if code < 0 else code  # a signal, as shells report it
+
+async def stream(
+    command: Sequence[str],
+    env: Mapping[str, str],
+    timeout: float,
+    take: Take,
+    *,
+    background: AsyncExitStack | None = None,
+    **options: Any,
+) -> int:
+    """Run `command` on the host and give its exit code. What it leaves running ends with it, or with `background`."""
+    async with AsyncExitStack() as stack:
+        pipe = OutputPipe(take)
+        stack.callback(pipe.close)
+        running = await stack.enter_async_context(AsyncExitStack())
+        streams = {"stdin": asyncio.subprocess.DEVNULL, "stdout": pipe.writer, "stderr": pipe.writer}
+        process = await running.enter_async_context(child(command, env=env, **streams, **options))
+        exited = asyncio.ensure_future(process.wait())
+        running.callback(exited.cancel)
+        await pipe.wait(exited, timeout)
+        status = process.returncode
+        if background is not None and status is not None and group_is_alive(process.pid):
+            await background.enter_async_context(stack.pop_all())
+        else:
+            await running.aclose()
+        return pipe.finish(status)
+
+
+class Output:
+    """All of a command's output, or the start and the end of a huge one."""
+
+    def __init__(self) -> None:
+        self._start = bytearray()
+        self._end = bytearray()
+        self._left_out = 0
+
+    def take(self, data: bytes) -> bool:
+        if len(self._start) < _OUTPUT_BYTES // 2:
+            self._start += data
+        else:
+            self._end += data
+            surplus = max(len(self._end) - _OUTPUT_BYTES // 2, 0)
+            del self._end[:surplus]
+            self._left_out += surplus
+        return False
+
+    def text(self) -> str:
+        if not self._left_out:
+            return (self._start + self._end).decode(errors="replace")
+        # Cutting between lines leaves no half of a secret, which masking would miss.
+        start = self._start.rpartition(b"\n")[0] or self._start
+        end = self._end.partition(b"\n")[2] or self._end
+        left_out = self._left_out + len(self._start) - len(start) + len(self._end) - len(end)
+        return f"{start.decode(errors='replace')}\n[{left_out:,} bytes were not kept]\n{end.decode(errors='replace')}"
 
 
 async def capture(command: Sequence[str], env: Mapping[str, str], timeout: float, **options: Any) -> Executed:
-    """Run `command`, and keep only the end of its output."""
-    tail = bytearray()
-
-    def take(data: bytes) -> bool:
-        tail.extend(data)
-        del tail[:-_TAIL_BYTES]
-        return False
-
-    code = await stream(command, env, timeout, take, **options)
-    return Executed(tail.decode(errors="replace"), code)
+    """Run `command` on the host, and give its output and exit code."""
+    output = Output()
+    code = await stream(command, env, timeout, output.take, **options)
+    return Executed(output.text(), code)

@@ -22,7 +22,7 @@ from flue.workspace.context.guides import FolderGuides
 from flue.workspace.context.loading import Context
 from flue.workspace.sandboxes.git import checkout_of
 from flue.workspace.sandboxes.globs import Glob
-from flue.workspace.sandboxes.interface import TIMED_OUT, Match, Sandbox
+from flue.workspace.sandboxes.interface import TIMED_OUT, Match, ToolSandbox
 from flue.workspace.sandboxes.policy import inside
 from flue.workspace.tools import NAMES, LineNumber, os_errors_as_results
 from flue.workspace.tools.editing import Replacement, replace_each, replace_whole
@@ -41,7 +41,7 @@ Location = Annotated[str, "Relative to the workspace, or absolute."]
 
 
 class Toolbox:
-    def __init__(self, sandbox: Sandbox, context: Context, seen: set[str]) -> None:
+    def __init__(self, sandbox: ToolSandbox, context: Context, seen: set[str]) -> None:
         """`seen` holds the files that the run has read or written. An agent shares that set with its subagents."""
         self._sandbox = sandbox
         self._policy = context.policy

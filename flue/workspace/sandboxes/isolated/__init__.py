@@ -2,96 +2,177 @@
 
 import asyncio
 import errno
-import functools
 import os
-import re
 import subprocess
-import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO, Self, TypeVar
+from typing import TYPE_CHECKING
 
 from flue._util.concurrency import in_thread
-from flue._util.processes import child_environment
-from flue.workspace.sandboxes.globs import Glob
-from flue.workspace.sandboxes.interface import Executed, Match
+from flue._util.processes import if_killed
+from flue.interfaces.sandbox import Executed
+from flue.project.trust import records_folder, state_folder
+from flue.workspace.sandboxes import git
+from flue.workspace.sandboxes.files import inside_any, real, update_file
+from flue.workspace.sandboxes.isolated.bubblewrap import isolation_problem as isolation_problem
 from flue.workspace.sandboxes.local import Local, StrPath
-from flue.workspace.sandboxes.programs import capture, host_program
+from flue.workspace.sandboxes.programs import Take, host_program
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from flue.workspace.sandboxes.isolated.shell import Shell
 
-_WALLS = "--unshare-all --cap-drop ALL --die-with-parent --new-session --ro-bind / / --dev /dev --proc /proc"
+_REMOVE = 'rm -rf -- "$1" || { chmod -R u+rwx -- "$1"; rm -rf -- "$1"; }'
 _BUSY = (
-    "[If a path is 'busy', it is or holds something that is protected, such as .env, .mcp.json or git's config, and"
+    "If a path is 'busy', it is or holds something that is hidden or protected, such as .env or git's config, and"
     " cannot be removed or replaced. The command is then only partly done, whatever its exit code. Check what is left"
-    " (`git status`, `git stash list`), keep that path out of commits, and tell the user, who can finish the job.]"
+    " (`git status`, `git stash list`), keep that path out of commits, and tell the user, who can finish the job."
 )
 
 
 class Isolated(Local):
-    """Its methods take turns, so that no command can swap a link under a file tool, which runs on the host."""
+    """The sandbox starts with the first command, so a run without one does not pay for it."""
 
     network = False
 
-    def fenced(self, protected: Iterable[Path], hidden: Iterable[Path]) -> Self:
-        sandbox = super().fenced(protected, hidden)
-        sandbox._turn = asyncio.Lock()
-        return sandbox
+    def _reset(self) -> None:
+        super()._reset()
+        self._shell: Shell | None = None
+        self._scratch: Path | None = None
+        self._host_searches: set[asyncio.Future[int]] = set()
+
+    @property
+    def folders(self) -> list[Path]:
+        """Unless a folder was named, the whole checkout: a `git checkout` that is half applied loses work."""
+        return super().folders if self.names_folder else [*super().folders, git.checkout_of(self.root)]
+
+    @property
+    def notes(self) -> str:  # type: ignore[override]
+        notes = [
+            f"The shell is isolated: it can write only in the workspace, and it has {'' if self.network else 'no '}"
+            "network access. Its /tmp and home folder last until the run ends. Git's hooks and config are read-only."
+            " Uncommitted files such as .env are hidden."
+        ]
+        checkout = git.checkout_of(self.root)
+        if not inside_any(checkout, self.folders):
+            notes.append("The repository is outside the workspace, so git can only read.")
+        if others := sorted({str(folder) for folder in self.folders} - {self.cwd}):
+            notes.append(f"You can also write in {', '.join(others)}.")
+        return " ".join(notes)
 
     async def start(self) -> None:
         await super().start()
         if problem := await in_thread(lambda: isolation_problem(self.root)):
-            raise OSError(f"{problem}. Install bubblewrap and allow user namespaces, or choose the local sandbox")
+            raise OSError(problem)
+        try:
+            records_folder().mkdir(parents=True, exist_ok=True, mode=0o700)
+            if not os.access(records_folder(), os.W_OK):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        except OSError as error:
+            raise OSError(
+                f"flue must keep a record of the project's settings in {records_folder()}, but cannot"
+                f" ({error.strerror}). Set XDG_STATE_HOME to a folder that you can write"
+            ) from None
+        self._choose_scratch()
 
     async def exec(self, command: str, timeout: float = 120) -> Executed:
-        from flue.workspace.sandboxes.isolated.gitconfig import UserConfig
-        from flue.workspace.sandboxes.isolated.guard import Guard
-        from flue.workspace.sandboxes.isolated.mounts import mounts
-        from flue.workspace.sandboxes.isolated.survey import Survey
+        done = await super().exec(command, timeout)
+        assert self._shell
+        notes = [f"{note} Tell the user." for note in self._shell.notes]
+        self._shell.notes.clear()
+        if os.strerror(errno.EBUSY) in done.output:
+            notes.append(_BUSY)
+        return Executed("\n".join([done.output, *(f"[{note}]" for note in notes)]), done.exit_code)
 
-        if not (program := host_program("bwrap", self.root)):
+    async def update(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
+        self._make_scratch()
+        await super().update(path, change)
+
+    async def save_output(self, name: str, data: bytes) -> str:
+        if not self.policy.tmp:
+            return await super().save_output(name, data)
+        place = self._make_scratch() / "tmp" / name
+        await in_thread(lambda: update_file(place, lambda old: data))
+        return f"/tmp/{name}"
+
+    async def _before_first_command(self) -> None:
+        from flue.workspace.sandboxes.isolated.shell import Shell
+
+        if self._shell:  # The first command was cancelled after this step.
+            return
+        bubblewrap = host_program("bwrap", self.root)
+        if not bubblewrap:
             raise OSError("bubblewrap is not installed")
-        async with self._turn:
-            survey, config = await in_thread(lambda: (Survey(self.policy), UserConfig(self.root)))
-            guard, env = Guard(survey), self._environment()
-            network = ["--share-net"] if self.network else []
-            with _Handover() as files:
-                walls = [*_WALLS.split(), *network, *mounts(survey, env, config, files.add), "--chdir", self.cwd]
-                report = files.add(b"")
-                try:
-                    line = [program, "--info-fd", str(report), *walls, "--", *self.shell(command)]
-                    done = await capture(line, env, timeout, cwd=self.root, pass_fds=files.descriptors)
-                finally:
-                    _outlast(report)
-                    undone = guard.undo()
-        busy = [_BUSY] if os.strerror(errno.EBUSY) in done.output else []
-        return Executed("\n".join([done.output, *busy, *undone]), done.exit_code)
+        scratch = self._make_scratch()
+        env = self._environment()
+        search_programs = [Path(__file__).parents[1], *([Path(self.ripgrep)] if self.ripgrep else [])]
+        shell = await in_thread(lambda: Shell(self.policy, scratch, env, search_programs, self.network))
+        self._mask_secrets(shell.survey)
+        await self._resources.enter_async_context(shell.started(bubblewrap, self.obeyed, self.notify))
+        self._shell = shell
+        if self._host_searches:
+            await asyncio.wait(self._host_searches)
+        await self._show_committed_versions(shell)
+
+    async def _show_committed_versions(self, shell: "Shell") -> None:
+        """A tracked file that git cannot read would fail `git stash`, `git commit -a` and many more."""
+        contents = {}
+        for file in shell.tracked_secrets():
+            if (content := await self._git(["cat-file", "blob", f":./{file.name}"], file.parent)) is not None:
+                contents[file] = content
+        if contents:
+            await shell.show_instead(contents)
+            await self._git(["update-index", "-q", "--refresh"], self.root)
+
+    async def _run(
+        self, command: Sequence[str], env: Mapping[str, str], timeout: float, take: Take, *, cwd: Path
+    ) -> int:
+        assert self._shell
+        return await self._shell.run(command, env, timeout, take, cwd=cwd)
+
+    async def _run_search(
+        self, command: Sequence[str], env: Mapping[str, str], timeout: float, take: Take, *, cwd: Path
+    ) -> int:
+        """Once commands run, so do searches inside the sandbox: a command could swap a link under one on the host."""
+        if self._shell:
+            return await self._run(command, env, timeout, take, cwd=cwd)
+        search = asyncio.ensure_future(super()._run_search(command, env, timeout, take, cwd=cwd))
+        self._host_searches.add(search)
+        search.add_done_callback(self._host_searches.discard)
+        return await search
 
     def _environment(self) -> dict[str, str]:
         """With the workspace's own virtual environment activated, if it has one."""
-        env = child_environment({"TMPDIR": "/tmp"})
+        # uv would warn, on every install, that it cannot link from its cache across mounts.
+        env = super()._environment() | {"TMPDIR": "/tmp", "UV_LINK_MODE": "copy"}
         for folder in (self.root / ".venv", self.root / "venv"):
             if os.path.isfile(folder / "pyvenv.cfg"):
                 env |= {"VIRTUAL_ENV": str(folder), "PATH": f"{folder / 'bin'}:{env.get('PATH', os.defpath)}"}
                 break
         return env | self.env
 
-    async def scan(self, path: str, reader: Callable[[BinaryIO], T]) -> T:
-        async with self._turn:
-            return await super().scan(path, reader)
+    def _choose_scratch(self) -> Path:
+        """The folder on the host for the shell's /tmp and home folder."""
+        if not self._scratch:
+            places = map(real, ("/var/tmp", os.environ.get("TMPDIR") or "/tmp"))
+            usable = (path for path in places if os.access(path, os.W_OK) and not inside_any(path, self.folders))
+            self._scratch = next(usable, real(state_folder().parent)) / f"flue-{os.urandom(8).hex()}"
+            if not inside_any(real("/tmp"), self.folders):
+                self.policy.tmp = self._scratch / "tmp"
+        return self._scratch
 
-    async def update(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
-        async with self._turn:
-            await super().update(path, change)
+    def _make_scratch(self) -> Path:
+        scratch = self._choose_scratch()
+        if not scratch.exists():
+            self._resources.enter_context(if_killed(f"sleep 1; {_REMOVE}", str(scratch)))
+            scratch.mkdir(mode=0o700)
+            self._resources.push_async_callback(_remove, scratch)
+            (scratch / "tmp").mkdir()
+        return scratch
 
-    async def grep(self, pattern: str, path: str, include: Glob | None, literal: bool, limit: int) -> list[Match]:
-        async with self._turn:
-            return await super().grep(pattern, path, include, literal, limit)
 
-    async def glob(self, pattern: Glob, path: str, limit: int) -> list[str]:
-        async with self._turn:
-            return await super().glob(pattern, path, limit)
+async def _remove(folder: Path) -> None:
+    command = ["/bin/sh", "-c", _REMOVE, "sh", str(folder)]
+    await in_thread(lambda: subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={}))
 
 
 def isolated(
@@ -100,62 +181,14 @@ def isolated(
     network: bool = False,
     *,
     ripgrep: StrPath | None = None,
+    pass_env: Iterable[str] = (),
+    add_dirs: Iterable[StrPath] = (),
 ) -> Isolated:
-    """Like `local`, but the shell can write only in `cwd`, sees no secrets, and has no network unless asked.
+    """Like `local`, but the shell can write only in the workspace, sees no secrets, and has no network unless asked.
 
-    It needs Linux and bubblewrap; without them the run fails as `sandbox_unavailable`.
+    Without `cwd`, it starts in the current folder and can write in the whole checkout around that. It needs Linux and
+    bubblewrap; without them the run fails as `sandbox_unavailable`.
     """
-    sandbox = Isolated(cwd, env, ripgrep)
+    sandbox = Isolated(cwd, env, ripgrep, pass_env, add_dirs)
     sandbox.network = bool(network)
-    sandbox.notes = (
-        f"The shell is isolated: it can write only in the workspace, and it has {'' if network else 'no '}network"
-        " access. /tmp and the home folder start empty for each command. Git's hooks and config are read-only."
-        " Files such as .env are covered; if git stumbles over one, leave it out, as in `git diff -- ':!.env'`."
-        " Protected files, such as .mcp.json and flue.config.toml, count as ignored until `git add -f` adds them."
-    )
     return sandbox
-
-
-class _Handover(ExitStack):
-    """Nameless files, for bubblewrap to read or write."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.descriptors: list[int] = []
-
-    def add(self, content: bytes) -> int:
-        import tempfile  # conda's Python has no memfd_create
-
-        with tempfile.TemporaryFile() as file:
-            self.descriptors.append(descriptor := os.dup(file.fileno()))
-        self.callback(os.close, descriptor)
-        os.pwrite(descriptor, content, 0)
-        return descriptor
-
-
-def _outlast(report: int) -> None:
-    """Wait for the sandbox's first process, which ends after all the others and a moment after bubblewrap itself."""
-    if not (first := re.search(rb'"child-pid": *(\d+)', os.pread(report, 4096, 0))):
-        return
-    status, deadline = Path(f"/proc/{int(first[1])}/stat"), time.monotonic() + 1
-    with suppress(OSError):  # it is gone
-        while b") Z " not in status.read_bytes() and time.monotonic() < deadline:  # Z: it has ended
-            time.sleep(0.0005)
-
-
-def isolation_problem(workspace: Path) -> str | None:
-    """Why commands cannot be isolated on this machine, if they cannot."""
-    program = host_program("bwrap", workspace)
-    return _try(program) if program else "bubblewrap (bwrap) is not installed"
-
-
-@functools.cache
-def _try(program: str) -> str | None:
-    command = [program, *_WALLS.split(), "/bin/sh", "-c", ":"]
-    try:
-        env = {"PATH": os.defpath}
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", env=env, timeout=20)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return f"bubblewrap does not start ({error})"
-    reason = done.stderr.decode(errors="replace").strip() or f"exit code {done.returncode}"
-    return f"bubblewrap does not work here ({reason})" if done.returncode else None

@@ -1,0 +1,58 @@
+"""What compilers, package managers and test runners need from the user's environment and home folder."""
+
+import os
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from flue._util.processes import child_environment
+
+# For each variable: the folder that it stands for when it is not set, the parts of that folder that hold programs, and
+# the parts that hold package caches. Credentials lie beside those parts, so the isolated shell sees nothing else of it.
+FOLDERS = {
+    "HOME": (
+        "",
+        ".asdf .bun/bin .conda/envs .deno/bin .dotnet .ghcup .local/bin .local/lib .local/pipx .opam .rbenv .rvm",
+        ".bun/install/cache .bundle/cache .gem/ruby .hex/packages .ivy2/cache .m2/repository .m2/wrapper .npm/_cacache"
+        " .npm/_npx .nuget/packages .pnpm-store .pub-cache/hosted .yarn/berry/cache",
+    ),
+    "XDG_CACHE_HOME": (
+        ".cache",
+        "",
+        "Cypress bazelisk ccache composer coursier deno go-build golangci-lint ms-playwright node node-gyp pip pnpm"
+        " pre-commit prek puppeteer pypoetry sccache uv yarn zig",
+    ),
+    "XDG_DATA_HOME": (".local/share", "fnm gem hatch mise pipx uv/python uv/tools virtualenvs", "pnpm"),
+    "CARGO_HOME": (".cargo", "bin env", "git registry"),
+    "GOPATH": ("go", "bin src", "pkg"),
+    "GRADLE_USER_HOME": (".gradle", "jdks", "caches wrapper"),
+    "NVM_DIR": (".nvm", ".", ""),
+    "PYENV_ROOT": (".pyenv", ".", ""),
+    "RUSTUP_HOME": (".rustup", ".", ""),
+    "SDKMAN_DIR": (".sdkman", ".", ""),
+    "VOLTA_HOME": (".volta", ".", ""),
+}
+
+PROGRAM_VARIABLES = """ANDROID_HOME ANDROID_SDK_ROOT ASDF_DATA_DIR ASDF_DIR CONDA_PREFIX DOTNET_ROOT GEM_HOME GEM_PATH
+GIT_SSL_CAINFO GOBIN GOROOT JAVA_HOME M2_HOME MAVEN_HOME MISE_DATA_DIR NIX_SSL_CERT_FILE PIP_CERT RBENV_ROOT
+UV_PYTHON_INSTALL_DIR"""
+"""Variables that name a folder of programs, or another path that holds no secret."""
+
+CACHE_VARIABLES = """CCACHE_DIR COREPACK_HOME DENO_DIR GOCACHE GOMODCACHE NUGET_PACKAGES PIP_CACHE_DIR
+PLAYWRIGHT_BROWSERS_PATH PNPM_HOME POETRY_CACHE_DIR PRE_COMMIT_HOME UV_CACHE_DIR YARN_CACHE_FOLDER"""
+"""Variables that name a package cache."""
+
+SETTINGS_FILES = """.cargo/config.toml .config/go/env .config/mise/config.toml .config/pip/pip.conf .config/uv/uv.toml
+.pip/pip.conf .python-version .tool-versions"""
+"""Files in the home folder that choose a version or a mirror. The isolated shell gets those without a credential."""
+
+_OTHER_VARIABLES = """AR CARGO_BUILD_JOBS CARGO_INCREMENTAL CC CFLAGS CGO_ENABLED CI CMAKE_PREFIX_PATH CONDA_DEFAULT_ENV
+CPATH CPPFLAGS CXX CXXFLAGS GIT_AUTHOR_EMAIL GIT_AUTHOR_NAME GIT_COMMITTER_EMAIL GIT_COMMITTER_NAME GOARCH GOFLAGS GOOS
+GOTOOLCHAIN LDFLAGS LD_LIBRARY_PATH LIBRARY_PATH MAKEFLAGS NODE_ENV NODE_OPTIONS NODE_PATH NO_COLOR PKG_CONFIG_PATH
+PYENV_VERSION RBENV_VERSION RUSTFLAGS RUSTUP_TOOLCHAIN RUST_BACKTRACE SDKROOT SOURCE_DATE_EPOCH UV_PYTHON"""
+
+
+def shell_environment(patterns: Iterable[str]) -> dict[str, str]:
+    """The variables that a shell gets: the usual ones, and those that match one of the globs in `patterns`."""
+    usual = {*FOLDERS, *PROGRAM_VARIABLES.split(), *CACHE_VARIABLES.split(), *_OTHER_VARIABLES.split()}
+    names = [name for name in os.environ if name in usual or any(fnmatchcase(name, glob) for glob in patterns)]
+    return child_environment({name: os.environ[name] for name in names})
