@@ -34,7 +34,7 @@ class HttpTransport:
         self._connection = connection
         self._authorize = authorize
         self._url = oauth.server_url(connection)
-        self._last_status: int | None = None
+        self.last_status: int | None = None
         self._uses_sse = False
         self._sse_stream: httpx2.Response | None = None
 
@@ -49,7 +49,7 @@ class HttpTransport:
                 auth=auth,
                 headers={name: value.strip() for name, value in self._connection.headers.items()},
                 timeout=httpx2.Timeout(30, read=None),  # the session limits each call
-                event_hooks={"response": [self._on_response]},
+                event_hooks={"request": [self._on_request], "response": [self._on_response]},
             )
 
         async with AsyncExitStack() as stack:
@@ -61,7 +61,7 @@ class HttpTransport:
                 client = await stack.enter_async_context(new_client(streams, "auto"))
             except Exception as error:
                 failure = self._explain_refusal(innermost(error))
-                if self._last_status not in _TRY_SSE_AFTER:
+                if self.last_status not in _TRY_SSE_AFTER:
                     raise failure from None
                 self._uses_sse = True
                 streams = sse_client(self._url, httpx_client_factory=new_http_client, max_sse_event_size=LINE_BYTES)
@@ -78,8 +78,8 @@ class HttpTransport:
                 return candidate
             if isinstance(candidate, OAuthError):
                 return oauth.explain(self._connection, candidate)
-        if self._last_status in (401, 403):
-            problem = f"{self._place} answered HTTP {self._last_status}. Put a valid token in its headers"
+        if self.last_status in (401, 403):
+            problem = f"{self._place} answered HTTP {self.last_status}. Put a valid token in its headers"
             return LoginRequired("mcp_unavailable", problem)
         return unavailable(describe(error))
 
@@ -99,9 +99,9 @@ class HttpTransport:
         if isinstance(failure, LoginRequired):
             return failure
         cause = summary(error.__cause__) if error.__cause__ else str(error)
-        if self._last_status:
+        if self.last_status:
             advice = "Check that this is the server's MCP endpoint"
-            return unavailable(f"{self._place} answered HTTP {self._last_status} ({cause}). {advice}")
+            return unavailable(f"{self._place} answered HTTP {self.last_status} ({cause}). {advice}")
         if not isinstance(error.__cause__, httpx2.RequestError):
             return failure
         if "certificate" in cause.lower():
@@ -109,10 +109,14 @@ class HttpTransport:
             return unavailable(f"the certificate of {self._place} is not trusted ({cause}). {advice}")
         return unavailable(f"nothing answers at {self._place} ({cause}). Check that the server runs, and its url")
 
+    async def _on_request(self, request: httpx2.Request) -> None:
+        if request.method == "POST":
+            self.last_status = None
+
     async def _on_response(self, response: httpx2.Response) -> None:
         request = response.request
         if request.method == "POST" or self._uses_sse:
-            self._last_status = response.status_code
+            self.last_status = response.status_code
         if request.method == "GET" and self._uses_sse:
             self._sse_stream = response
         # The specification asks for 404 when a session is unknown, but servers that follow the TypeScript SDK's

@@ -21,6 +21,7 @@ from mcp.client.oauth import (
     OAuthError,
     OAuthSteps,
     OAuthStore,
+    OAuthUnavailableError,
     PreRegistrationRequiredError,
     RegisteredClient,
     ServerSettings,
@@ -118,6 +119,8 @@ def explain(connection: McpConnection, error: OAuthError) -> LoginRequired:
     login = f"flue mcp login {shlex.quote(connection.name)}"
     # The SDK's advice names its own classes, which our users do not see.
     problem = ". ".join(sentence for sentence in str(error).split(". ") if "ServerSettings" not in sentence)
+    if error.__cause__:
+        problem += f" ({summary(error.__cause__)})"
     if error.description:
         problem += f" ({one_line(printable(redaction.mask(error.description)), 300)})"
 
@@ -134,14 +137,15 @@ def explain(connection: McpConnection, error: OAuthError) -> LoginRequired:
             f" {prefix}ISSUER and {prefix}REDIRECT_URI, with {prefix}CLIENT_SECRET if it has one"
         )
     elif error.reason == "store_failed":
-        cause = summary(error.__cause__ or error)
-        message = f"the logins in {mcp_folder()} cannot be used ({cause}). Repair or remove that folder"
+        message = f"{problem}. Repair or remove {mcp_folder()}"
     elif error.reason == "resource_mismatch":
         message = f"{problem}. Check its url; if that is right, set {prefix}RESOURCE to the resource that it names"
     elif error.reason == "insecure_server_url":
         message = f"{problem}. OAuth needs an https:// URL, except on loopback"
-    elif error.__cause__:
-        message = f"{problem} ({summary(error.__cause__)}). Fix that, and try again"
+    elif error.reason == "metadata_not_found":
+        message = f"{problem}. If it takes a fixed token, put that in its headers"
+    elif isinstance(error, OAuthUnavailableError):
+        message = f"{problem}. Check that the authorization server can be reached, and try again"
     elif os.environ.get(f"{prefix}CLIENT_ID"):
         message = f"{problem}. Check the variables {prefix}*, or run `{login}`"
     else:

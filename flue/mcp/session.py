@@ -25,6 +25,7 @@ NewClient = Callable[[Any, str], Client]
 """Makes the SDK's client from a pair of streams and a mode, which is "legacy" or "auto"."""
 
 _PROBE_SECONDS = 2.0
+_REFRESH_SECONDS = 30.0
 _REFRESH_PAUSE_SECONDS = 1.0  # or a server that announces a change after every listing would keep us busy
 
 # The SDK logs tracebacks for errors that it also raises, and without a handler Python would print them.
@@ -34,6 +35,9 @@ for _name in ("mcp", "client"):
 
 class Transport(Protocol):
     """How a server is reached: as a child process, or over HTTP."""
+
+    last_status: int | None
+    """The HTTP status of the latest answer, if there is one."""
 
     def connect(self, new_client: NewClient) -> AbstractAsyncContextManager[Client]: ...
 
@@ -137,10 +141,12 @@ class Session:
             return SessionExpired("mcp_unavailable", f"MCP server {name!r} has forgotten the session: {error}")
         if isinstance(error, ConnectionClosedError):
             return unavailable(f"MCP server {name!r} is gone, effects unknown: {self._transport.explain(error)}")
-        if isinstance(error, MCPError) and not error.__cause__:  # the server's own answer
-            details = f" {error.data}" if error.code == types.URL_ELICITATION_REQUIRED else ""
-            return unavailable(f"{error}{details}")
-        return self._transport.explain(error)
+        status = self._transport.last_status or 0
+        if error.__cause__ or status in (401, 403) or not isinstance(error, MCPError):
+            return self._transport.explain(error)
+        if error.code == types.URL_ELICITATION_REQUIRED:  # its data has the URLs that the user must open
+            return unavailable(f"{error} {error.data}")
+        return unavailable(f"{error} (HTTP {status})" if status >= 400 else str(error))
 
     def _new_client(self, streams: Any, mode: str) -> Client:
         return Client(
@@ -197,7 +203,7 @@ class Session:
         await asyncio.sleep(0)  # a notification that came just before an answer is handled in a task of its own
         async with self._listing:
             if self._lists_changed.is_set():
-                with suppress(Exception), anyio.move_on_after(self._call_seconds):
+                with suppress(Exception), anyio.move_on_after(min(self._call_seconds, _REFRESH_SECONDS)):
                     await self._read_lists()
 
     async def _read_lists(self) -> None:

@@ -13,14 +13,15 @@ def mcp_folder() -> Path:
 
 
 def remember_url(root: Path, connection: McpConnection) -> None:
-    """Let `flue mcp login NAME` find a server that the project names in code, and not in `.mcp.json`."""
-    if connection.from_mcp_file or not connection.url:
-        return
+    """Make `flue mcp login NAME` mean this server. It can read `.mcp.json`, but cannot know which agent is meant."""
     file = _url_file(root, connection.name)
     with suppress(OSError):  # where this cannot be written, neither could a login's tokens
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file.touch(mode=0o600)
-        file.write_text(connection.url, encoding="utf-8")
+        if connection.from_mcp_file:
+            file.unlink()
+        elif connection.url:
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file.touch(mode=0o600)
+            file.write_text(connection.url, encoding="utf-8")
 
 
 def remembered_url(root: Path, name: str) -> str | None:
@@ -28,11 +29,6 @@ def remembered_url(root: Path, name: str) -> str | None:
         return _url_file(root, name).read_text(encoding="utf-8")
     except OSError:
         return None
-
-
-def forget_url(root: Path, name: str) -> None:
-    with suppress(OSError):
-        _url_file(root, name).unlink()
 
 
 def _url_file(root: Path, name: str) -> Path:

@@ -17,6 +17,7 @@ from flue.mcp.session import NewClient
 
 class StdioTransport:
     def __init__(self, peer: Peer) -> None:
+        self.last_status: int | None = None
         self._peer = peer
 
     @asynccontextmanager

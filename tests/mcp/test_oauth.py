@@ -143,6 +143,20 @@ def test_logout_ends_the_login_on_both_sides(project, server):
     assert "needs a login" in project.run().error("mcp_unavailable")
 
 
+def test_a_name_that_means_two_servers_is_not_guessed(project, server):
+    project.write(".mcp.json", json.dumps({"mcpServers": {"docs": {"url": f"{server.origin}/other"}}}))
+    project.run()
+    finished = project.flue("mcp", "login", "docs", "--trust")
+    assert finished.status == 1 and "Choose one with --url" in finished.stderr and not server.grants
+
+
+def test_a_token_in_a_header_that_expires_during_a_run_is_named(project, model, server):
+    headers = {"Authorization": f"Bearer {server.issue('read')['access_token']}"}
+    project.agent(f"@agent\ndef helper():\n    use_mcp_connection('docs', url={server.url!r}, headers={headers!r})\n")
+    server.expire_after_calls = True
+    assert "HTTP 401. Put a valid token in its headers" in results_of(project, model, calls=2)[1]
+
+
 def test_client_credentials_serve_without_a_login(project, model, server):
     server.expire_after_calls = True
     assert results_of(project, model, calls=2, env=client_variables(server)) == [ANSWER, ANSWER]

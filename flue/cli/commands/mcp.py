@@ -29,10 +29,10 @@ def command() -> None:
 @_server_options
 @click.option("--scope", "scopes", multiple=True, metavar="SCOPE", help="Ask for this permission too.")
 def login(scopes: tuple[str, ...], **arguments: Any) -> int:
-    """Sign in to the server NAME in a browser, and keep its tokens for later runs.
+    """Sign in to the server NAME in a browser.
 
     NAME is a server of the agent file PATH. Without PATH it is a server of .mcp.json, or one for which a run in this
-    project has asked for a login.
+    project has asked for a login. The tokens are kept for later runs.
     """
     from flue.cli.console import console
     from flue.mcp.state import remember_url
@@ -49,15 +49,16 @@ def login(scopes: tuple[str, ...], **arguments: Any) -> int:
 @command.command()
 @_server_options
 def logout(**arguments: Any) -> int:
-    """Delete the stored tokens of the server NAME, and revoke them if the server supports that."""
-    from flue.cli.console import console
-    from flue.mcp.state import forget_url
+    """Delete the tokens of the server NAME.
 
-    root, connection = _find_server(**arguments)
+    They are also revoked, if the server supports that. NAME is found as by `flue mcp login`.
+    """
+    from flue.cli.console import console
+
+    _, connection = _find_server(**arguments)
     from flue.mcp.login import log_out
 
     was_logged_in = lifetime.run_async(log_out(connection))
-    forget_url(root, connection.name)
     console.note(f"{'logged out of' if was_logged_in else 'there was no login to'} MCP server {connection.name!r}")
     return console.exit_status(0)
 
