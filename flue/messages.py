@@ -55,7 +55,7 @@ class ToolCall(Struct, omit_defaults=True, dict=True, tag="tool_call"):
 
     @property
     def input(self) -> dict[str, Any]:
-        """The arguments, or none where they are broken: what is shown and replayed."""
+        """The arguments as they are shown and sent back: an empty dict if they are broken."""
         try:
             return self.parse()
         except ValueError:
@@ -155,11 +155,11 @@ class AssistantMessage(Value, frozen=True, tag="assistant"):
     parts: tuple[AssistantPart, ...]
     model: str = ""
     binding: str = ""
-    """The `Request.binding` that it answered, or empty once the history before it has been rewritten."""
+    """The `binding` of the request that this turn answered. Empty once the history before the turn is rewritten."""
 
     @property
     def text(self) -> str:
-        """Without the commentary that some of OpenAI's models put before their final answer."""
+        """The reply, without the commentary that some of OpenAI's models put before their final answer."""
         texts = [part for part in self.parts if isinstance(part, Text)]
         final = [part for part in texts if part.vendor and part.vendor.get("phase") == "final_answer"]
         return "".join(part.text for part in final or texts)

@@ -1,9 +1,9 @@
 """Merges the fragments of a streamed turn into one message."""
 
 import asyncio
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from flue._util.text import fix_surrogates, from_json
 from flue.events import Listener, Logged, ReasoningDelta, TextDelta, ToolCallDelta
@@ -119,21 +119,15 @@ class Draft:
         parts: list[AssistantPart] = []
         for block in self.blocks:
             text = fix_surrogates(block.text)
-            if block.kind is ToolCall:
-                if text.strip() or (block.name and not block.may_be_repeat):
-                    arguments = fix_surrogates(_whole_arguments(block.pieces))
-                    parts.append(
-                        ToolCall(fix_surrogates(block.id), fix_surrogates(block.name), arguments, block.vendor)
-                    )
-            elif block.kind is Text:
-                pieces = [*splitter.feed(text), *splitter.flush()]
-                if thought := "".join(piece for kind, piece in pieces if kind is Reasoning).strip():
-                    parts.append(Reasoning(thought))
-                parts.append(Text("".join(piece for kind, piece in pieces if kind is Text), block.vendor))
-            else:
-                parts.append(
-                    Reasoning(text, block.vendor) if block.kind is Reasoning else ProviderBlock(text, block.vendor)
-                )
+            if block.kind is Text:
+                parts += _split_text(text, block.vendor, splitter)
+            elif block.kind is Reasoning:
+                parts.append(Reasoning(text, block.vendor))
+            elif block.kind is ProviderBlock:
+                parts.append(ProviderBlock(text, block.vendor))
+            elif text.strip() or (block.name and not block.may_be_repeat):
+                arguments = fix_surrogates(_whole_arguments(block.pieces))
+                parts.append(ToolCall(fix_surrogates(block.id), fix_surrogates(block.name), arguments, block.vendor))
         return tuple(parts)
 
     def show(self) -> None:
@@ -187,47 +181,71 @@ class Draft:
             return None
         if call is known or not call.name or (not name and (arguments or not id)):
             return call
+        if not _has_whole_arguments(call):
+            return call
         is_repeat = not id and slot is not None and arguments in ("", call.text)
-        return call if is_repeat or not _has_whole_arguments(call) else None
+        return call if is_repeat else None
 
 
 class _ThinkSplitter:
     """Splits streamed text into the reasoning inside a leading `<think>` block, and the reply."""
 
     def __init__(self) -> None:
-        self._state = "start"
+        self._state: Literal["start", "thinking", "after", "reply"] = "start"
+        self._leading_space: list[str] = []
         self._held = ""
         """Text that may turn out to be a tag."""
 
-    def feed(self, piece: str) -> Iterator[tuple[_Prose, str]]:
+    def feed(self, piece: str) -> list[tuple[_Prose, str]]:
+        if self._state == "reply":
+            return [(Text, piece)]
         text = self._held + piece
         self._held = ""
         if self._state == "start":
-            stripped = text.lstrip()
-            if stripped.startswith(_OPENING_TAG):
-                self._state = "thinking"
-                text = stripped.removeprefix(_OPENING_TAG)
-            elif _OPENING_TAG.startswith(stripped):
-                self._held = text
-                return
-            else:
-                self._state = "reply"
-        if self._state == "thinking":
-            thought, tag, text = text.partition(_CLOSING_TAG)
-            if tag:
-                self._state = "after"
-            elif (start := thought.rfind("<")) >= 0 and _CLOSING_TAG.startswith(thought[start:]):
-                self._held = thought[start:]
-                thought = thought[:start]
-            yield Reasoning, thought
-        if self._state == "after" and (text := text.lstrip()):
-            self._state = "reply"
-        yield Text, text
+            return self._start(text)
+        return self._think(text) if self._state == "thinking" else self._after(text)
 
-    def flush(self) -> Iterator[tuple[_Prose, str]]:
-        held = self._held
+    def flush(self) -> list[tuple[_Prose, str]]:
+        """Give up what is held back, because no more text follows."""
+        held = "".join(self._leading_space) + self._held
+        self._leading_space = []
         self._held = ""
-        yield Reasoning if self._state == "thinking" else Text, held
+        return [(Reasoning if self._state == "thinking" else Text, held)]
+
+    def _start(self, text: str) -> list[tuple[_Prose, str]]:
+        rest = text.lstrip()
+        if rest.startswith(_OPENING_TAG):
+            self._state = "thinking"
+            self._leading_space = []
+            return self._think(rest.removeprefix(_OPENING_TAG))
+        self._leading_space.append(text.removesuffix(rest))
+        self._held = rest
+        if _OPENING_TAG.startswith(rest):
+            return []
+        self._state = "reply"
+        return self.flush()
+
+    def _think(self, text: str) -> list[tuple[_Prose, str]]:
+        thought, tag, rest = text.partition(_CLOSING_TAG)
+        if tag:
+            self._state = "after"
+            return [(Reasoning, thought), *self._after(rest)]
+        start = thought.rfind("<")
+        if start >= 0 and _CLOSING_TAG.startswith(thought[start:]):
+            self._held = thought[start:]
+        return [(Reasoning, thought.removesuffix(self._held))]
+
+    def _after(self, text: str) -> list[tuple[_Prose, str]]:
+        if reply := text.lstrip():
+            self._state = "reply"
+        return [(Text, reply)]
+
+
+def _split_text(text: str, vendor: dict[str, Any] | None, splitter: _ThinkSplitter) -> list[Text | Reasoning]:
+    pieces = splitter.feed(text) + splitter.flush()
+    thought = "".join(piece for kind, piece in pieces if kind is Reasoning).strip()
+    reply = Text("".join(piece for kind, piece in pieces if kind is Text), vendor)
+    return [Reasoning(thought), reply] if thought else [reply]
 
 
 def _has_whole_arguments(call: Block) -> bool:

@@ -43,8 +43,6 @@ class Profile(Struct, frozen=True):
 
     forced_calls: When = "always"
     """When `tool_choice` may force a call."""
-    tool_choice: bool = True
-    """Whether the server takes `tool_choice` at all."""
     max_tools: int | None = None
     plain_schemas: bool = False
     """Whether regular expressions and formats must be left out of tool schemas."""

@@ -118,7 +118,7 @@ def test_the_wait_may_be_a_date():
     assert classify(429, headers, "").retry_after == pytest.approx(3600, abs=60)
 
 
-def test_a_refused_key_is_named_by_its_variable_and_never_shown():
+def test_a_refused_key_is_named_only_by_its_variable():
     message = classify(401, {}, {"error": {"message": "Bad key: abc12."}}, Key("MY_KEY", "abc12")).message
     assert "MY_KEY" in message and "abc12" not in message
     assert "set MY_KEY" in classify(401, {}, "", Key("MY_KEY", "")).message

@@ -44,7 +44,6 @@ _ADAPTATIONS = (
     # Some servers that refuse null refuse "" too.
     Adaptation((_EMPTY_CONTENT,), {"empty_content": "(calling tools)"}),
     Adaptation((r"tool.?choice|tool.?config|function.?calling|forc\w+ (tool|function)",), {"forced_calls": "never"}),
-    Adaptation((r"tool.?choice|tool.?config",), {"tool_choice": False}),
     Adaptation(("temperature", _REFUSED), {"temperature": "never"}, loses="temperature"),
     Adaptation(("think|reasoning|effort|chat_template_kwargs", _REFUSED), {"efforts": ()}, loses="thinking"),
 )

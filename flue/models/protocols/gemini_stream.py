@@ -82,7 +82,7 @@ def read_chunks(draft: Draft) -> Reader:
                 _read_part(part, draft)
             token = candidate.continuation_token or token
             grounding = candidate.grounding_metadata or grounding
-            if stops.is_given(candidate.finish_reason):
+            if candidate.finish_reason and stops.is_given(candidate.finish_reason):
                 ending = candidate
     if ending is None or ending.finish_reason is None:
         raise stops.broke_off()

@@ -52,9 +52,11 @@ class CutCheck:
         if window and used.input + used.output > window:
             raise _overflow(window)
         prompt = _native_prompt(request)
-        if window and used.input and _keeps_every_message(prompt, window - used.input):
+        is_suspect = looks_cut(request, used)
+        if window and used.input and not is_suspect and _has_room_for_each_message(prompt, window - used.input):
             return
-        if await self._refuses(prompt, effort):
+        status, answer = await self._ask_without_truncation(prompt, effort)
+        if status != 200 and (is_suspect or b"context length" in answer):
             raise _overflow(window)
 
     async def _running_models(self) -> list[_Loaded] | None:
@@ -64,13 +66,12 @@ class CutCheck:
         except ValueError:
             return None
 
-    async def _refuses(self, prompt: Json, effort: str | None) -> bool:
+    async def _ask_without_truncation(self, prompt: Json, effort: str | None) -> tuple[int, bytes]:
         """A prompt that fits is still in Ollama's cache, so this costs one token."""
         body = {"model": self._id, "stream": False, "truncate": False, "options": {"num_predict": 1}, **prompt}
         if effort:  # it is part of the prompt for some models
             body["think"] = effort != "none" and effort
-        status, answer = await self._ask("POST", "/api/chat", body)
-        return status != 200 and b"context length" in answer
+        return await self._ask("POST", "/api/chat", body)
 
     async def _ask(self, method: str, path: str, body: Json) -> tuple[int, bytes]:
         request = await self._endpoint.build_request(path, body, self._headers)
@@ -79,11 +80,11 @@ class CutCheck:
             return response.status, await response.read_all(_ANSWER_BYTES)
 
 
-def _keeps_every_message(prompt: Json, room: int) -> bool:
-    """Whether the messages that Ollama might have left out would have fitted in any case."""
-    # Ollama always keeps the instructions and the last message. No token is shorter than a byte.
+def _has_room_for_each_message(prompt: Json, room: int) -> bool:
+    """If so, none was left out: Ollama keeps the instructions, the last message, and as many more as fit."""
     earlier = [message for message in prompt["messages"][:-1] if message["role"] != "system"]
-    return not any(message.get("images") for message in earlier) and (not earlier or len(to_json(earlier)) < room)
+    # No token is shorter than a byte, but an image may take more tokens than it has bytes.
+    return all(not message.get("images") and len(to_json(message)) < room for message in earlier)
 
 
 def looks_cut(request: Request, used: Tokens) -> bool:

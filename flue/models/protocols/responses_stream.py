@@ -57,6 +57,7 @@ class _Event(Struct, gc=False):
 
 
 def read_events(draft: Draft) -> Reader:
+    open_blocks: dict[Hashable, Block] = {}
     while (data := (yield)) not in (b"", b"[DONE]"):
         event = from_json(data, _Event)
         kind = event.type
@@ -75,9 +76,9 @@ def read_events(draft: Draft) -> Reader:
             if slot is None:
                 slot = item.get("id") or item.get("call_id")
             if kind == "response.output_item.done":
-                _finish_item(item, slot, draft)
+                _finish_item(item, slot, draft, open_blocks.pop(slot, None))
             elif item.get("type") in _OWN_ITEMS:
-                _open(convert(item, _Item), slot, draft)
+                open_blocks[slot] = _open(convert(item, _Item), slot, draft)
         elif kind in _ENDINGS:
             _finish(kind, event.response or _Response(), draft)
             return StreamEnd()
@@ -86,10 +87,10 @@ def read_events(draft: Draft) -> Reader:
     raise stops.broke_off()
 
 
-def _finish_item(item: Json, slot: Hashable, draft: Draft) -> None:
+def _finish_item(item: Json, slot: Hashable, draft: Draft, opened: Block | None = None) -> None:
     kind = item.get("type")
     if kind in _OWN_ITEMS:
-        _close(convert(item, _Item), slot, draft)
+        _close(convert(item, _Item), slot, draft, opened)
     elif kind in _ITEMS_FOR_THE_CLIENT or item.get("execution") == "client":
         # The server would refuse to get this item back without its result.
         draft.provider_block(summary(kind, "not run, because flue runs only its own tools"))
@@ -106,9 +107,12 @@ def _open(item: _Item, slot: Hashable, draft: Draft) -> Block:
     return draft.text("", slot)
 
 
-def _close(item: _Item, slot: Hashable, draft: Draft) -> None:
+def _close(item: _Item, slot: Hashable, draft: Draft, opened: Block | None) -> None:
     """The finished item fills in whatever did not come as deltas."""
-    block = _open(item, slot, draft)
+    if opened and opened.id and opened.name == item.name:  # the same call, even if a gateway has changed its id
+        block = opened
+    else:
+        block = _open(item, slot, draft)
     contents = [*(item.summary or ()), *(item.content or ())]
     missing = "" if any(block.pieces) else "".join(content.text or content.refusal or "" for content in contents)
     if item.type == "reasoning":

@@ -35,9 +35,9 @@ _WORTH_A_RETRY = {
 _WIDTH = 400
 
 
-def is_given(reason: str | None) -> bool:
+def is_given(reason: str) -> bool:
     """Some servers write "null" in each chunk until the last."""
-    return _word(reason or "") not in _NO_REASON
+    return _word(reason) not in _NO_REASON
 
 
 def is_normal(reason: str) -> bool:

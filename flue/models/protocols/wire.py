@@ -108,7 +108,7 @@ class WireModel(Model):
     def tool_choice(self, request: Request, thinks: bool) -> str | None:
         """`required`, `none` or a tool's name, as far as the model takes that. None leaves the choice to the model."""
         choice = request.tool_choice
-        if choice in (None, "auto") or not (request.tools or request.provider_tools) or not self.profile.tool_choice:
+        if choice in (None, "auto") or not (request.tools or request.provider_tools):
             return None
         return choice if choice == "none" or allows(self.profile.forced_calls, thinks) else None
 

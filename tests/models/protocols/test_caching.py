@@ -16,7 +16,7 @@ def marked(items):
     return [index for index, item in enumerate(items) if "cache_control" in json.dumps(item)]
 
 
-def test_anthropic_gets_a_mark_after_the_tools_the_instructions_and_the_history():
+def test_anthropic_gets_a_mark_after_each_shared_prefix():
     sent = body("anthropic")
     marks = [sent["tools"][-1]["cache_control"], sent["system"][-1]["cache_control"], sent["cache_control"]]
     assert marks == [{"type": "ephemeral"}] * 3

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.skipif(not URL, reason="FLUE_TEST_LLAMACPP_URL is not s
 
 
 @pytest.mark.parametrize("protocol", ["openai-chat", "openai-responses", "anthropic"])
-def test_a_tool_is_called_and_a_second_run_continues(project, protocol):
+def test_a_conversation_with_tool_calls_goes_on_in_a_second_run(project, protocol):
     project.write("flue.config.toml", f'[providers.llamacpp]\nprotocol = "{protocol}"\nbase_url = "{URL}"')
     project.agent("""
         def get_weather(city: str) -> str:
@@ -36,7 +36,11 @@ def test_a_message_larger_than_the_window_is_an_overflow(project, protocol):
     project.run("--model", "llamacpp/smollm2", message="word " * 5000, timeout=300).error("context_overflow")
 
 
-def test_the_servers_own_model_is_listed_and_answers_a_ping(project):
+def test_the_servers_own_model_is_listed(project):
     project.env |= {"LLAMACPP_BASE_URL": URL, "FLUE_MODEL": "", "OPENAI_COMPATIBLE_BASE_URL": ""}
     assert "llamacpp/smollm2" in [row["modelId"] for row in project.flue("models", "--json").json]
+
+
+def test_the_servers_own_model_answers_a_ping(project):
+    project.env |= {"LLAMACPP_BASE_URL": URL, "FLUE_MODEL": "", "OPENAI_COMPATIBLE_BASE_URL": ""}
     assert project.flue("models", "--ping", "--model", "llamacpp/smollm2", timeout=120).status == 0

@@ -59,6 +59,22 @@ def test_the_cut_is_found_on_the_other_protocols_too(project, ask, protocol):
 
 
 @real
+def test_a_history_with_calls_is_checked_too(project):
+    project.env["OLLAMA_BASE_URL"] = f"{URL}/v1"
+    project.agent("""
+        def look(at: str) -> str:
+            return "blue"
+
+        @agent
+        def oracle():
+            use_model("ollama/smollm2", compaction=False, max_tokens=5)
+            use_tool(look)
+    """)
+    assert project.run("--id", "c", "--model", "flue/echo", message=f'/look {{"at": "{"sky " * 150}"}}').reply == "blue"
+    project.run("--id", "c", message=QUESTION, timeout=300).error("context_overflow")
+
+
+@real
 def test_a_model_that_cannot_think_answers_without(ask):
     assert ask("ollama", QUESTION, "thinking='low', extra={'stop': [' ', ',', '.']}").reply
 

@@ -36,7 +36,7 @@ def test_a_history_moves_between_any_two_protocols(source, target):
 
 @each_protocol
 @pytest.mark.parametrize("thinking", [None, "off", "low", "medium", "high", "max"])
-def test_bad_ids_names_arguments_and_blanks_are_made_legal(protocol, thinking):
+def test_an_untidy_history_is_made_legal(protocol, thinking):
     sent = body(protocol, *untidy_history(), instructions=" ", thinking=thinking)
     CHECKS[protocol](sent)
     assert "unsigned" not in json.dumps(sent)
@@ -151,7 +151,7 @@ WARM = {"temperature": 0.5}
         ("vllm/qwen3", "off", {"chat_template_kwargs": {"enable_thinking": False}} | WARM),
     ],
 )
-def test_thinking_and_temperature_are_sent_as_each_model_takes_them(name, level, fields):
+def test_each_model_gets_its_settings_in_the_form_that_it_takes(name, level, fields):
     sent = body(name, thinking=level, temperature=0.5)
     plain = body(name).keys() - {"generationConfig"}
     assert {field: sent[field] for field in sent.keys() - plain} == fields
@@ -185,11 +185,16 @@ def test_a_tool_loop_that_opened_without_thinking_is_finished_without():
 
 
 @pytest.mark.parametrize("name", ["mistral/mistral-large-latest", "vllm/mistralai/Devstral-Small"])
-def test_mistral_gets_nine_character_ids_and_alternating_roles(name):
+def test_mistral_gets_nine_character_ids(name):
     messages = body(name, *full_history("anthropic"))["messages"]
     ids = [item["tool_call_id"] for item in messages if item["role"] == "tool"]
     assert ids == [call["id"] for call in messages[2]["tool_calls"]]
     assert len(set(ids)) == 2 and all(len(id) == 9 and id.isalnum() for id in ids)
+
+
+@pytest.mark.parametrize("name", ["mistral/mistral-large-latest", "vllm/mistralai/Devstral-Small", "ollama/gemma3"])
+def test_roles_alternate_for_the_models_that_demand_it(name):
+    messages = body(name, *full_history("anthropic"))["messages"]
     assert {one["role"] for one, two in itertools.pairwise(messages[1:]) if two["role"] == "user"} == {"assistant"}
 
 
@@ -198,7 +203,7 @@ def test_deepseek_gets_reasoning_content_on_every_turn():
     assert [item["reasoning_content"] for item in messages if item["role"] == "assistant"] == ["", ""]
 
 
-def test_openrouter_gets_its_reasoning_details_back_joined_and_only_if_signed():
+def test_openrouter_gets_its_reasoning_details_back_only_as_signed_wholes():
     name, kind = "openrouter/anthropic/claude-opus-5.5", {"type": "reasoning.text", "format": "anthropic-claude-v1"}
     pieces = [chunk(reasoning=text, reasoning_details=[kind | {"text": text}]) for text in ("Let me ", "see.")]
     signature, end = chunk(reasoning_details=[kind | {"signature": "abc"}]), [chunk(content="Yes."), "[DONE]"]
@@ -234,18 +239,25 @@ def test_responses_never_gets_a_bare_or_a_trailing_reasoning_item():
     assert [item["id"] for item in replayed(sealed, text, sealed, Text(" "))] == ["rs_1", "msg_1"]
 
 
-def test_gemini_signatures_stay_on_their_parts_and_foreign_calls_get_the_placeholder():
-    own, foreign = (body("gemini", *full_history(source))["contents"] for source in ("gemini", "anthropic"))
+def test_gemini_signatures_stay_on_their_parts():
+    own = body("gemini", *full_history("gemini"))["contents"]
     assert [part.get("thoughtSignature") for part in own[1]["parts"]] == [None, "c2lnbmVk", None]
     assert own[4]["parts"] == [{"text": "It is blue."}, {"text": "", "thoughtSignature": "c2Vjb25k"}]
+
+
+def test_another_models_calls_get_geminis_placeholder_signature():
+    foreign = body("gemini", *full_history("anthropic"))["contents"]
     assert foreign[1]["parts"][1]["thoughtSignature"] == "skip_thought_signature_validator"
 
 
-def test_gemini_2_gets_no_ids_and_a_tools_images_in_a_turn_of_their_own():
+def test_gemini_2_gets_no_call_ids():
     sent = body("google/gemini-2.5-pro", *full_history("anthropic"))
     CHECKS["gemini"](sent)
-    results, said = sent["contents"][2:4]
-    assert all(part["functionResponse"].keys() == {"name", "response"} for part in results["parts"])
+    assert all(part["functionResponse"].keys() == {"name", "response"} for part in sent["contents"][2]["parts"])
+
+
+def test_gemini_2_gets_a_tools_images_in_a_turn_of_their_own():
+    said = body("google/gemini-2.5-pro", *full_history("anthropic"))["contents"][3]
     assert sum("inlineData" in part for part in said["parts"]) == 2
 
 

@@ -25,7 +25,7 @@ words = st.text(min_size=1, max_size=8)
 
 
 @given(st.data(), st.lists(st.lists(words, min_size=1, max_size=4), min_size=1, max_size=4), st.booleans())
-def test_interleaved_calls_are_merged_whole_and_in_order(data, calls, repeat_head):
+def test_interleaved_calls_are_merged_in_order(data, calls, repeat_head):
     draft, left = Draft(), {index: list(pieces) for index, pieces in enumerate(calls)}
     for index in left:
         draft.call(index, f"id{index}", "look")
@@ -38,7 +38,7 @@ def test_interleaved_calls_are_merged_whole_and_in_order(data, calls, repeat_hea
 
 
 @given(st.lists(st.tuples(st.booleans(), words)))
-def test_neighbours_of_one_kind_join_and_nothing_is_lost_or_moved(fragments):
+def test_neighbours_of_one_kind_join_without_loss(fragments):
     draft = Draft()
     for is_text, piece in fragments:
         (draft.text if is_text else draft.reasoning)(piece)
@@ -73,8 +73,12 @@ def test_a_name_repeated_after_the_last_argument_starts_no_second_call():
     assert calls_in(first, {"index": 0, "function": {"name": "a", "arguments": ""}}) == [("a", "{}")]
 
 
-def test_arguments_may_come_as_an_object_and_an_id_as_a_number():
-    assert calls_in({"id": 7, "function": {"name": "a", "arguments": {"x": 1}}}) == [("a", '{"x":1}')]
+def test_arguments_may_come_as_an_object():
+    assert calls_in({"id": "7", "function": {"name": "a", "arguments": {"x": 1}}}) == [("a", '{"x":1}')]
+
+
+def test_an_id_may_come_as_a_number():
+    assert calls_in({"id": 7, "function": {"name": "a", "arguments": "{}"}}) == [("a", "{}")]
 
 
 def test_a_surrogate_pair_split_between_events_is_joined():
@@ -105,6 +109,12 @@ def test_arguments_that_come_only_in_the_last_event_are_read():
     events = wire.events("openai-responses", calls=[("look", {"at": "sky"})])
     [call] = read_events("openai-responses", *events[:2], events[-1]).parts()
     assert call.input == {"at": "sky"}
+
+
+def test_an_item_whose_call_id_changes_is_one_call():
+    events = wire.events("openai-responses", calls=[("look", {"at": "sky"})])
+    events[-2]["item"]["call_id"] = "changed"
+    assert [call.input for call in read_events("openai-responses", *events).parts()] == [{"at": "sky"}]
 
 
 def test_a_response_that_comes_whole_in_its_last_event_is_read():
@@ -170,7 +180,7 @@ def places_in(value):
 
 @settings(max_examples=int(os.environ.get("FLUE_TEST_FUZZ", 100)))
 @given(st.sampled_from(wire.PROTOCOLS), st.data())
-def test_a_damaged_stream_gives_a_provider_error_or_a_turn_that_can_be_stored_and_sent(protocol, data):
+def test_a_damaged_stream_gives_a_provider_error_or_a_usable_turn(protocol, data):
     events = json.loads(json.dumps(wire.events(protocol, ["a", "b"], [("look", {"at": "sky"})] * 2, "Hm.")))
     for _ in range(data.draw(st.integers(1, 3))):
         places = list(places_in(events))
