@@ -33,6 +33,7 @@ def moment(text: str) -> float:
 
 
 def take_filters(values: dict[str, Any]) -> dict[str, Any]:
+    """Remove the values of `filters` from a command's arguments, and return them."""
     return {name: values.pop(name) for name in ("agent", "model", "since", "until")}
 
 

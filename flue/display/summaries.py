@@ -4,20 +4,28 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from flue._util.text import one_line
+import msgspec
+
 from flue.display.activity import format_cost, format_seconds
 from flue.display.table import table
 from flue.store.catalog import UNSETTLED, Spending, Summary
 
 _SETTLED = ("completed", "failed", "aborted")
+_TITLE_WIDTH = 40
 
 
 def conversations_table(conversations: Sequence[Summary]) -> str:
-    def row(of: Summary) -> tuple[object, ...]:
-        used = of.updated_at.isoformat(" ")[: len("2027-01-31 09:00")]
-        return of.id, of.agent, of.outcome, of.submissions, format_known_cost(of.cost), used, one_line(of.title, 40)
+    # For many rows, msgspec writes the times several times faster than `isoformat`.
+    times = msgspec.to_builtins([conversation.updated_at for conversation in conversations])
+    rows = map(_conversation_row, conversations, times)
+    return table(["ID", "AGENT", "OUTCOME", "RUNS", "COST", "USED (UTC)", "TITLE"], rows)
 
-    return table(["ID", "AGENT", "OUTCOME", "RUNS", "COST", "USED (UTC)", "TITLE"], map(row, conversations))
+
+def _conversation_row(summary: Summary, iso_time: str) -> tuple[str, ...]:
+    minute = iso_time[: len("2027-01-31T09:00")].replace("T", " ")
+    title = summary.title if len(summary.title) <= _TITLE_WIDTH else summary.title[: _TITLE_WIDTH - 1] + "…"
+    cost = format_known_cost(summary.cost)
+    return summary.id, summary.agent, summary.outcome, f"{summary.submissions:,}", cost, minute, title
 
 
 def totals(spending: Sequence[Spending], split_by_model: Sequence[Spending], groups: Sequence[str]) -> dict[str, Any]:
@@ -47,7 +55,8 @@ def totals_table(report: dict[str, Any], groups: Sequence[str]) -> str:
     blank: list[object] = [""] * len(headers)
     rows = [row("total", total)]
     for group in groups:
-        rows += [["", *blank], [group.upper(), *blank], *(row(of[group], of) for of in report[f"by{group.title()}"])]
+        rows += [["", *blank], [group.upper(), *blank]]
+        rows += [row(sums[group], sums) for sums in report[f"by{group.title()}"]]
     return table(["", *headers], rows)
 
 

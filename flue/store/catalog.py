@@ -37,7 +37,7 @@ class Filter(Struct, frozen=True):
     search: str | None = None
 
 
-class Summary(Struct, frozen=True, rename="camel"):
+class Summary(Struct, frozen=True, rename="camel", gc=False):
     """A conversation. `model` and `outcome` are those of its latest submission."""
 
     id: str
@@ -55,7 +55,7 @@ class Summary(Struct, frozen=True, rename="camel"):
 class Listing(Struct, frozen=True):
     latest: list[Summary] = []
     total: int = 0
-    """How many match, those past the limit included."""
+    """How many conversations match, including those past the limit."""
 
 
 class Spending(Struct, frozen=True):
@@ -77,7 +77,7 @@ class Spending(Struct, frozen=True):
 
 async def listing(store: Store, wanted: Filter, limit: int | None) -> Listing:
     """The conversations that match, the most recently used first."""
-    if wanted.status in UNSETTLED:  # the database cannot tell the two apart
+    if wanted.status in UNSETTLED:  # only the locks tell running from interrupted
         found = [summary for summary in await _summaries(store, wanted, None) if summary.outcome == wanted.status]
         return Listing(found[:limit], len(found))
     found = await _summaries(store, wanted, limit)
@@ -89,14 +89,22 @@ async def listing(store: Store, wanted: Filter, limit: int | None) -> Listing:
     return Listing(found, total)
 
 
-async def spending(store: Store, wanted: Filter, *, split_by_model: bool = False) -> list[Spending]:
-    """What the submissions used, without what is counted elsewhere: in a fork's source or a nested run's outer run.
+async def spending(store: Store, wanted: Filter) -> tuple[list[Spending], list[Spending]]:
+    """What the submissions used: as a whole, and split by model.
 
-    With `split_by_model`, or a model in the filter, a submission counts under each of its models, with the tokens and
-    the cost of that model alone.
+    When split, a submission counts under each of its models, with the tokens and the cost of that model alone. A
+    filter that names a model leaves only that model's share in both lists.
     """
     dead = await _dead_submissions(store)
-    split = split_by_model or wanted.model is not None
+    any_split = bool(await store.query("SELECT 1 FROM flue_model_usage LIMIT 1", {}))
+    by_model = await _spending(store, wanted, dead, split=any_split)
+    if wanted.model is not None or not any_split:
+        return by_model, by_model
+    return await _spending(store, wanted, dead, split=False), by_model
+
+
+async def _spending(store: Store, wanted: Filter, dead: set[str], *, split: bool) -> list[Spending]:
+    """Leaves out what is counted elsewhere: in a fork's source, or in a nested run's outer run."""
     tables = "flue_submissions s"
     if split:
         tables += " LEFT JOIN flue_model_usage u ON u.uid = s.uid AND u.seq = s.seq"
@@ -146,7 +154,8 @@ async def agent_of(store: Store, id: str, name: str | None) -> str:
 
 
 async def existing(store: Store, agent: str, id: str) -> Conversation:
-    if not (conversation := await store.find(agent, id)):
+    conversation = await store.find(agent, id)
+    if conversation is None:
         raise _not_found(store, id)
     return conversation
 
@@ -165,16 +174,21 @@ async def _summaries(store: Store, wanted: Filter, limit: int | None) -> list[Su
         values | {"limit": limit},
     )
     found = []
-    for id, agent, uid, title, model, outcome, submission, count, cost, made, used in rows:
+    for id, agent, uid, title, model, outcome, submission, count, cost, created_at, updated_at in rows:
         status = outcome or _unsettled(submission, dead)
         if cost and count > 1:  # adding floats leaves noise in the last digits
             cost = round(cost, 10)
-        found.append(Summary(id, agent, uid, title, model, status, count, cost, moment(made), moment(used)))
+        created = moment(created_at)
+        updated = created if updated_at == created_at else moment(updated_at)
+        found.append(Summary(id, agent, uid, title, model, status, count, cost, created, updated))
     return found
 
 
 async def _dead_submissions(store: Store) -> set[str]:
-    """Asked before the rows are read: a submission that begins or ends meanwhile is then never taken for dead."""
+    """The ids of the submissions whose process died.
+
+    Call this before reading other rows, so that a submission that begins or ends meanwhile is not taken for dead.
+    """
     unsettled = await store.query(
         """SELECT c.agent, c.id, s.id FROM flue_submissions s
         JOIN flue_conversations c ON c.uid = s.uid WHERE s.outcome IS NULL""",

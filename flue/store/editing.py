@@ -16,26 +16,26 @@ from flue.store.catalog import agent_of, existing
 from flue.store.database import Execute
 from flue.store.store import Conversation, Store
 
-_SUBMISSION = """seq, id, agent, model, started_at, outcome, settled_seq,
+_COPIED_COLUMNS = """seq, id, agent, model, started_at, outcome, settled_seq,
 input_tokens, output_tokens, cached_tokens, cost, seconds, nested, waiting"""
 
 
 class Wait(Struct, frozen=True):
-    """How long to wait for a run to end, and whom to tell which conversation is waited for."""
+    """How long to wait for a run to end. `announce` is called with the id of a conversation that is in use."""
 
     seconds: float
     announce: Callable[[str], object]
 
 
 async def fork(store: Store, id: str, name: str | None, new: str, wait: Wait) -> Conversation:
-    """A copy that inherits no keys."""
+    """Copy a conversation under the id `new`. The copy inherits no keys."""
     agent = await agent_of(store, id, name)
     async with _owning(store, [(agent, id), (agent, new)], wait):
         return await _copy(store, await existing(store, agent, id), new)
 
 
 async def delete(store: Store, ids: Iterable[str], name: str | None, wait: Wait) -> list[dict[str, str]]:
-    """Remove all or none, without reading them: a damaged conversation can be deleted too."""
+    """Remove all the conversations or none. Their records are not read, so damaged ones can be deleted too."""
     conversations = [(await agent_of(store, id, name), id) for id in ids]
 
     def write(execute: Execute) -> list[dict[str, str]]:
@@ -53,7 +53,7 @@ async def delete(store: Store, ids: Iterable[str], name: str | None, wait: Wait)
     try:
         await store.database.scrub()
     except FlueError as error:
-        message = f"the deletion is done, but its text may be left in the file until the next one: {error.message}"
+        message = f"the conversations are deleted, but their text may stay in the file for now: {error.message}"
         raise FlueError(error.type, message) from None
     return deleted
 
@@ -71,7 +71,8 @@ async def _copy(store: Store, source: Conversation, id: str) -> Conversation:
     if taken := await store.find(source.agent, id):
         message = f"conversation {id!r} of agent {source.agent!r} exists already; choose another id, or delete it"
         raise FlueError("agent_instance_exists", message, {"uid": taken.uid})
-    copy, records = replace(source, uid=f"inst_{ULID()}", id=id), await store.records(source)
+    copy = replace(source, uid=f"inst_{ULID()}", id=id)
+    records = await store.records(source)
     if any(isinstance(record, HarnessConnected) for record in records):
         # Sharing the session would mix the two conversations, and a new one would not know the earlier turns.
         message = f"conversation {source.id!r} lives in a harness's session, which flue cannot copy; start a new one"
@@ -90,8 +91,8 @@ async def _copy(store: Store, source: Conversation, id: str) -> Conversation:
             names | {"id": id, "now": time.time()},
         )
         execute(
-            f"""INSERT INTO flue_submissions (uid, inherited, {_SUBMISSION})
-            SELECT :uid, 1, {_SUBMISSION} FROM flue_submissions WHERE uid = :source""",
+            f"""INSERT INTO flue_submissions (uid, inherited, {_COPIED_COLUMNS})
+            SELECT :uid, 1, {_COPIED_COLUMNS} FROM flue_submissions WHERE uid = :source""",
             names,
         )
         execute(

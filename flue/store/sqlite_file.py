@@ -32,6 +32,8 @@ TRANSACTION_LOCK = "flue-transaction"
 # of its file format: SHARED_FIRST and SHARED_SIZE in os.h, and UNIX_SHM_DMS in os_unix.c.
 _OPEN_BYTES = {"": (0x40000002, 510), "-shm": (128, 1)}
 _CLOSING_SECONDS = 0.1
+_CHECK_SECONDS = 0.02
+"""How often writes check that the files are still there. The check before an outcome is reported is never skipped."""
 
 _files: dict[tuple[int, int], "SqliteFile"] = {}
 """By device and inode."""
@@ -85,6 +87,7 @@ class SqliteFile:
         self._can_use_wal = False
         self._ready_to_write = False
         self._in_use = False
+        self._next_check = 0.0
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -112,8 +115,9 @@ class SqliteFile:
 
     def prepare(self, connection: sqlite3.Connection, *, write: bool) -> None:
         """Call this during a turn, before each transaction."""
-        if write:
+        if write and time.monotonic() >= self._next_check:
             self.check_unchanged()
+            self._next_check = time.monotonic() + _CHECK_SECONDS
         if self.in_wal_mode and (self._ready_to_write or not write):
             return
         if write and self.path.stat().st_size == 0:
@@ -194,7 +198,9 @@ class SqliteFile:
         self._process_lock.close()
         self._connection = None
         self._identities = {str(self.path): self._identities[str(self.path)]}
-        self._in_use = self._ready_to_write = self.in_wal_mode = False
+        self._in_use = False
+        self._ready_to_write = False
+        self.in_wal_mode = False
 
     def _wait_for_turn(self, stack: ExitStack) -> bool:
         """Only briefly: whoever keeps the database busy for longer will be the last to close it."""

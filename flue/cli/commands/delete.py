@@ -6,7 +6,7 @@ import click
 
 from flue.cli import history_options, options
 
-_MOST = 200  # each lock is an open file, and macOS allows 256
+_MAX_IDS = 200  # each lock is an open file, and macOS allows 256
 
 
 @click.command("delete")
@@ -24,8 +24,8 @@ def command(ids: tuple[str, ...], name: str | None, **shared: Any) -> int:
     from flue.display.outputs import json_line
     from flue.store.editing import delete
 
-    if len(ids) > _MOST:
-        raise click.UsageError(f"at most {_MOST} ids can be deleted at a time; use `xargs -n {_MOST}`.")
+    if len(ids) > _MAX_IDS:
+        raise click.UsageError(f"at most {_MAX_IDS} ids can be deleted at a time; use `xargs -n {_MAX_IDS}`.")
     flags = options.Flags(**shared)
     deleted = with_store(flags, lambda store: delete(store, ids, name, wait_for_runs(flags)), write=True)
     for conversation in deleted:

@@ -26,17 +26,12 @@ def command(by: tuple[str, ...], **shared: Any) -> int:
     from flue.display.outputs import json_line
     from flue.display.summaries import totals, totals_table
     from flue.store.catalog import Filter, spending
-    from flue.store.store import Store
 
     wanted = Filter(**history_options.take_filters(shared))
     flags = options.Flags(**shared)
     groups = list(dict.fromkeys(by or _DEFAULT_GROUPS))
-
-    async def read_report(store: Store) -> dict[str, Any]:
-        split_by_model = await spending(store, wanted, split_by_model=True) if "model" in groups else []
-        return totals(await spending(store, wanted), split_by_model, groups)
-
-    report = with_store(flags, read_report, otherwise=totals([], [], groups))
+    whole, by_model = with_store(flags, lambda store: spending(store, wanted), otherwise=([], []))
+    report = totals(whole, by_model, groups)
     total = report["total"]
     console.out(json_line(report) if flags.json else totals_table(report, groups if total["submissions"] else []))
     if total["unpriced"] and not flags.json:
