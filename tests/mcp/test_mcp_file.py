@@ -51,8 +51,9 @@ def read(tmp_path, monkeypatch, warnings):
         CLEAN.replace('"http"', '"streamable-http"').replace('"command"', '"alwaysAllow": [], "command"'),
         CLEAN.replace('"type": "http", "url"', '"httpUrl"'),
         json.dumps(json.loads(CLEAN)["mcpServers"]),
+        CLEAN.encode("utf-16"),
     ],
-    ids=["clean", "windows", "comments", "vscode", "other-keys", "http-url", "bare"],
+    ids=["clean", "windows", "comments", "vscode", "other-keys", "http-url", "bare", "utf-16"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(read, text, tmp_path):
     expected = [replace(EXPECTED[0], cwd=str(tmp_path)), EXPECTED[1]]
@@ -76,7 +77,7 @@ def test_every_kind_of_value_becomes_text(read, tmp_path):
     [
         ('{"mcpServers": ', "not valid JSON"),
         ("[]", "must hold"),
-        ("{}".encode("utf-16"), "save it as UTF-8"),
+        ('{"é": {}}'.encode("latin-1"), "save it as UTF-8"),
         ({}, 'server \'s\': give either "command" or "url"'),
         ({"command": "x", "args": "-y"}, "$.args"),
         ({"type": "ws", "url": "ws://example.test"}, "'ws' is not supported"),
