@@ -25,12 +25,13 @@ def command(by: tuple[str, ...], **shared: Any) -> int:
     from flue.cli.history import with_store
     from flue.display.outputs import json_line
     from flue.display.summaries import totals, totals_table
-    from flue.store.catalog import Filter, spending
+    from flue.store.catalog import Filter, Spending, spending
 
     wanted = Filter(**history_options.take_filters(shared))
     flags = options.Flags(**shared)
     groups = list(dict.fromkeys(by or _DEFAULT_GROUPS))
-    whole, by_model = with_store(flags, lambda store: spending(store, wanted), otherwise=([], []))
+    nothing: list[Spending] = []
+    whole, by_model = with_store(flags, lambda store: spending(store, wanted), otherwise=(nothing, nothing))
     report = totals(whole, by_model, groups)
     total = report["total"]
     console.out(json_line(report) if flags.json else totals_table(report, groups if total["submissions"] else []))
