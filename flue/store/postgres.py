@@ -11,6 +11,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, Literal
 
 from sqlalchemy import URL, Engine, create_engine
@@ -50,6 +51,11 @@ class _Server:
                 connection = self._add_connection()
             self.claims[name] = connection
             return connection
+
+    def move_claim_to_first(self, name: str) -> PostgresConnection:
+        with _servers_lock:
+            self.claims[name] = self.connections[0]
+            return self.connections[0]
 
     def drop_claim(self, name: str) -> None:
         with _servers_lock:
@@ -114,7 +120,14 @@ class PostgresDatabase:
         if connection is None:
             return False
         self._claims[name] = connection
-        granted = await self._result(connection, connection.submit(lambda: connection.lock(name)))
+        try:
+            granted = await self._result(connection, connection.submit(partial(connection.lock, name)))
+        except Outage:
+            if connection is self._server.connections[0]:
+                raise
+            # The server may only have run out of connections, so queue for the one that we have had from the start.
+            self._claims[name] = self._server.move_claim_to_first(name)
+            return await self.lock(name)
         if granted:
             self._taken.add(name)
         return granted

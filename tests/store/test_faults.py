@@ -108,7 +108,7 @@ def test_a_store_in_a_read_only_folder_is_refused(project, file, with_mounts):
     assert file.read_bytes() == before
 
 
-def test_a_full_disk_fails_the_run_and_loses_nothing(project, model, with_mounts):
+def test_a_full_disk_loses_nothing_that_was_stored(project, model, with_mounts):
     project.agent("""
         @agent
         def filler():
@@ -151,7 +151,7 @@ def test_a_store_that_a_tool_deletes_is_no_success(project, model):
     assert_names_the_store(project.run(), project.root / CACHE, "deleted", "failed")
 
 
-def test_an_outcome_is_synced_before_it_is_reported_and_other_records_are_not(in_project, monkeypatch):
+def test_a_run_syncs_once_just_before_its_outcome_is_reported(in_project, monkeypatch):
     seen, fsync = [], os.fsync
 
     def spy(file):

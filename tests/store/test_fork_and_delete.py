@@ -27,11 +27,16 @@ def test_a_fork_goes_on_with_the_same_history_state_and_data(stored, model):
     assert model.requests[-1]["messages"] == model.requests[-2]["messages"]
 
 
-def test_a_fork_inherits_no_keys_and_is_not_counted_twice(stored, model):
-    send("a", "first", key="k")
+def test_a_fork_is_not_counted_twice(stored):
+    send("a")
     before = stored.flue("stats", "--json").json
     assert stored.flue("fork", "a", "b").status == 0
     assert stored.flue("stats", "--json").json == before
+
+
+def test_a_fork_inherits_no_keys(stored, model):
+    send("a", "first", key="k")
+    assert stored.flue("fork", "a", "b").status == 0
     assert send("b", "other input", key="k").outcome == "completed"
     assert model.said("user") == ["first", "other input"]
     assert stored.flue("stats", "--json").json["total"]["submissions"] == 2

@@ -74,7 +74,7 @@ def test_an_upgraded_store_has_the_tables_of_a_new_store(in_project):
     assert sql("old.db", layout) == sql("new.db", layout)
 
 
-def test_a_migration_happens_once_and_whole_or_not_at_all(in_project, store, monkeypatch):
+def test_a_migration_is_atomic(in_project, store, monkeypatch):
     async def many():
         return await asyncio.gather(*(flue.arun(lambda: None, "hi", db=store) for _ in range(4)))
 

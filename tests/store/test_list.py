@@ -44,7 +44,7 @@ def test_filters_narrow_the_list(stored, model):
     assert ids(stored, "--search", "%' OR '") == []
 
 
-def test_a_limit_says_what_it_hides_and_json_has_none_by_default(in_project):
+def test_rows_are_never_left_out_silently(in_project):
     for number in range(52):
         send(f"c{number}", model="flue/echo")
     shown = in_project.flue("list")

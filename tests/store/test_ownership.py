@@ -26,7 +26,7 @@ def test_a_parallel_first_start_fails_nobody(project, model, store):
     assert outcomes(store) == ["completed"] * 6
 
 
-def test_runs_on_one_id_take_turns_and_see_those_before(project, model, store):
+def test_runs_on_one_id_take_turns(project, model, store):
     abuse.queue(project, model, None, 4)
 
 
@@ -80,7 +80,7 @@ def test_an_owner_whose_lock_file_was_removed_cannot_write_over_the_next(project
     assert records(project.root / "x.db") == before
 
 
-def test_runs_that_share_a_store_take_turns_in_order_and_may_give_up(tmp_path, db):
+def test_runs_that_share_a_store_keep_their_order_when_some_give_up(tmp_path, db):
     order, waited = [], []
 
     async def visit(store, number, patience=30):
@@ -136,7 +136,7 @@ def test_runs_in_threads_of_one_process_take_turns(in_project, db):
     assert sum(result.created for result in results) == 1
 
 
-def test_an_engine_in_memory_keeps_its_conversations_and_their_locks(in_project):
+def test_an_engine_in_memory_serves_runs_of_one_conversation_in_turn(in_project):
     engine = sqlalchemy.create_engine("sqlite://")
 
     @flue.agent

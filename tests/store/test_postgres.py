@@ -1,5 +1,6 @@
 import asyncio
 import time
+import uuid
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -63,7 +64,7 @@ def test_many_stores_may_make_the_tables_at_once(postgres):
     assert asyncio.run(main()) == ["completed"] * 24
 
 
-def test_an_owner_that_lost_its_connection_fails_and_writes_nothing(project, model, url, postgres):
+def test_an_owner_that_lost_its_connection_writes_nothing(project, model, url, postgres):
     holder = start_holder(project, model)
     drop_connections(postgres)
     assert project.run("--id", "c").reply == "done"
@@ -89,7 +90,7 @@ def test_a_stale_owner_cannot_write_when_its_store_has_connected_again(url, post
     assert_one_outcome_each(postgres)
 
 
-def test_hundreds_of_runs_share_a_few_connections_and_outlive_them(url, postgres):
+def test_hundreds_of_runs_share_a_few_replaceable_connections(url, postgres):
     async def wave(store):
         together, most = asyncio.Barrier(200), []
 
@@ -128,7 +129,7 @@ def test_ownership_holds_behind_a_transaction_pooler(project, model, pgbouncer, 
     assert_one_outcome_each(postgres)
 
 
-def test_an_owner_at_work_holds_no_snapshot_and_no_table(project, model, url, postgres):
+def test_an_owner_at_work_blocks_no_maintenance(project, model, url, postgres):
     start_holder(project, model)
     assert sql(postgres, f"SELECT count(backend_xmin), count(backend_xid) {SESSIONS}") == [(0, 0)]
     sql(postgres, "SET lock_timeout = '5s'; BEGIN; LOCK flue_records, flue_conversations, flue_submissions; COMMIT")
@@ -173,7 +174,7 @@ def test_a_client_that_vanishes_behind_a_pooler_loses_its_lock(pgbouncer, postgr
     assert outcomes(postgres) == ["submission_interrupted", "completed"]
 
 
-def test_a_silent_server_fails_the_run_and_later_runs_go_on(postgres, monkeypatch):
+def test_a_silent_server_fails_only_the_run_under_way(postgres, monkeypatch):
     async def main(relay):
         async with open_store(HERE, relay.url) as store:
             with monkeypatch.context() as patch:
@@ -204,7 +205,7 @@ def test_a_run_stops_though_the_server_is_silent(project, model, postgres, stop)
     assert_one_outcome_each(postgres)
 
 
-def test_a_cancel_at_any_moment_leaves_one_outcome_and_tells_the_truth(url, postgres, monkeypatch):
+def test_a_cancel_at_any_moment_reports_the_outcome_that_is_stored(url, postgres, monkeypatch):
     # A stopped run gives up on a slow server, and then cannot know what was stored.
     monkeypatch.setattr(backend, "_GRACE_SECONDS", 30)
     monkeypatch.setattr(journal, "_STOPPING_SECONDS", 30)
@@ -224,20 +225,36 @@ def test_a_cancel_at_any_moment_leaves_one_outcome_and_tells_the_truth(url, post
     assert_one_outcome_each(postgres)
 
 
-def test_runs_that_each_open_the_store_share_the_connections(in_project, postgres):
-    together = asyncio.Barrier(200)
-    sessions = []
+def run_all_at_once(db, count, while_all_wait=lambda: None):
+    """Each run opens the store itself, and holds its conversation until all the others hold theirs."""
+    together = asyncio.Barrier(count)
 
     async def meet():
         if await together.wait() == 0:
-            sessions.extend(sql(postgres, f"SELECT count(*) {SESSIONS}"))
+            while_all_wait()
         await together.wait()
 
     async def main():
         agent = flue.agent(name="a")(lambda: flue.use_agent_start(meet) and None)
         async with asyncio.timeout(60):
-            await asyncio.gather(*(flue.arun(agent, "hi", db=postgres, model="flue/echo") for _ in range(200)))
+            await asyncio.gather(*(flue.arun(agent, "hi", db=db, model="flue/echo") for _ in range(count)))
 
     asyncio.run(main())
+
+
+def test_runs_that_each_open_the_store_share_the_connections(in_project, postgres):
+    sessions = []
+    run_all_at_once(postgres, 200, lambda: sessions.extend(sql(postgres, f"SELECT count(*) {SESSIONS}")))
     assert (sessions, outcomes(postgres)) == ([(backend.MAX_CONNECTIONS,)], ["completed"] * 200)
     wait_until(lambda: sql(postgres, f"SELECT count(*) {SESSIONS}") == [(0,)])
+
+
+def test_runs_queue_for_the_only_connection_that_the_server_allows(in_project, postgres):
+    role = f"writer_{uuid.uuid4().hex}"
+    sql(postgres, f"CREATE ROLE {role} LOGIN PASSWORD 'limited-role' CONNECTION LIMIT 1")
+    try:
+        sql(postgres, f"GRANT ALL ON SCHEMA public TO {role}")
+        run_all_at_once(f"postgresql://{role}:limited-role@{postgres.rpartition('@')[2]}", 20)
+        assert outcomes(postgres) == ["completed"] * 20
+    finally:
+        sql(postgres, f"DROP OWNED BY {role}; DROP ROLE {role}")

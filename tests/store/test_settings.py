@@ -12,11 +12,15 @@ from tests.support.databases import sql
 from tests.support.model import ScriptedServer
 
 
-def test_the_cache_file_is_private_and_ignored_by_git(project):
-    subprocess.run(["git", "init", "-q"], cwd=project.root, check=True)
+def test_the_cache_file_is_private(project):
     project.run(umask=0)
     modes = [stat.S_IMODE((project.root / name).stat().st_mode) for name in (".flue_cache", ".flue_cache/run.db")]
     assert modes == [0o700, 0o600]
+
+
+def test_git_ignores_the_cache_file(project):
+    subprocess.run(["git", "init", "-q"], cwd=project.root, check=True)
+    project.run()
     assert b"flue" not in subprocess.check_output(["git", "status", "--short"], cwd=project.root)
 
 
@@ -41,9 +45,14 @@ def test_a_plain_run_imports_neither_sqlalchemy_nor_an_unnamed_db_py(project):
     assert (run.reply, "sqlite3" in run.stderr, "sqlalchemy" in run.stderr) == ("done", True, False)
 
 
-def test_a_db_entry_reads_the_env_file_and_keeps_off_stdout(project):
+def test_what_a_db_entry_prints_stays_off_stdout(project):
+    project.write("db.py", "print('noise')\ndb = 'entry.db'")
+    assert project.run("--db", "db.py").reply == "done"
+
+
+def test_a_db_entry_reads_the_env_file(project):
     project.write(".env", "STORE=sqlite:///entry.db")
-    project.write("db.py", b"\xef\xbb\xbfimport os\r\nprint('noise')\r\ndb = os.environ['STORE']\r\n")
+    project.write("db.py", b"\xef\xbb\xbfimport os\r\ndb = os.environ['STORE']\r\n")
     project.write("flue.config.toml", 'db = "db.py"')
     assert project.run().reply == "done"
     assert outcomes(project.root / "entry.db") == ["completed"]
@@ -57,7 +66,7 @@ def test_a_bad_db_entry_is_named(project, source, problem):
     assert "db.py" in message and problem in message
 
 
-def test_an_applications_engine_may_share_its_tables_and_keeps_its_settings(in_project, store):
+def test_an_applications_engine_keeps_its_settings_in_a_shared_database(in_project, store):
     file = not isinstance(store, str)
     url = "sqlite:///app.db" if file else store.replace("postgresql:", "postgresql+psycopg:")
     engine = sqlalchemy.create_engine(url, pool_size=1, max_overflow=0, pool_timeout=1)
