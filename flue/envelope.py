@@ -4,6 +4,7 @@ import traceback
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from msgspec import UNSET, Struct
+from msgspec.structs import astuple
 
 from flue._util.redaction import mask
 from flue._util.text import fix_surrogates, from_json, to_json
@@ -26,6 +27,10 @@ class Usage(Struct, frozen=True, rename="camel"):
     tool_calls: int = 0
     seconds: float = 0.0
     tool_errors: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return Usage(*(None if None in pair else round(sum(pair), 10) for pair in pairs))  # type: ignore[arg-type]
 
 
 class Problem(Value, frozen=True):
@@ -99,6 +104,12 @@ class Envelope(Value, frozen=True, kw_only=True):
         if problem.type == "submission_aborted":
             return cls(outcome="aborted", error=problem)
         return cls(id=id, outcome="error", error=problem)
+
+    def raise_if_failed(self) -> None:
+        if problem := self.error:
+            error = FlueError(problem.type, problem.message, problem.details, problem.dev)
+            error.result = self
+            raise error
 
     @property
     def exit_status(self) -> int:

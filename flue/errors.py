@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from flue.envelope import Envelope as Result
+    from flue.envelope import Envelope
 
 ErrorType = Literal[
     "usage_error",
@@ -54,7 +54,7 @@ _OUR_FRAMES = (os.path.dirname(__file__) + os.sep, "<frozen ", os.path.join(os.p
 class FlueError(Exception):
     """A run that did not complete. `type` says why, and `result` holds its envelope when raised by `flue.run`."""
 
-    result: "Result | None" = None
+    result: "Envelope | None" = None
 
     def __init__(
         self, type: ErrorType, message: str, details: dict[str, Any] | None = None, dev: str | None = None
@@ -64,6 +64,17 @@ class FlueError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+class Stop(Exception):
+    """Raise this in a tool, hook or callback to fail the run with the error type `stopped`."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def as_error(self) -> FlueError:
+        return FlueError("stopped", str(self.reason) or "the agent's code stopped the run")
 
 
 spelling_flags = ContextVar("spelling_flags", default=False)
@@ -81,15 +92,25 @@ def option(keyword: str) -> str:
 
 def user_code_error(type: ErrorType, doing: str, error: BaseException) -> FlueError:
     """Report what the user's code raised, at the user's own file and line."""
-    report = traceback.TracebackException.from_exception(error)
-    frames = [frame for frame in report.stack if not frame.filename.startswith(_OUR_FRAMES)]
-    report.stack = traceback.StackSummary.from_list(frames)
+    report = _without_our_frames(error)
+    frames = list(report.stack)
     own = [frame for frame in frames if not is_library(frame.filename)] or frames
     file, line = (own[-1].filename, own[-1].lineno) if own else (None, None)
     if isinstance(error, SyntaxError) and error.filename:
         file, line = error.filename, error.lineno
     place = f" at {file}:{line}" if file else ""
     return FlueError(type, f"{doing}{place}: {summary(error)}{_hint(error, file)}", dev="".join(report.format()))
+
+
+def user_traceback(error: BaseException) -> str:
+    return "".join(_without_our_frames(error).format())
+
+
+def _without_our_frames(error: BaseException) -> traceback.TracebackException:
+    report = traceback.TracebackException.from_exception(error)
+    frames = [frame for frame in report.stack if not frame.filename.startswith(_OUR_FRAMES)]
+    report.stack = traceback.StackSummary.from_list(frames)
+    return report
 
 
 def innermost(error: BaseException) -> BaseException:

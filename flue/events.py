@@ -48,6 +48,8 @@ class Submitted(_Event, frozen=True, tag="submitted"):
     message: UserMessage | None = None
     attached: tuple[str, ...] = ()
     """The names of the attachments, which are the message's parts after its first."""
+    replaces: bool = False
+    """Whether it takes the place of the previous message, which was a dry run of the same key."""
 
 
 class Prompted(_Event, frozen=True, tag="prompted"):

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flue.messages import Image
+from flue.events import Record, Settled
+from flue.messages import Media
 
 T = TypeVar("T")
 
@@ -19,7 +20,7 @@ _LINES_SOUGHT = 100  # each costs a pass over every text
 _WORD_START = r"(?:(?<![A-Za-z\\])|(?<=\\[nt]))"  # not within a JSON escape, but maybe after one
 _WORD_END = r"(?![A-Za-z])"
 _NOT_PROSE = """agent artifacts binding call_id dropped harness id model name outcome parent paths status stop store
-submission_id tool type uid"""
+reminder submission_id tool type uid"""
 _IDENTIFIERS = frozenset(_NOT_PROSE.split())
 
 
@@ -34,6 +35,7 @@ class Concealer:
         sought = sorted([task.strip(), *lines[:_LINES_SOUGHT]], key=len, reverse=True)
         self._forms = dict.fromkeys(form for text in sought for form in _forms_of(text))
         self._other_lines = set(lines[_LINES_SOUGHT:])
+        self._quotable = [LEFT_OUT, *self._forms, *lines[_LINES_SOUGHT:]]
 
     def __call__(self, text: str) -> str:
         for form in self._forms:
@@ -44,6 +46,32 @@ class Concealer:
         if self._other_lines:
             text = "\n".join(LEFT_OUT if line.strip() in self._other_lines else line for line in text.split("\n"))
         return text
+
+    def quotes_in(self, text: str) -> list[int]:
+        """What each placeholder in the concealed `text` stands for, as numbers that mean nothing without the task."""
+        quotes = []
+        before, *gaps = self(text).split(LEFT_OUT)
+        position = len(before)
+        for gap in gaps:
+            fitting = [quote for quote in self._quotable if text.startswith(quote + gap, position)]
+            if not fitting:
+                break
+            quote = max(fitting, key=len)
+            quotes.append(self._quotable.index(quote))
+            position += len(quote + gap)
+        return quotes
+
+    def restore(self, concealed: str, quotes: list[int]) -> str:
+        numbers = iter(quotes)
+        return re.sub(re.escape(LEFT_OUT), lambda _: self._quotable[next(numbers, 0)], concealed)
+
+
+def conceal_record(record: Record, concealer: Concealer) -> Record:
+    """A repeat of the key brings the task along, so the stored outcome says how to make the reply whole again."""
+    concealed = rewrite(record, concealer)
+    if isinstance(record, Settled) and isinstance(concealed, Settled):
+        return replace(concealed, quotes=concealer.quotes_in(record.envelope.reply))
+    return concealed
 
 
 def _forms_of(text: str) -> tuple[str, ...]:
@@ -56,7 +84,7 @@ def rewrite(value: T, change: Callable[[str], str]) -> T:
     def walk(item: Any) -> Any:
         if isinstance(item, str):
             return change(item)
-        if isinstance(item, Struct) and not isinstance(item, Image):
+        if isinstance(item, Struct) and not isinstance(item, Media):
             names = (name for name in item.__struct_fields__ if name not in _IDENTIFIERS)
             return replace(item, **{name: walk(getattr(item, name)) for name in names})
         if isinstance(item, dict):

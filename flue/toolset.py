@@ -2,12 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
 from flue._util.shared import SharedContexts
 from flue.authoring.render import AgentSpec, Subagent
 from flue.authoring.tools import Tool
+from flue.errors import FlueError
 from flue.project.config import Project
 
 AskUser = Callable[[str], Awaitable[str | None]]
@@ -17,8 +19,21 @@ AskUser = Callable[[str], Awaitable[str | None]]
 class Toolset:
     """The runtime calls `tools`, `instructions` and `subagents` before every model call, so they must be quick."""
 
+    @property
+    def sandbox(self) -> Any:
+        """The sandbox that its tools act in, if any."""
+        return None
+
     def tools(self, spec: AgentSpec) -> list[Tool]:
         return []
+
+    def by_name(self, spec: AgentSpec) -> dict[str, Tool]:
+        named: dict[str, Tool] = {}
+        for tool in self.tools(spec):
+            if named.setdefault(tool.spec.name, tool) is not tool:
+                source = "the typed result needs it" if tool.hands_over else "a hook brings it"
+                raise FlueError("agent_error", f"duplicate tool name {tool.spec.name!r}: {source}; rename yours")
+        return named
 
     def instructions(self, spec: AgentSpec) -> list[str]:
         """Paragraphs to add after the agent's own instructions."""

@@ -15,6 +15,10 @@ class SharedContexts:
         self._values: dict[Hashable, asyncio.Future[Any]] = {}
         self._holders: list[tuple[asyncio.Task[None], asyncio.Future[Any], asyncio.Event]] = []
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._holders
+
     async def get(self, key: Hashable, factory: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         """The value of the context with this key. If opening it fails, the next call tries again."""
         if key not in self._values:
@@ -32,7 +36,8 @@ class SharedContexts:
             release.set()
             if not opened.done():
                 holder.cancel()
-            await asyncio.wait([holder])
+            if not holder.done():  # else it failed to open, or its event loop has ended
+                await asyncio.wait([holder])
             if not holder.cancelled() and (error := holder.exception()):
                 errors.append(error)
         self._values.clear()
@@ -50,7 +55,7 @@ class SharedContexts:
         except Exception as error:
             if opened.done():
                 raise
-            del self._values[key]
             opened.set_exception(error)
         finally:
             opened.cancel()
+            self._values.pop(key, None)

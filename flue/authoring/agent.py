@@ -3,9 +3,10 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import overload
+from typing import Any, overload
 
 from flue.authoring.functions import body_of, doc_of, name_of
+from flue.schemas.schema import Schema
 
 AgentFunction = Callable[[], str | None]
 
@@ -13,20 +14,36 @@ AgentFunction = Callable[[], str | None]
 class Agent:
     """Calling it calls the function, so one agent can build on another."""
 
-    def __init__(self, function: AgentFunction, name: str | None = None) -> None:
+    is_workflow = False
+
+    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
         if not callable(function):
             raise TypeError(f"an agent is a function that returns its instructions, not a {type(function).__name__}")
         functools.update_wrapper(self, function)
         self.function = function
-        self.__doc__, self.__module__ = doc_of(function), body_of(function).__module__
+        self.__doc__ = doc_of(function)
+        self.__module__ = body_of(function).__module__
         self.name: str = name_of(function) if name is None else name
-        if inspect.iscoroutinefunction(function):
+        if inspect.iscoroutinefunction(function) and not self.is_workflow:
             raise TypeError(f"agent {self.name!r} is an `async def`; make it a plain `def` (its tools may be async)")
         if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():
             raise ValueError(f"an agent's name must be printable text, not {self.name!r}")
 
     def __call__(self) -> str | None:
-        return self.function()
+        instructions: str | None = self.function()
+        return instructions
+
+    def describe(self) -> str | None:
+        """The body of a render: call the hooks, and give the instructions."""
+        return self()
+
+    def result_schema(self) -> Schema | None:
+        """The type of the result, if it is known without a render."""
+        return None
+
+
+def as_agent(function: AgentFunction) -> Agent:
+    return function if isinstance(function, Agent) else Agent(function)
 
 
 @overload

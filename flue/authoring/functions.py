@@ -4,9 +4,11 @@ import builtins
 import functools
 import inspect
 import re
+import sys
 import typing
+from collections.abc import Mapping
 from contextlib import suppress
-from types import CodeType, FrameType
+from types import CodeType, FrameType, SimpleNamespace
 from typing import Any
 
 _TITLE = r"(?:Args|Arguments|Params|(?:Other )?Parameters|Attributes)"
@@ -41,12 +43,40 @@ def body_of(function: Any) -> Any:
 
 
 def open_parameters(function: Any) -> list[inspect.Parameter]:
-    """Those that no partial has bound."""
+    """The parameters that no partial has bound."""
     partials = [layer for layer in layers(function) if isinstance(layer, functools.partial)]
     if partials:  # afresh, because a partial that has been given `__wrapped__` shows the unbound signature
         function = functools.partial(partials[0].func, *partials[0].args, **partials[0].keywords)
     bound = {name for partial in partials for name in partial.keywords}
     return [parameter for name, parameter in inspect.signature(function).parameters.items() if name not in bound]
+
+
+def required_parameters(function: Any) -> list[inspect.Parameter]:
+    """The positional parameters that a caller must fill."""
+    try:
+        parameters = open_parameters(function)
+    except ValueError:  # some built-in functions have no signature
+        return []
+    return [one for one in parameters if one.default is one.empty and one.kind <= one.POSITIONAL_OR_KEYWORD]
+
+
+def is_async(function: Any) -> bool:
+    """Whether it is a coroutine function or an async generator, or wraps one."""
+    candidates = [*layers(function), body_of(function)]
+    return any(inspect.iscoroutinefunction(one) or inspect.isasyncgenfunction(one) for one in candidates)
+
+
+def resolved_annotation(function: Any, annotation: Any, local_names: Mapping[str, Any], **fallback_names: Any) -> Any:
+    """One at a time, because annotations that flue does not need, such as a return type, may not resolve."""
+    if annotation is inspect.Parameter.empty:
+        return Any
+    body = body_of(function)
+    module = getattr(body, "__globals__", None) or vars(sys.modules[body.__module__ or "builtins"])
+    holder = SimpleNamespace(__annotations__={"value": annotation})
+    try:
+        return typing.get_type_hints(holder, fallback_names | module, dict(local_names), include_extras=True)["value"]
+    except NameError as error:
+        raise TypeError(f"{error}; import or define it at the top of the module, not only for type checkers") from None
 
 
 def local_names(body: Any, caller: FrameType | None) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from flue._util.text import json_copy
+from flue._util.text import fix_surrogates, json_copy
 from flue.authoring.agent import Agent, AgentFunction
 from flue.authoring.render import (
     Delivery,
@@ -17,7 +17,7 @@ from flue.authoring.render import (
     rendering,
 )
 from flue.authoring.tools import tool_from
-from flue.errors import FlueError
+from flue.errors import FlueError, option
 from flue.schemas.schema import checked_schema, schema_for
 
 if TYPE_CHECKING:
@@ -35,31 +35,31 @@ def use_harness(
     env: Mapping[str, str] | None = None,
 ) -> None:
     """Let an ACP harness, given as a preset's name or a command list, do the work in place of a model."""
-    render = current("use_harness")
-    render.claim("use_harness")
-    if render.model:
+    spec = current("use_harness")
+    spec.claim("use_harness")
+    if spec.model:
         raise ValueError("use_harness() stands in place of use_model(); call only one")
     command = harness if isinstance(harness, str) else tuple(map(os.fspath, harness))
-    render.harness = Harness(command, os.fspath(cwd) if cwd else None, model, dict(env or {}))
+    spec.harness = Harness(command, os.fspath(cwd) if cwd else None, model, dict(env or {}))
 
 
 def use_tool(function: F) -> F:
     """Offer a function to the model. Its schema comes from the annotations, its description from the docstring."""
-    render = current("use_tool")
+    spec = current("use_tool")
     if not callable(function):
         raise TypeError(f"use_tool() takes a function, not a {type(function).__name__}")
     tool = tool_from(function, sys._getframe(1))
-    render.claim("tool", tool.spec.name)
-    render.tools[tool.spec.name] = tool
+    spec.claim("tool", tool.spec.name)
+    spec.tools[tool.spec.name] = tool
     return function
 
 
 def use_instruction(text: str) -> None:
     """Add to the instructions that the agent returns."""
-    render = current("use_instruction")
+    spec = current("use_instruction")
     if not isinstance(text, str):
         raise TypeError(f"use_instruction() takes text, not a {type(text).__name__}")
-    render.instructions.append(text)
+    spec.instructions.append(text)
 
 
 @overload
@@ -68,40 +68,93 @@ def use_initial_data(type: type[T]) -> T: ...
 def use_initial_data(type: Any = None) -> Any: ...
 def use_initial_data(type: Any = None) -> Any:
     """The data that the conversation was created with, converted to `type`."""
-    data = json_copy(current("use_initial_data").inputs.data)
-    if type is None:
+    return typed_data(current("use_initial_data").inputs.data, type)
+
+
+def typed_data(data: Any, type: Any) -> Any:
+    data = json_copy(data)
+    if type is None or type is Any:
         return data
-    shape = schema_for(type)
+    schema = schema_for(type)
     # A type whose every field has a default needs no data.
     for value in (None, {}) if data is None else (data,):
         try:
-            return shape.convert(value)
+            return schema.from_data(value)
         except ValueError as error:
             problem = f"the creation data does not fit {getattr(type, '__name__', type)}: {error}"
-    raise FlueError("invalid_request", f"{problem}. Pass data that fits with --data")
+    raise FlueError("invalid_request", f"{problem}. Pass data that fits with {option('data')}")
 
 
 def use_persistent_state(name: str, default: T) -> tuple[T, Callable[[T | Callable[[T], T]], None]]:
-    """A JSON value kept with the conversation, and its setter, which takes a value or a function of the old one."""
-    render = current("use_persistent_state")
-    render.claim("state", name)
-    state = render.inputs.state
+    """A value kept with the conversation, and its setter, which takes a value or a function of the old one.
+
+    The value is stored as JSON, and comes back with the type of `default`.
+    """
+    spec = current("use_persistent_state")
+    spec.claim("state", name)
+    state = spec.inputs.state
+    earlier = spec.inputs.earlier_state
+
+    def typed(value: Any) -> Any:
+        if default is None or type(default) in (str, int, float, bool, list, dict) or value is None:
+            return value
+        try:
+            return schema_for(type(default)).convert(value)
+        except ValueError as error:
+            raise ValueError(f"the state {name!r} does not fit {type(default).__name__}: {error}") from None
 
     def set_value(update: T | Callable[[T], T]) -> None:
         _refuse_in_render(f"the setter of state {name!r}")
-        state.write(name, update, default)
+        if callable(update):
+            state.write(name, lambda old: update(typed(old)), default)
+        else:
+            typed(json_copy(update))  # a value that no later render could read would end the conversation
+            state.write(name, update, default)
 
-    return state.read(name, default), set_value
+    return typed(state.read(name, default) if earlier is None else json_copy(earlier.get(name, default))), set_value
+
+
+def use_status(text: str, *, volatile: bool = False) -> None:
+    """Tell the model facts that change during a run, at the end of the history, so that the provider's cache holds.
+
+    Args:
+        volatile: Leave the text out of recordings, as for the date, so that they still replay.
+    """
+    spec = current("use_status")
+    if not isinstance(text, str):
+        raise TypeError(f"use_status() takes text, not a {type(text).__name__}")
+    if text.strip():
+        spec.status.setdefault("volatile" if volatile else "recorded", []).append(fix_surrogates(text))
+
+
+def use_tool_call(hook: F) -> F:
+    """Wrap every tool call, those of subagents and nested runs too, in `hook(call, proceed)`."""
+    current("use_tool_call").tool_hooks.append(_checked_hook("use_tool_call", hook, "call"))
+    return hook
+
+
+def use_model_call(hook: F) -> F:
+    """Wrap every model call, those of subagents and nested runs too, in `hook(request, proceed)`."""
+    current("use_model_call").model_hooks.append(_checked_hook("use_model_call", hook, "request"))
+    return hook
+
+
+def _checked_hook(name: str, hook: F, subject: str) -> F:
+    try:
+        inspect.signature(hook).bind(None, None)
+    except TypeError:
+        raise TypeError(f"{name}() takes a function with the parameters ({subject}, proceed)") from None
+    return hook
 
 
 def use_data_writer(name: str) -> Callable[[Any], None]:
     """A function whose JSON values go to the event stream and the envelope's `data`, never to the model."""
-    render = current("use_data_writer")
-    render.claim("data writer", name)
+    spec = current("use_data_writer")
+    spec.claim("data writer", name)
 
     def write(value: Any) -> None:
         _refuse_in_render(f"the data writer {name!r}")
-        render.inputs.state.write_data(name, value)
+        spec.inputs.state.write_data(name, value)
 
     return write
 
@@ -113,26 +166,26 @@ def use_delivery() -> Delivery:
 
 def use_result(type: Any) -> None:
     """The run must end in a value of this type, which the model hands over through the tool `finish`."""
-    render = current("use_result")
-    render.claim("use_result")
-    render.result = checked_schema(type)
+    spec = current("use_result")
+    spec.claim("use_result")
+    spec.result = checked_schema(type)
 
 
 def use_limits(max_turns: int | None = None, max_cost: float | None = None, timeout: float | None = None) -> None:
     """Bound the run's model calls (500 by default), its cost in USD and its seconds (3600). Flags override these."""
-    render = current("use_limits")
-    render.claim("use_limits")
-    render.limits = Limits(max_turns, max_cost, timeout)
+    spec = current("use_limits")
+    spec.claim("use_limits")
+    spec.limits = Limits(max_turns, max_cost, timeout)
 
 
 def use_agent_start(callback: F) -> F:
-    """Call `callback` before the run's first model call."""
+    """Call `callback` before the run's first model call. It may take a `RunContext`."""
     current("use_agent_start").on_start.append(callback)
     return callback
 
 
 def use_agent_finish(callback: F) -> F:
-    """Call `callback` when the model is done. If it returns text, the model goes back to work with that."""
+    """Call `callback` when the model is done. It may take a `RunContext`. Text that it returns sends the model back."""
     current("use_agent_finish").on_finish.append(callback)
     return callback
 
@@ -145,10 +198,12 @@ def use_subagent(
     model: "str | Model | None" = None,
 ) -> AgentFunction:
     """Offer a delegate, with a history of its own, through the tool `task`. Its docstring describes it."""
-    render = current("use_subagent")
+    spec = current("use_subagent")
+    if isinstance(function, Agent) and function.is_workflow:
+        raise TypeError("a workflow cannot be a subagent; call it with flue.run() in a tool")
     agent = Agent(function, name or (function.name if isinstance(function, Agent) else None))
-    render.claim("subagent", agent.name)
-    render.subagents[agent.name] = Subagent(agent, description or inspect.cleandoc(agent.__doc__ or ""), model)
+    spec.claim("subagent", agent.name)
+    spec.subagents[agent.name] = Subagent(agent, description or inspect.cleandoc(agent.__doc__ or ""), model)
     return function
 
 

@@ -14,7 +14,7 @@ from flue.authoring.mcp_connection import McpConnection
 from flue.authoring.model_choice import ModelChoice
 from flue.authoring.state import State
 from flue.authoring.tools import Tool
-from flue.errors import FlueError, user_code_error
+from flue.errors import FlueError, Stop, user_code_error
 from flue.interfaces.model import Model
 from flue.messages import Attachment
 from flue.schemas.schema import Schema
@@ -68,6 +68,8 @@ class Inputs(Struct, frozen=True):
     delivery: Delivery
     state: State
     data: Any = None
+    earlier_state: dict[str, Any] | None = None
+    """Values to read in place of the current ones, to repeat an earlier render. Writes still go to `state`."""
 
 
 class AgentSpec(Struct):
@@ -86,9 +88,17 @@ class AgentSpec(Struct):
     sandbox_tools: frozenset[str] | None = None
     """The workspace tools to offer, if not all."""
     skills: "list[Skill | Path]" = []
-    on_start: list[Callable[[], Any]] = []
-    on_finish: list[Callable[[], Any]] = []
+    status: dict[str, list[str]] = {}
+    """The texts of `use_status`, by the kind of message that they go into."""
+    on_start: list[Callable[..., Any]] = []
+    on_finish: list[Callable[..., Any]] = []
+    tool_hooks: list[Callable[..., Any]] = []
+    model_hooks: list[Callable[..., Any]] = []
     claimed: set[tuple[str, str]] = set()
+
+    @property
+    def status_texts(self) -> list[str]:
+        return [text for texts in self.status.values() for text in texts]
 
     def claim(self, kind: str, name: str = "") -> None:
         """Refuse a second thing of this kind and name."""
@@ -113,7 +123,9 @@ def current(hook: str) -> AgentSpec:
 def render(agent: Agent, inputs: Inputs) -> AgentSpec:
     token = rendering.set(result := AgentSpec(inputs))
     try:
-        returned: object = agent()
+        returned: object = agent.describe()
+    except Stop as stop:
+        raise stop.as_error() from None
     except (Exception, SystemExit) as error:
         if isinstance(error, FlueError) and error.type != "usage_error":
             raise

@@ -20,17 +20,22 @@ _open: ContextVar["Transaction | None"] = ContextVar("transaction", default=None
 
 
 class State:
-    def __init__(self, values: dict[str, Any] | None = None) -> None:
+    def __init__(self, values: dict[str, Any] | None = None, owner: str | None = None) -> None:
+        self.owner = owner
+        """The id of the nested run that this state belongs to, or None for the conversation's."""
         self.values = values or {}
+        self.defaults: dict[str, Any] = {}
+        """The default of each value that a render has read."""
         self.version = 0
         self.on_data: Callable[[DataWritten], object] = lambda event: None
         self.lock = threading.RLock()
         self._running: dict[Transaction, Transaction | None] = {}
-        """Each with the one inside which it began."""
+        """Maps each open transaction to its parent."""
         self._loose = Transaction(self)
         """Takes the writes that belong to no one call."""
 
     def read(self, name: str, default: Any) -> Any:
+        self.defaults.setdefault(name, default)
         return json_copy(self.values.get(name, default))
 
     def write(self, name: str, change: Any, default: Any) -> None:
@@ -51,6 +56,7 @@ class State:
         transaction = Transaction(self, within)
         with self.lock:
             self._running[transaction] = within or self.open()
+        transaction.enclosing = _open.get()
         token = _open.set(transaction)
         try:
             yield transaction
@@ -59,10 +65,20 @@ class State:
             with self.lock:
                 del self._running[transaction]
 
+    @contextmanager
+    def outside(self, transaction: "Transaction") -> Iterator[None]:
+        """For the tool that a hook lets run: its writes belong to its call, and not to the hook."""
+        token = _open.set(transaction.enclosing)
+        try:
+            yield
+        finally:
+            _open.reset(token)
+
     def commit(self, transaction: "Transaction") -> Changes | None:
         """Apply this and any loose writes; what they changed is for the caller to store."""
         with self.lock:
-            whole, self._loose = self._loose, Transaction(self)
+            whole = self._loose
+            self._loose = Transaction(self)
             whole.merge(transaction)
             if changes := whole.changes(whole):
                 self.values.update(changes.state)
@@ -95,9 +111,12 @@ class _Write(Struct):
 
 class Transaction:
     def __init__(self, state: State, within: "Transaction | None" = None) -> None:
-        self._state, self._within = state, within
+        self._state = state
+        self._within = within
+        self.enclosing: Transaction | None = None
+        """The transaction that was open where this one began."""
         self.outermost: Transaction = within.outermost if within else self
-        """The call's, which unlike a step's is kept whatever happens."""
+        """The transaction of the tool call. Unlike a step's, it is kept even if its function raises."""
         self._writes: dict[str, _Write] = {}
         self._ranks: dict[str, int] = {}
         self.data: list[tuple[str, Any]] = []
@@ -108,6 +127,10 @@ class Transaction:
             write = self._writes.setdefault(name, _Write(old, new))
             write.after = new
             write.updates.append(update)
+
+    def discard(self) -> None:
+        self._writes.clear()
+        self.data = []
 
     def merge(self, other: "Transaction") -> None:
         for name, write in other._writes.items():
@@ -122,7 +145,7 @@ class Transaction:
     def changes(self, part: "Transaction") -> Changes | None:
         """What `part`, which has been merged, did: its data, and its values as they now stand here."""
         values = {name: self._read(name) for name in part._writes}
-        return Changes(values, part.data) if values or part.data else None
+        return Changes(values, part.data, owner=self._state.owner) if values or part.data else None
 
     def replay(self, changes: Changes, rank: int) -> None:
         """Take over what a stored step wrote, unless one that finished after it has been replayed already."""

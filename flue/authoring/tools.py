@@ -5,66 +5,26 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from types import FrameType
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import msgspec
 
-from flue._util.concurrency import invoke
-from flue._util.text import fix_surrogates, json_copy
-from flue.authoring.functions import body_of, doc_of, layers, local_names, name_of, read_docstring
+from flue._util.concurrency import invoke, invoke_on
+from flue.authoring.context import Injected, ToolContext
+from flue.authoring.functions import body_of, doc_of, layers, local_names, name_of, open_parameters, read_docstring
 from flue.authoring.parameters import Parameters
+from flue.errors import Stop, user_code_error
 from flue.messages import ToolSpec
+
+__all__ = ["Tool", "ToolContext", "ToolError", "tool", "tool_from"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
-class ToolContext(Protocol):
-    """Annotate a tool's parameter with this to receive it. The model does not see that parameter.
-
-    `step` and `prompt` return their value in a sync tool and are awaited in an async one.
-    """
-
-    call_id: str
-
-    @property
-    def sandbox(self) -> Any:
-        """The sandbox of `use_sandbox`."""
-
-    def log(self, text: object) -> None:
-        """Show a line on stderr and in the event stream. The model does not see it."""
-
-    def step(self, name: str, function: Callable[[], Any]) -> Any:
-        """Call `function` and store its JSON value, which a durable tool gets back when it is run again."""
-
-    def prompt(self, text: str, *, result: Any = None) -> Any:
-        """Ask the agent's model, apart from the conversation, for text or for a value of the type `result`."""
-
-
-class StepNames:
-    """Those of one call's steps."""
-
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-
-    def claim(self, name: object) -> str:
-        if (name := fix_surrogates(str(name))) in self._taken:
-            raise ValueError(f"duplicate step name {name!r}; give each step of a call its own")
-        self._taken.add(name)
-        return name
-
-    async def run(self, name: str, function: Callable[[], Any]) -> Any:
-        """The step's JSON value. One that fails gives its name back, so that the tool may try it again."""
-        try:
-            return json_copy(await invoke(function))
-        except Exception:
-            self._taken.discard(name)
-            raise
-
-
 class ToolError(Exception):
-    """An error result in exactly these words."""
+    """Raise this in a tool or a hook to give the model an error result in exactly these words."""
 
 
 class Tool(msgspec.Struct, frozen=True):
@@ -73,7 +33,13 @@ class Tool(msgspec.Struct, frozen=True):
     read_only: bool = False
     durable: bool = False
     terminal: bool = False
-    on_error: Callable[[str], None] | None = None
+    approval: bool | Callable[[dict[str, Any]], Awaitable[bool]] = False
+    """Whether a call, or a call with these arguments, needs approval by default."""
+    resumable: bool = False
+    """Its work is all in the log, so a run that continues the same message can take up an open call."""
+    hands_over: bool = False
+    """It is `finish`, which no hook or policy sees."""
+    injected: Injected | None = None
 
 
 class _Options(msgspec.Struct, frozen=True):
@@ -82,6 +48,7 @@ class _Options(msgspec.Struct, frozen=True):
     read_only: bool = False
     durable: bool = False
     terminal: bool = False
+    approval: bool | Callable[..., Any] = False
 
 
 @overload
@@ -94,6 +61,7 @@ def tool(
     read_only: bool = False,
     durable: bool = False,
     terminal: bool = False,
+    approval: bool | Callable[..., Any] = False,
 ) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Adjust how a function serves as a tool.
@@ -103,7 +71,9 @@ def tool(function: Any = None, /, **options: Any) -> Any:
         description: By default the docstring.
         read_only: It changes nothing, so it needs no approval and may run beside other such calls.
         durable: After a crash it is run again, with its finished `ToolContext.step`s replayed.
-        terminal: The run ends when it succeeds, without another model call.
+        terminal: The run ends when it succeeds, without another model call. Text is the reply, and any other value
+            is the result.
+        approval: A call needs approval by default. A function of some of the tool's parameters decides for each call.
     """
     if function is None:
         return functools.partial(tool, **options)
@@ -137,17 +107,56 @@ def tool_from(function: Callable[..., Any], caller: FrameType | None = None) -> 
             _derived.clear()
         _derived[key] = derived
 
-    async def call(arguments: dict[str, Any], context: ToolContext) -> Any:
+    def convert(arguments: dict[str, Any]) -> dict[str, Any]:
         try:
-            positional, keywords = parameters.bind(arguments, context)
+            return parameters.convert(arguments)
         except ValueError as error:
             raise ToolError(f"Invalid arguments: {error}") from None
-        value = await invoke(function, *positional, **keywords)
+
+    async def call(arguments: dict[str, Any], context: ToolContext) -> Any:
+        values = convert(arguments)
+        injected, thread = await parameters.injected.values(context)
+        positional, keywords = parameters.split(values | injected)
+        value = await invoke_on(thread, functools.partial(function, *positional, **keywords))
         if inspect.isasyncgen(value):
             return [item async for item in value]
-        return await invoke(list, value) if isinstance(value, Iterator) else value
+        return await invoke_on(thread, functools.partial(list, value)) if isinstance(value, Iterator) else value
 
-    return Tool(spec, call, options.read_only, options.durable, options.terminal)
+    approval: bool | Callable[[dict[str, Any]], Awaitable[bool]] = False
+    if options.approval:
+        decide = _approval_function(spec.name, options.approval, parameters)
+        approval = lambda arguments: decide(convert(arguments))  # noqa: E731  (nobody is asked about a faulty call)
+    flags = (options.read_only, options.durable, options.terminal)
+    return Tool(spec, call, *flags, approval=approval, injected=parameters.injected)
+
+
+def _approval_function(
+    tool_name: str, rule: bool | Callable[..., Any], parameters: Parameters
+) -> Callable[[dict[str, Any]], Awaitable[bool]]:
+    wanted = open_parameters(rule) if callable(rule) else []
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted)
+    named = [
+        parameter for parameter in wanted if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+    ]
+    for parameter in named:
+        if parameter.name not in parameters.defaults and parameter.default is parameter.empty:
+            known = ", ".join(parameters.defaults) or "none"
+            message = f"its approval function takes {parameter.name!r}, which is not one of its parameters ({known})"
+            raise TypeError(f"tool {tool_name!r}: {message}")
+    names = parameters.defaults.keys() if takes_all else parameters.defaults.keys() & {one.name for one in named}
+
+    async def decide(values: dict[str, Any]) -> bool:
+        if not callable(rule):
+            return True
+        try:
+            answer = await invoke(rule, **{name: values.get(name, parameters.defaults[name]) for name in names})
+        except (ToolError, Stop):
+            raise
+        except Exception as error:
+            raise user_code_error("agent_error", f"the approval function of {tool_name} failed", error) from error
+        return bool(answer)
+
+    return decide
 
 
 def _options_of(function: Any) -> _Options:
@@ -164,7 +173,7 @@ def _cache_key(function: Any, options: _Options, names: Mapping[str, Any]) -> ob
     try:
         key = (
             (body.__code__, body.__code__.co_filename, *binding, getattr(function, "__signature__", None)),
-            (name_of(function), function.__doc__, body.__doc__, options),
+            (name_of(function), function.__doc__, body.__doc__, options.name, options.description),
             (*body.__annotations__.items(), *names.items(), repr((body.__defaults__, body.__kwdefaults__))),
         )
         hash(key)
@@ -180,7 +189,7 @@ def _derive(function: Any, options: _Options, names: Mapping[str, Any]) -> tuple
         raise ValueError(f"{name!r} cannot name a tool: {rule}, as in @tool(name='look_up')")
     description, described = read_docstring(doc_of(function) or inspect.cleandoc(body_of(function).__doc__ or ""))
     try:
-        parameters = Parameters(function, described, names, ToolContext)
+        parameters = Parameters(function, described, names)
     except TypeError as error:
         raise TypeError(f"tool {name!r}: {error}") from None
     return ToolSpec(name, options.description or description, parameters.schema), parameters

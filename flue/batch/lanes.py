@@ -6,18 +6,18 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 
 from flue._util.concurrency import uninterrupted
+from flue.batch.line_runner import Finish
 from flue.batch.lines import Line
 from flue.batch.report import Report
-from flue.batch.runner import Finish
 from flue.envelope import Envelope
 from flue.errors import FlueError
-from flue.runtime.job import Job
+from flue.runtime.options import RunInput
 
 BACKLOG_BYTES = 32 * 2**20
 """How much input may wait in lanes while the batch reads on, in search of work for its free ones."""
 _LINE_OVERHEAD = 600
 
-RunLine = Callable[[Job], Awaitable[Finish]]
+RunLine = Callable[[RunInput], Awaitable[Finish]]
 
 
 class Lanes:
@@ -83,7 +83,7 @@ class Lanes:
 
     async def _finish(self, line: Line) -> Finish:
         job = line.work
-        assert isinstance(job, Job)
+        assert isinstance(job, RunInput)
         try:
             self._keep_resumable(job)
             finish = await self._run(job)
@@ -96,7 +96,7 @@ class Lanes:
                 self._unfinished[job.id] = line.number, job.key
         return finish
 
-    def _keep_resumable(self, job: Job) -> None:
+    def _keep_resumable(self, job: RunInput) -> None:
         """After a later message, a repeat could not finish the earlier one, or would send it out of order."""
         if job.id not in self._unfinished:
             return

@@ -14,7 +14,7 @@ from flue.envelope import Envelope
 from flue.errors import FlueError
 from flue.inputs import decode_text, parse_json
 from flue.messages import Attachment
-from flue.runtime.job import Job, checked_name
+from flue.runtime.options import RunInput, checked_name
 
 _FIELDS = ("message", "id", "data", "key")
 _SHAPE = 'Each line is one whole JSON object, such as {"message": "Hi"}'
@@ -22,7 +22,7 @@ _SHAPE = 'Each line is one whole JSON object, such as {"message": "Hi"}'
 
 class Line(Struct, frozen=True):
     number: int
-    work: Job | Envelope
+    work: RunInput | Envelope
     """A job, or the envelope of a line that cannot be one."""
     size: int = 0
     shared: bool = False
@@ -83,7 +83,7 @@ class Reader:
                 fields = self._key.complete(fields)
             if "key" in fields and "id" not in fields:
                 raise _invalid('a "key" belongs to a conversation; give the line an "id", or the batch a --key')
-            job = Job(
+            job = RunInput(
                 message=fields["message"],
                 attachments=self._attachments,
                 id=fields.get("id"),

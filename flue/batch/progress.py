@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from flue._util.text import one_line, printable
-from flue.batch.runner import Finish
+from flue.batch.line_runner import Finish
 from flue.display.activity import format_cost, format_seconds
 from flue.envelope import Problem
 

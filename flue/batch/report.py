@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from flue._util.concurrency import in_thread, uninterrupted
 from flue._util.text import to_json
+from flue.batch.line_runner import Finish
 from flue.batch.lines import Line
 from flue.batch.progress import Progress
-from flue.batch.runner import Finish
 from flue.envelope import Envelope
 
 

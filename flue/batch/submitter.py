@@ -17,12 +17,12 @@ from temporalio.service import RPCError, RPCStatusCode
 from ulid import ULID
 
 from flue._util.text import digest, from_json, one_line
+from flue.batch.line_runner import Finish
 from flue.batch.pacing import PATIENCE
-from flue.batch.runner import Finish
 from flue.batch.temporal import ACTIVITY, ATTEMPTS, PAYLOAD_BYTES, Terms, Ticket, pack, refusal
 from flue.envelope import Envelope, Problem
 from flue.errors import ErrorType, FlueError
-from flue.runtime.job import Job
+from flue.runtime.options import RunInput
 from flue.store.store import Store
 
 _SILENCE = timedelta(seconds=10)  # after which a worker counts as dead
@@ -61,7 +61,7 @@ class Submitter:
         except RPCError as error:
             raise refusal(error) from None
 
-    async def run(self, job: Job) -> Finish:
+    async def run(self, job: RunInput) -> Finish:
         # Keyed, so that a second attempt takes the line up where the first one died.
         job = replace(job, id=job.id or str(ULID()), key=job.key or str(ULID()))
         ticket = pack(Ticket(self._terms, job))
@@ -98,7 +98,7 @@ class Submitter:
         await asyncio.sleep(1)
         return True
 
-    async def _see_through(self, name: str, ticket: RawValue, job: Job) -> Finish:
+    async def _see_through(self, name: str, ticket: RawValue, job: RunInput) -> Finish:
         while True:
             try:
                 handle = await self._client.start_activity(
@@ -118,7 +118,7 @@ class Submitter:
             else:
                 return await self._outcome(handle, job)
 
-    async def _outcome(self, handle: ActivityHandle[RawValue], job: Job) -> Finish:
+    async def _outcome(self, handle: ActivityHandle[RawValue], job: RunInput) -> Finish:
         try:
             return from_json((await handle.result()).payload.data, Finish)
         except ActivityFailureError as failure:
@@ -127,12 +127,12 @@ class Submitter:
             message = f"no worker finished the line in {ATTEMPTS} attempts ({failure.cause})"
             return self._lost(job, message, "submission_interrupted")
 
-    def _lost(self, job: Job, message: str, type: ErrorType) -> Finish:
+    def _lost(self, job: RunInput, message: str, type: ErrorType) -> Finish:
         """A line whose own envelope never came. It may have been stored, so its outcome is not `error`."""
         problem = Problem.of(FlueError(type, f"{one_line(message, 400)}. With keys, a repeat takes it up"))
         return Finish(Envelope(id=job.id, agent=self._terms.agent, outcome="failed", error=problem))
 
-    async def _cancel(self, name: str, job: Job) -> Finish:
+    async def _cancel(self, name: str, job: RunInput) -> Finish:
         handle = self._client.get_activity_handle(name, result_type=RawValue)
         with suppress(TimeoutError, RPCError):
             async with asyncio.timeout(_CANCEL_SECONDS):

@@ -21,7 +21,8 @@ from temporalio.service import RPCError
 from flue._util.text import one_line, to_json
 from flue.authoring.render import Limits
 from flue.errors import FlueError
-from flue.runtime.job import Job
+from flue.interfaces.model import Thinking
+from flue.runtime.options import RunInput
 
 ACTIVITY = "flue.line"
 ATTEMPTS = 5
@@ -40,11 +41,12 @@ class Terms(Struct, frozen=True, forbid_unknown_fields=True):
     model: str | None = None
     limits: Limits = Limits()
     schema: Any = None
+    thinking: Thinking | None = None
 
 
 class Ticket(Struct, frozen=True, forbid_unknown_fields=True):
     terms: Terms
-    job: Job
+    job: RunInput
 
 
 def pack(value: Struct) -> RawValue:

@@ -13,7 +13,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import Worker
 
 from flue._util.text import from_json
-from flue.batch.runner import Finish, Runner
+from flue.batch.line_runner import Finish, LineRunner
 from flue.batch.temporal import ACTIVITY, ATTEMPTS, PAYLOAD_BYTES, Ticket, gist, pack
 from flue.envelope import Envelope, Problem
 from flue.errors import FlueError
@@ -22,7 +22,9 @@ from flue.schemas.json_schema import JsonSchema
 _HEARTBEAT = timedelta(seconds=0.5)  # a cancel arrives as the answer to one
 
 
-async def serve(client: Client, queue: str, runner: Runner, concurrency: int, show: Callable[[Finish], object]) -> None:
+async def serve(
+    client: Client, queue: str, runner: LineRunner, concurrency: int, show: Callable[[Finish], object]
+) -> None:
     """Work until cancelled. The lines under way are then settled as aborted, and go back to Temporal."""
 
     @activity.defn(name=ACTIVITY)
@@ -53,17 +55,23 @@ async def serve(client: Client, queue: str, runner: Runner, concurrency: int, sh
         raise FlueError("store_unavailable", message) from None
 
 
-async def _run(runner: Runner, packed: RawValue) -> Finish:
+async def _run(runner: LineRunner, packed: RawValue) -> Finish:
     id = None
     try:
         ticket = _unpacked(packed)
-        terms, own, id = ticket.terms, runner.setup, ticket.job.id
+        terms, own, id = ticket.terms, runner.options, ticket.job.id
         if terms.agent != runner.agent.name:
             message = f"the worker runs the agent {runner.agent.name!r}, not {terms.agent!r}; give each its own queue"
             raise FlueError("agent_not_found", message)
         result = own.result if terms.schema is None else JsonSchema(terms.schema, "the batch's --schema")
-        setup = replace(own, model=terms.model or own.model, limits=terms.limits.over(own.limits), result=result)
-        return await runner.run(ticket.job, replace(setup, retries=activity.info().attempt - 1))
+        options = replace(
+            own,
+            model=terms.model or own.model,
+            thinking=terms.thinking or own.thinking,
+            limits=terms.limits.over(own.limits),
+            result=result,
+        )
+        return await runner.run(ticket.job, replace(options, earlier_attempts=activity.info().attempt - 1))
     except FlueError as error:
         return Finish(Envelope.unadmitted(error, id))
 

@@ -4,23 +4,24 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from flue.authoring.agent import Agent
 from flue.batch.lanes import Lanes, RunLine
+from flue.batch.line_runner import LineRunner, make_room
 from flue.batch.lines import Reader
 from flue.batch.progress import Progress
 from flue.batch.report import Report
-from flue.batch.runner import Runner, make_room
 from flue.batch.source import Source
 from flue.cli import lifetime, session
 from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.errors import FlueError
 from flue.events import Event, Settled
-from flue.runtime.job import Setup
-from flue.store.opening import open_store
+from flue.project.config import Project
+from flue.runtime.options import RunOptions
 
 Note = Callable[[str], object]
 Opener = Callable[[Note], AbstractAsyncContextManager[RunLine]]
@@ -36,20 +37,20 @@ def open_input(path: Path, flags: Flags) -> Reader:
     return Reader(source, flags.key, session.read_attachments(flags))
 
 
-def load(path: Path, name: str | None, flags: Flags) -> tuple[Agent, Setup]:
-    """The agent, and the setup that all its lines share."""
+def load(path: Path, name: str | None, flags: Flags) -> tuple[Agent, Project, RunOptions]:
+    """The agent, and the project and options that all its lines share."""
     project, _ = session.enter_project(flags)
-    setup = session.make_setup(flags, project, protected=(path.absolute(),))
-    return session.import_agent(path, name, setup), setup
+    options = session.make_options(flags, project, protected=(path.absolute(),))
+    return session.import_agent(path, name, project, options), project, options
 
 
 def run_here(reader: Reader, path: Path, name: str | None, flags: Flags, concurrency: int) -> int:
-    agent, setup = load(path, name, flags)
+    agent, project, options = load(path, name, flags)
 
     @asynccontextmanager
     async def opener(note: Note) -> AsyncIterator[RunLine]:
-        async with open_store(setup.project, session.store_setting(flags)) as store:
-            yield Runner(agent, setup, store, flags.audit, note).run
+        async with LineRunner(agent, options, partial(session.make_runner, flags, project), flags.audit, note) as lines:
+            yield lines.run
 
     make_room(concurrency)
     return run_batch(reader, opener, flags, concurrency)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from flue import coder
-from flue.authoring import Agent, use_instruction
+from flue import Agent, coder, use_instruction
 from flue.authoring.mcp_connection import McpConnection
 from flue.authoring.mcp_hook import add_mcp_connection
 from flue.cli.console import console
@@ -28,7 +27,7 @@ def coding_agent(
     ripgrep: Path | None = None,
     rules: Sequence[str] = (),
 ) -> tuple[Agent, dict[str, Any]]:
-    """The agent, and what `session.make_setup` needs for it."""
+    """The agent, and what `session.make_options` needs for it."""
     root = find_root(workspace)
     particular: dict[str, Any] = {"keep_model": True, "protected": (root / MCP_FILE,)}
     flags = flags or Flags()

@@ -6,6 +6,7 @@ import logging
 import os
 import select
 import sys
+import termios
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -21,6 +22,7 @@ from flue.display.outputs import output
 from flue.envelope import Envelope
 from flue.errors import FlueError
 from flue.events import Event, Listener, Logged, Settled
+from flue.inputs import empty_stdin
 
 
 class _Stderr(io.FileIO):
@@ -46,6 +48,7 @@ class Console:
         self.writing = False
         self.listeners: list[Listener] = []
         self._stdout = 1
+        self._stdin: int | None = None
         self.output_lost = False
         self._settled = threading.Lock()
         self._status = 130
@@ -65,6 +68,23 @@ class Console:
             io.TextIOWrapper(_Stderr(number, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
             for number in (1, 2)
         )
+
+    def detach_stdin(self) -> None:
+        """Give the user's code an empty stdin, so that it cannot eat the input of a shell loop. A terminal stays."""
+        if self._stdin is None and not os.isatty(0):
+            self._stdin = fcntl.fcntl(0, fcntl.F_DUPFD_CLOEXEC, 3)
+            empty_stdin()
+
+    def take_unread_stdin(self) -> bool:
+        """Whether input waits on the stdin that was detached. It says so only once."""
+        waiting = bytes(4)
+        if self._stdin is not None:
+            with suppress(OSError):
+                waiting = fcntl.ioctl(self._stdin, termios.FIONREAD, waiting)
+            if any(waiting):
+                os.close(self._stdin)
+                self._stdin = None
+        return any(waiting)
 
     @property
     def stdout_descriptor(self) -> int:

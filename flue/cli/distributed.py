@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from flue.authoring.agent import Agent
 from flue.batch.lanes import RunLine
+from flue.batch.line_runner import Finish, LineRunner, make_room
 from flue.batch.lines import Reader
-from flue.batch.runner import Finish, Runner, make_room
 from flue.batch.submitter import Submitter
 from flue.batch.temporal import Terms, connect
 from flue.batch.worker import serve
@@ -19,6 +20,7 @@ from flue.cli.options import Flags
 from flue.display.activity import format_usage
 from flue.errors import FlueError
 from flue.events import Logged
+from flue.models.providers import resolve_model
 from flue.project.config import CACHE_FOLDER
 from flue.schemas.json_schema import JsonSchema
 from flue.store.opening import NO_STORE, open_store
@@ -27,14 +29,14 @@ from flue.store.opening import NO_STORE, open_store
 def submit(
     reader: Reader, path: Path, name: str | None, flags: Flags, concurrency: int, address: str, queue: str | None
 ) -> int:
-    agent, setup = load(path, name, flags)
-    schema = setup.result.given if isinstance(setup.result, JsonSchema) else None
-    terms = Terms(agent.name, flags.model, setup.limits, schema)
+    agent, project, options = load(path, name, flags)
+    schema = options.result.given if isinstance(options.result, JsonSchema) else None
+    terms = Terms(agent.name, flags.model, options.limits, schema, flags.thinking)
     db, queue = session.store_setting(flags), queue or _default_queue(agent)
 
     @asynccontextmanager
     async def opener(note: Note) -> AsyncIterator[RunLine]:
-        async with open_store(setup.project, db) if db else nullcontext() as store:
+        async with open_store(project, db) if db else nullcontext() as store:
             submitter = Submitter(await connect(address, note), queue, terms, store, note)
             if not await submitter.has_workers():
                 note(f"no worker listens on {queue} yet; the lines wait for `flue worker`")
@@ -45,9 +47,9 @@ def submit(
 
 def work(path: Path, name: str | None, flags: Flags, concurrency: int, address: str, queue: str | None) -> int:
     """Only a signal or a failure ends it."""
-    agent, setup = load(path, name, flags)
-    if flags.model:
-        setup.resolve(flags.model)  # without its key, this worker would take most lines and fail them
+    agent, project, options = load(path, name, flags)
+    if flags.model and not flags.replay:
+        resolve_model(flags.model, project.config)  # without its key, this worker would take most lines and fail them
     activity, queue = console.activity(quiet=flags.quiet), queue or _default_queue(agent)
 
     def note(text: str) -> None:
@@ -61,9 +63,12 @@ def work(path: Path, name: str | None, flags: Flags, concurrency: int, address: 
             console.note(f"{envelope.id} · {problem.type}: {problem.message}")
 
     async def run() -> None:
-        async with open_store(setup.project, session.store_setting(flags)) as store:
+        async with LineRunner(
+            agent, options, partial(session.make_runner, flags, project), flags.audit, note
+        ) as runner:
+            store = runner.store
             _check_shared(store.location)
-            runner, client = Runner(agent, setup, store, flags.audit, note), await connect(address, console.note)
+            client = await connect(address, console.note)
             note(f"{agent.name} takes lines from {queue}, {concurrency} at a time · {store.location}")
             await serve(client, queue, runner, concurrency, show)
 

@@ -10,7 +10,8 @@ from flue.authoring.mcp_connection import McpConnection
 from flue.authoring.render import AgentSpec, Delivery, Inputs, render
 from flue.authoring.state import State
 from flue.display.table import table
-from flue.runtime.equipment import Equipment
+from flue.runtime.history import History
+from flue.runtime.toolsets import AgentToolset
 from flue.workspace.context.loading import Context, load_context
 from flue.workspace.opening import Workspace
 from flue.workspace.sandboxes.local import Local
@@ -21,12 +22,12 @@ _KINDS = ("context", "rules", "skills", "commands", "subagents", "mcp", "tools")
 
 def inspect_agent(agent: Agent, data: Any, default_model: str) -> dict[str, Any]:
     """The report on the first render of a new conversation."""
-    first, equipment = render(agent, Inputs(Delivery(""), State({}), data)), Equipment()
+    first = render(agent, Inputs(Delivery(""), State({}), data))
+    workspace = WorkspaceToolset()
+    toolset = AgentToolset(History(), workspace)
     context = load_context(first.sandbox.fence) if isinstance(first.sandbox, Local) else Context()
-    equipment.workspace = WorkspaceToolset()
-    equipment.toolsets.append(equipment.workspace)
     if first.sandbox:
-        equipment.workspace.workspace = Workspace(first.sandbox, context)
+        workspace.workspace = Workspace(first.sandbox, context)
     model = (first.model and first.model.model) or default_model or None
     return {
         "agent": agent.name,
@@ -34,18 +35,20 @@ def inspect_agent(agent: Agent, data: Any, default_model: str) -> dict[str, Any]
         "harness": first.harness and first.harness.command,
         "sandbox": first.sandbox and type(first.sandbox).__name__.lower(),
         "workspace": first.sandbox and first.sandbox.cwd,
-        "instructions": mask(equipment.instructions(first)),
+        "instructions": mask("\n\n".join([*first.instructions, *toolset.instructions(first)])),
         "result": first.result and first.result.schema,
-        **_listings(first, equipment, context),
+        **_listings(first, toolset, workspace, context),
         "warnings": context.warnings,
     }
 
 
-def _listings(first: AgentSpec, equipment: Equipment, context: Context) -> dict[str, list[dict[str, Any]]]:
+def _listings(
+    first: AgentSpec, toolset: AgentToolset, workspace: WorkspaceToolset, context: Context
+) -> dict[str, list[dict[str, Any]]]:
     described: dict[str, dict[str, Any]] = {
-        "skills": equipment.workspace.skills(first),
+        "skills": workspace.skills(first),
         "commands": context.commands,
-        "subagents": equipment.subagents(first),
+        "subagents": toolset.subagents(first),
     }
     return {
         "context": [{"path": context.guide.path}] if context.guide else [],
@@ -58,7 +61,7 @@ def _listings(first: AgentSpec, equipment: Equipment, context: Context) -> dict[
         "tools": [
             {"name": name, "description": tool.spec.description, "parameters": tool.spec.parameters}
             | {"readOnly": tool.read_only}
-            for name, tool in equipment.tools(first).items()
+            for name, tool in toolset.by_name(first).items()
         ],
     }
 

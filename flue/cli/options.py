@@ -11,6 +11,7 @@ from msgspec import Struct
 F = TypeVar("F", bound=Callable[..., Any])
 
 DISPLAYS = ("text", "json", "task", "record", "record-stream", "event-stream")
+THINKING = ("off", "low", "medium", "high", "max")
 FILE = click.Path(path_type=Path, readable=False)
 FOLDER = click.Path(path_type=Path, exists=True, file_okay=False, resolve_path=True)
 POSITIVE = click.FloatRange(0, min_open=True)
@@ -30,6 +31,7 @@ class Flags(Struct, kw_only=True):
     quiet: bool = False
     audit: Path | None = None
     model: str | None = None
+    thinking: Any = None
     schema: Path | None = None
     max_turns: int | None = None
     max_cost: float | None = None
@@ -39,6 +41,8 @@ class Flags(Struct, kw_only=True):
     approval: Any = None
     allow_tool: tuple[str, ...] = ()
     deny_tool: tuple[str, ...] = ()
+    approve: tuple[str, ...] = ()
+    reject: tuple[str, ...] = ()
     attach_file: tuple[Path, ...] = ()
     attach_image: tuple[Path, ...] = ()
     sandbox: str | None = None
@@ -70,7 +74,12 @@ json = click.option("--json", is_flag=True, help="Print JSON.")
 quiet = click.option("--quiet", is_flag=True, help="Show only errors on stderr.")
 audit = click.option("--audit", type=FILE, metavar="DIR", help="Write the run's outcome and events under DIR.")
 trust = click.option("--trust", is_flag=True, help="Obey this folder's config, .env and .mcp.json, from now on.")
-model = click.option("--model", metavar="PROVIDER/MODEL", help="Use this model; flue/echo is a dry run.")
+thinking = click.option(
+    "--thinking", type=click.Choice(THINKING, case_sensitive=False), help="How hard the model thinks."
+)
+model = group(
+    click.option("--model", metavar="PROVIDER/MODEL", help="Use this model; flue/echo is a dry run."), thinking
+)
 db = click.option("--db", metavar="FILE|URL", help="The store: a SQLite file, a database URL or a .py entry.")
 timeout = click.option("--timeout", type=POSITIVE, metavar="SECONDS", help="Stop after this long [default: 3600].")
 
@@ -114,6 +123,10 @@ sandbox = group(
     click.option("--network", is_flag=True, help="Let the isolated shell use the network."),
     click.option("--pass-env", multiple=True, metavar="GLOB", help="Give the shell the variables that match."),
     click.option("--add-dir", type=FOLDER, multiple=True, metavar="DIR", help="Also read and write this folder."),
+)
+decisions = group(
+    click.option("--approve", multiple=True, metavar="CALL|all", help="Run this pending call, and go on. No -m."),
+    click.option("--reject", multiple=True, metavar="CALL|all", help="Refuse this pending call, and go on. No -m."),
 )
 attachments = group(
     click.option("--attach-file", type=FILE, multiple=True, metavar="PATH|-", help="Send a text file, or stdin."),

@@ -11,7 +11,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from flue._util.processes import kill_all
-from flue.acp.server.requests import with_connections
+from flue._util.text import to_json
 from flue.acp.server.server import serve
 from flue.acp.server.session import Served
 from flue.acp.server.wire import Wire
@@ -25,9 +25,8 @@ from flue.inputs import empty_stdin
 from flue.project.config import Project, find_root
 from flue.project.envfile import default_env_file
 from flue.project.trust import untrusted_files
-from flue.runtime.job import Setup
-from flue.store.opening import open_store
-from flue.store.store import Store
+from flue.runner.runner import Runner
+from flue.runtime.options import RunOptions
 from flue.workspace.sandboxes.fence import Fence
 
 _MODES = {
@@ -39,16 +38,16 @@ _MODES = {
 
 def serve_editor(path: Path | None, name: str | None, data: str | None, flags: Flags) -> int:
     console.guard()
-    wire, stores = Wire(_take_stdin(), console.out), _Stores(flags)
+    wire, runners = Wire(_take_stdin(), console.out), _Runners(flags)
     if os.isatty(console.stdout_descriptor):
         console.note("waiting for an editor to speak ACP; to send a message yourself, use `flue run` or `flue code`")
     if path is None:
-        agents: _CodingAgent | _AgentFile = _CodingAgent(flags, stores)
+        agents: _CodingAgent | _AgentFile = _CodingAgent(flags, runners)
     else:
-        agents = _AgentFile(path, name, UNSET if data is None else session.read_data(data), flags, stores)
+        agents = _AgentFile(path, name, UNSET if data is None else session.read_data(data), flags, runners)
 
     async def run() -> None:
-        async with stores.stack:
+        async with runners.stack:
             await serve(agents.open, wire)
 
     lifetime.run_async(run())
@@ -63,35 +62,41 @@ def _take_stdin() -> BinaryIO:
     return open(private, "rb")
 
 
-class _Stores:
-    def __init__(self, flags: Flags) -> None:
-        self.stack, self._setting = AsyncExitStack(), session.store_setting(flags)
-        self._open: dict[tuple[Path, str | None], Store] = {}
+class _Runners:
+    """One for each project that the editor opens."""
 
-    async def of(self, project: Project) -> Store:
-        if (key := (project.root, project.config.db)) not in self._open:
-            self._open.setdefault(key, await self.stack.enter_async_context(open_store(project, self._setting)))
+    def __init__(self, flags: Flags) -> None:
+        self.stack = AsyncExitStack()
+        self._flags = flags
+        self._open: dict[tuple[Path, bytes], Runner] = {}
+
+    async def of(self, project: Project) -> Runner:
+        key = (project.root, to_json(project.config))
+        if key not in self._open:
+            self._open[key] = await self.stack.enter_async_context(session.make_runner(self._flags, project))
+        await self._open[key].store()
         return self._open[key]
 
 
 class _AgentFile:
     """Its project is its own, wherever the editor is. While it works, the current folder is the session's."""
 
-    def __init__(self, path: Path, name: str | None, data: Any, flags: Flags, stores: _Stores) -> None:
+    def __init__(self, path: Path, name: str | None, data: Any, flags: Flags, runners: _Runners) -> None:
         file = path.resolve()
         # An editor starts this in any folder that it opens, whose settings nobody has chosen to trust.
         elsewhere = file.parent.is_dir() and not file.is_relative_to(find_root())
         project, _ = session.enter_project(flags, file.parent if elsewhere else None)
-        self._setup = session.make_setup(flags, project, protected=(file,))
-        self._agent = session.import_agent(path, name, self._setup)
-        self._data, self._stores, self._working_in = data, stores, list[Path]()
+        self._project = project
+        self._options = session.make_options(flags, project, protected=(file,))
+        self._agent = session.import_agent(path, name, project, self._options)
+        self._data, self._runners, self._working_in = data, runners, list[Path]()
 
     async def open(self, folder: Path) -> Served:
-        def prepare(_: str, servers: Sequence[McpConnection]) -> tuple[Agent, Setup]:
-            return with_connections(self._agent, servers), self._setup
+        def prepare(_: str, servers: Sequence[McpConnection]) -> tuple[Agent, RunOptions]:
+            return self._agent, replace(self._options, mcp=tuple(servers))
 
-        store = await self._stores.of(self._setup.project)
-        return Served(prepare, store, data=self._data, around_prompt=lambda: self._inside(folder))
+        runner = await self._runners.of(self._project)
+        return Served(prepare, runner, data=self._data, around_prompt=lambda: self._inside(folder))
 
     @contextmanager
     def _inside(self, folder: Path) -> Iterator[None]:
@@ -109,8 +114,8 @@ class _AgentFile:
 class _CodingAgent:
     """Each session's folder is its workspace, and is trusted or not as for `flue code`."""
 
-    def __init__(self, flags: Flags, stores: _Stores) -> None:
-        self._flags, self._stores, self._roots = flags, stores, set[Path]()
+    def __init__(self, flags: Flags, runners: _Runners) -> None:
+        self._flags, self._runners, self._roots = flags, runners, set[Path]()
 
     async def open(self, folder: Path) -> Served:
         from flue.cli.coding import coding_agent
@@ -123,14 +128,14 @@ class _CodingAgent:
         project, trusted = session.enter_project(flags, folder, needs_trust=True)
         session.refuse_planted_store(flags, project)
 
-        def prepare(mode: str, servers: Sequence[McpConnection]) -> tuple[Agent, Setup]:
+        def prepare(mode: str, servers: Sequence[McpConnection]) -> tuple[Agent, RunOptions]:
             # .mcp.json is read for each prompt, and may have changed since the session began.
             still_trusted = trusted and not untrusted_files(project.root, grant=flags.trust)
             agent, particulars = coding_agent(folder, trusted=still_trusted, mode=mode)
             if mode == "agent":
-                agent = with_connections(agent, [replace(server, cwd=str(folder)) for server in servers])
-            return agent, session.make_setup(flags, project, **particulars)
+                particulars["mcp"] = tuple(replace(server, cwd=str(folder)) for server in servers)
+            return agent, session.make_options(flags, project, **particulars)
 
         skipped = f"skipped the settings in {project.root}. If you trust them, run `flue inspect --trust` there"
         fence = Fence(folder, hidden=session.hidden_files(flags))
-        return Served(prepare, await self._stores.of(project), _MODES, () if trusted else (skipped,), fence=fence)
+        return Served(prepare, await self._runners.of(project), _MODES, () if trusted else (skipped,), fence=fence)

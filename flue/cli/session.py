@@ -11,15 +11,17 @@ from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.display.outputs import output
 from flue.errors import FlueError, user_code_error
-from flue.events import Event, Listener, Settled
-from flue.inputs import attach_file, attach_image, decode_text, parse_json, read_bytes, read_text
+from flue.events import Event, Listener, Opened, Settled
+from flue.inputs import attach_file, attach_image, parse_json, read_text
 from flue.messages import Attachment
 from flue.project.config import CACHE_FOLDER, Project, find_root, load_project
 from flue.project.envfile import default_env_file, load_env_file
 
 if TYPE_CHECKING:
     from flue.authoring.agent import Agent
-    from flue.runtime.job import Job, Setup
+    from flue.runner.runner import Runner
+    from flue.runtime.options import RunInput, RunOptions
+    from flue.runtime.run import Middleware
 
 
 def begin_output(flags: Flags) -> None:
@@ -54,8 +56,7 @@ def read_message(text: str, flags: Flags) -> str:
         raise FlueError("usage_error", "stdin can be read only once; give `-` to just one flag")
     if text != "-":
         return text
-    message = decode_text(read_bytes(Path("-"), "usage_error"), "stdin", "usage_error", "replace")
-    return message.rstrip("\r\n")
+    return read_text(Path("-"), "usage_error").rstrip("\r\n")
 
 
 def read_data(data: str) -> Any:
@@ -89,74 +90,95 @@ def refuse_planted_store(flags: Flags, project: Project) -> None:
         )
 
 
-def make_setup(
+def make_options(
     flags: Flags,
     project: Project,
     *,
     protected: tuple[Path, ...] = (),
     confirm: tuple[str, ...] = (),
     **particular: Any,
-) -> "Setup":
-    """The setup that the flags ask for, with what is `particular` to the command."""
+) -> "RunOptions":
+    """The options that the flags ask for, with those that are `particular` to the command."""
     from flue.authoring.render import Limits
-    from flue.cli.prompt import terminal_asker
-    from flue.runtime.approval import Policy
-    from flue.runtime.job import Setup, db_entry
+    from flue.cli.prompt import find_terminal
+    from flue.runtime.options import RunOptions, db_entry
+    from flue.runtime.policy import Policy
 
     if flags.model is not None and not flags.model.strip():
         raise FlueError("usage_error", "--model is empty; give provider/model")
+    if flags.record and flags.replay:
+        raise FlueError("usage_error", "--record and --replay conflict; drop one")
     if flags.schema:
         from flue.schemas.json_schema import JsonSchema
 
         schema = parse_json(read_text(flags.schema, "usage_error"), str(flags.schema), "usage_error")
         particular["result"] = JsonSchema(schema, str(flags.schema))
-    if flags.record or flags.replay:
-        from flue.cli.recording import recorded_models
+    if flags.replay:
+        from flue.testing.recording.replay import Replay
 
-        particular |= {"models": recorded_models(flags, project), "models_only": True}
-    return Setup(
-        project=project,
-        model=flags.model,
+        particular["stand_in"] = Replay(flags.replay, project.root)
+        if not flags.quiet:
+            console.note(f"replaying {flags.replay}: no model is called, and usage is as recorded")
+    terminal = find_terminal()
+    return RunOptions(
+        model=flags.model and flags.model.strip(),
+        thinking=flags.thinking,
         limits=Limits(flags.max_turns, flags.max_cost, flags.timeout),
-        policy=Policy(flags.approval or "allow", flags.allow_tool, flags.deny_tool, confirm, terminal_asker()),
+        policy=Policy(
+            flags.approval, flags.allow_tool, flags.deny_tool, confirm, terminal.ask_approval if terminal else None
+        ),
+        ask_user=terminal.ask if terminal else None,
         protected=(*protected, *db_entry(flags.db)),
         hidden=hidden_files(flags),
         **particular,
     )
 
 
+def make_runner(flags: Flags, project: Project, *middleware: "Middleware") -> "Runner":
+    from flue.runner.runner import Runner
+
+    if flags.record:
+        from flue.testing.recording.recorder import Recorder
+
+        # A repeat of a key asks only for what was left, so its recording is added to.
+        extend = bool(flags.key is not None or flags.approve or flags.reject)
+        middleware = (*middleware, Recorder(flags.record, project.root, extend=extend))
+    return Runner(project=project, db=store_setting(flags), middleware=middleware)
+
+
 def hidden_files(flags: Flags) -> tuple[Path, ...]:
     return tuple(path.resolve() for path in (flags.env, flags.audit) if path)
 
 
-def import_agent(path: Path, name: str | None, setup: "Setup") -> "Agent":
+def import_agent(path: Path, name: str | None, project: Project, options: "RunOptions") -> "Agent":
     from flue.project.agents import load_agent
 
+    console.detach_stdin()
     lifetime.before_user_code()
     try:
-        with lifetime.time_limit(setup.start_seconds):
-            return load_agent(path, name, setup.project.root)
+        with lifetime.time_limit(options.start_seconds):
+            return load_agent(path, name, project.root)
     except lifetime.Timeout as error:
         raise user_code_error("submission_timeout", f"importing {path.name} was stopped", error) from None
 
 
-def run_once(agent: "Agent", job: "Job", setup: "Setup", flags: Flags) -> int:
-    """Run one job through the console's displays, and give the exit status."""
-    from flue.runtime.execution import execute
-    from flue.store.opening import open_store
-
-    if job.key and flags.no_store:
+def run_once(agent: "Agent", input: "RunInput", project: Project, options: "RunOptions", flags: Flags) -> int:
+    """Run one input through the console's displays, and give the exit status."""
+    console.detach_stdin()
+    if not flags.quiet:
+        console.listeners.insert(0, _notice_unread_stdin)
+    if input.key and flags.no_store:
         raise FlueError("usage_error", "--key needs a store to remember it; drop --no-store")
     audit = None
     if flags.audit:
         from flue.display.audit import Audit
 
-        console.listeners.insert(0, audit := Audit(flags.audit, job.message))
+        console.listeners.insert(0, audit := Audit(flags.audit, input.message))
 
     async def run() -> None:
-        async with open_store(setup.project, store_setting(flags)) as store:
-            console.listeners[-1] = _display(flags, store.location)
-            await execute(agent, job, replace(setup, watchdog=lifetime.watchdog), store, console.listen)
+        async with make_runner(flags, project) as runner:
+            console.listeners[-1] = _display(flags, (await runner.store()).location)
+            await runner.submit(agent, input, replace(options, watchdog=lifetime.watchdog), console.listen)
 
     lifetime.run_async(run())
     if audit and audit.failure:
@@ -166,6 +188,12 @@ def run_once(agent: "Agent", job: "Job", setup: "Setup", flags: Flags) -> int:
 
 def _display(flags: Flags, store: str = "") -> Listener:
     return output("json" if flags.json else flags.display or "text", console.out, store)
+
+
+def _notice_unread_stdin(event: Event) -> None:
+    """Looks again at the end, because the command that writes to the pipe may be slower than our start."""
+    if isinstance(event, Opened | Settled) and console.take_unread_stdin():
+        console.note("input is waiting on stdin, and is not read; to send it with the message, add --attach-file -")
 
 
 def _end_children_on_timeout(event: Event) -> None:

@@ -3,12 +3,14 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flue.display.trace import Call, Step, Trace, walk
 from flue.envelope import Envelope, Problem, Usage
 from flue.errors import PROCESS_DIED
 from flue.events import Record, Settled, Submitted
-from flue.runtime.tally import Tally
+from flue.runtime.totals import Totals
+from flue.runtime.values import Values
 from flue.store.catalog import Status, agent_of, existing, is_owned, moment
 from flue.store.database import damaged
 from flue.store.store import Conversation, Store
@@ -59,32 +61,36 @@ async def read_transcript(store: Store, id: str, name: str | None) -> Transcript
     if 0 not in messages or list(messages) != [seq for seq, _, _ in rows]:
         raise damaged(store.location, f"conversation {id!r} lacks submissions")
 
-    trace, tally, exchanges = Trace(), Tally(), []
+    trace = Trace()
+    totals = Totals()
+    values = Values()
+    exchanges = []
     for (start, model, inherited), stop in zip(rows, [*list(messages)[1:], len(records)], strict=True):
         own = records[start:stop]
         for record in own:
             trace.apply(record)
-            tally.apply(record)
+            totals.apply(record)
+            values.apply(record)
         if isinstance(ending := own[-1], Settled):
             own.pop()
         else:
-            outcome: Any = "running" if running else "failed"  # no stored envelope can say "running"
-            envelope = Envelope(
+            envelope = totals.envelope(
+                ending.at,
+                Problem(PROCESS_DIED, "submission_interrupted"),
                 id=id,
                 agent=conversation.agent,
                 submission_id=messages[start].submission_id,
-                outcome=outcome,
-                error=None if running else Problem(PROCESS_DIED, "submission_interrupted"),
                 uid=conversation.uid,
                 created=start == 0,
-                usage=tally.usage(ending.at),
             )
+            if running:  # no stored envelope can say so
+                envelope = replace(envelope, outcome="running", error=None)
             ending = Settled(envelope, at=ending.at)
         exchanges.append(Exchange(messages[start], model, bool(inherited), own, trace.steps, ending))
     for step, _ in walk(trace.steps):
         if isinstance(step, Call):
             step.running = running
-    return Transcript(conversation, store.location, exchanges, tally.state)
+    return Transcript(conversation, store.location, exchanges, values.state)
 
 
 def format_moment(at: float) -> str:

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from flue.interfaces.draft import Draft
-from flue.messages import Message, ToolSpec
+from flue.messages import AssistantMessage, Message, Stop, Tokens, ToolCall, ToolSpec
 
 Thinking = Literal["off", "low", "medium", "high", "max"]
 
@@ -32,6 +32,27 @@ class Request(Struct, frozen=True):
     extra: Mapping[str, Any] = {}
     """Fields that are merged into the request's body."""
     headers: Mapping[str, str] = {}
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
+        return structs.replace(self, **changes)
+
+
+class Response(Struct, frozen=True):
+    """One turn of a model, as a `use_model_call` hook gets it from `proceed`."""
+
+    message: AssistantMessage
+    stop: Stop = "end"
+    tokens: Tokens = Tokens()
+    seconds: float = 0.0
+
+    @property
+    def text(self) -> str:
+        return self.message.text
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return self.message.calls
 
 
 class Model(ABC):

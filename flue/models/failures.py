@@ -10,6 +10,7 @@ from typing import Any, Literal
 from flue._util.redaction import MASK
 from flue._util.text import one_line, to_json
 from flue.errors import ErrorType, FlueError
+from flue.messages import Tokens
 from flue.models.endpoint import Key
 
 Kind = Literal["transient", "rate_limit", "loading", "overflow", "reasoning", "images", "refused", "fatal"]
@@ -88,6 +89,9 @@ class ProviderError(FlueError):
         self.status = status
         self.complaint = ""
         """The server's words in lower case, if they may be about a field of the request."""
+        self.tokens = Tokens()
+        """What the failed attempt was billed. The runtime sets this and `attempts`."""
+        self.attempts = 1
 
 
 def classify(status: int, headers: Mapping[str, str], body: Any, key: Key | None = None) -> ProviderError:

@@ -67,6 +67,7 @@ class ModelConfig(_Table, frozen=True):
 class Config(_Table, frozen=True):
     db: str | None = None
     model: str | None = None
+    thinking: Literal["off", "low", "medium", "high", "max"] | None = None
     providers: dict[str, ProviderConfig] = {}
     models: dict[str, ModelConfig] = {}
 

@@ -1,1 +1,1 @@
-"""Admit a message, drive the agent, settle the outcome."""
+"""An agent at work: its log, its loop, and the calls that it makes. Start with `loop.py`."""

@@ -1,90 +1,243 @@
 """The records of one agent, folded into what its model is sent. Any prefix of a log gives a valid history."""
 
+from collections import Counter
 from typing import Any
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from flue.events import Answered, Compacted, Prompted, Record, Repaired, StepFinished, Submitted, ToolFinished
-from flue.messages import AssistantMessage, Image, Message, Reasoning, Text, ToolCall, ToolResult, UserMessage
+from flue.envelope import CallSummary
+from flue.events import (
+    Answered,
+    Compacted,
+    Deferred,
+    Prompted,
+    Record,
+    Repaired,
+    Resumed,
+    Returned,
+    Settled,
+    StepFinished,
+    Submitted,
+    ToolFinished,
+    Withdrawn,
+)
+from flue.messages import AssistantMessage, Message, ProviderBlock, Reasoning, Text, ToolCall, ToolResult, UserMessage
+
+NO_OUTPUT = "(no output)"
 
 _IMAGE_NOTE = "[An image was left out here because the provider rejected it.]"
+
+
+class Progress:
+    """How far the agent has come with its latest message. `outcome.py` judges a run by this."""
+
+    def __init__(self) -> None:
+        self.ended = False
+        """Whether the last turn made no call, or a terminal tool ended it."""
+        self.text = ""
+        """The text of the last turn."""
+        self.text_beside_calls = ""
+        self.last_calls: list[tuple[ToolCall, ToolFinished]] = []
+        """The finished calls of the latest turn that made any."""
+        self.calls: list[CallSummary] = []
+        self.returned: Returned | None = None
+        self.begin_attempt()
+
+    def begin_attempt(self) -> None:
+        """A repeated run gives the model all its tries again."""
+        self.reminders: list[str] = []
+        """The kinds of reminder that the model has had since it last made a call."""
+        self.result_problems: list[str] = []
+        self.failures: Counter[tuple[str, str]] = Counter()
+        """How often each call, by name and arguments, has failed since any call succeeded."""
+
+    @property
+    def changed_something(self) -> bool:
+        return any(not (record.result.is_error or record.read_only) for _, record in self.last_calls)
+
+    @property
+    def terminal_call(self) -> tuple[ToolCall, ToolFinished] | None:
+        """The call that ends the work. It does not count if a call of another tool failed in the same turn."""
+        failed = {call.name for call, record in self.last_calls if record.result.is_error}
+        terminal = (pair for pair in reversed(self.last_calls) if pair[1].terminal and failed <= {pair[0].name})
+        return next(terminal, None)
+
+    @property
+    def result(self) -> Any:
+        if self.returned:
+            return self.returned.value
+        return terminal[1].value if (terminal := self.terminal_call) else UNSET
+
+    @property
+    def reply(self) -> str:
+        if self.returned:
+            return self.returned.text
+        if (terminal := self.terminal_call) and terminal[1].value is UNSET and terminal[1].result.text != NO_OUTPUT:
+            return terminal[1].whole or terminal[1].result.text
+        return self.text or self.text_beside_calls
 
 
 class History:
     def __init__(self) -> None:
         self.messages: list[Message] = []
+        self.progress = Progress()
+        self.request: UserMessage | None = None
+        """The message being answered."""
         self.open_calls: dict[str, ToolCall] = {}
         """The calls that have no result yet."""
+        self.deferred: dict[str, Deferred] = {}
+        """The open calls that are known not to have started."""
         self.steps: dict[tuple[str, str], StepFinished] = {}
         self.stalls = 0
         """How many runs have begun on the open calls since a step or a call last finished."""
         self.last_turn: Answered | None = None
-        """The latest turn that the provider measured, and since which nothing was rewritten."""
-        self.reply = ""
-        self.ended_on = ""
-        """The result of the last terminal tool."""
-        self.result: Any = UNSET
-        self.worked = False
-        """Whether, since the user's message, a call of the latest turn that made any succeeded."""
-        self._done = False
+        """The latest turn that the provider measured, if the history has not been rewritten since."""
+        self.status: dict[str, str] = {}
+        """The latest status message of each kind."""
+        self.has_long_results = False
         self._results: dict[str, ToolResult | None] = {}
         self._queued: list[UserMessage] = []
 
     @property
     def done(self) -> bool:
         """Whether the model has had its last word on the latest message."""
-        return self._done and not self.open_calls
+        return self.progress.ended and not self.open_calls
+
+    @property
+    def calls_are_stale(self) -> bool:
+        """Whether the open calls belong to an earlier message than the one being answered."""
+        return bool(self._queued)
 
     def apply(self, record: Record) -> None:
-        if isinstance(record, StepFinished | ToolFinished):
-            self.stalls = 0
-        elif isinstance(record, Submitted) and self.open_calls:
-            self.stalls += 1
         match record:
             case ToolFinished():
                 self._close_call(record)
             case Answered(stop="end"):
                 self._add_turn(record)
-            case Submitted(message=None):
-                self._done &= bool(self.reply or self.worked)  # an empty turn is worth another try
-            case Submitted(message=UserMessage() as message) | Prompted(message=message):
-                # After a crash, the results of the calls still open must come first.
-                (self._queued if self.open_calls else self.messages).append(message)
-                self._done, self.reply, self.ended_on, self.result = False, "", "", UNSET
-                self.worked &= isinstance(record, Prompted)
+            case Submitted():
+                self._submit(record)
+            case Prompted():
+                self._prompt(record)
             case StepFinished():
+                self.stalls = 0
                 self.steps[record.call_id, record.name] = record
+            case Deferred():
+                self.deferred[record.call.id] = record
+            case Resumed():
+                self.deferred.pop(record.call_id, None)
+            case Returned():
+                self.progress.returned = record
+            case Settled() if record.envelope.pending:  # waiting for a person is no sign of a tool that kills its run
+                self.stalls = 0
+            case Withdrawn():
+                self._withdraw()
             case Compacted():
-                self.messages, self.last_turn = list(record.messages), None
-                self.open_calls, self._results, self._queued = {}, {}, []
+                self._rewrite(list(record.messages))
             case Repaired():
                 self.messages = repaired(self.messages, record)
 
+    def try_again(self) -> None:
+        """Take up unfinished work."""
+        progress = self.progress
+        progress.begin_attempt()
+        progress.ended &= bool(progress.text or progress.changed_something or progress.terminal_call)
+
+    def _submit(self, record: Submitted) -> None:
+        if record.replaces:
+            self._withdraw()
+        self.stalls += bool(self.open_calls)
+        if record.message is None:
+            self.try_again()
+        else:
+            self.request = record.message
+            self.progress = Progress()
+            self._add_user_message(record.message)
+
+    def _prompt(self, record: Prompted) -> None:
+        message = record.message
+        progress = self.progress
+        self._add_user_message(message)
+        if message.status:
+            self.status[message.status] = message.text
+            return
+        self.request = self.request or message  # a subagent's task
+        progress.ended = False
+        progress.text = ""
+        progress.returned = None
+        progress.last_calls = [(call, replace(finished, terminal=False)) for call, finished in progress.last_calls]
+        if record.reminder:
+            progress.reminders.append(record.reminder)
+        if record.reminder == "result":
+            progress.result_problems.append("it ended its turn without calling finish")
+
+    def _add_user_message(self, message: UserMessage) -> None:
+        # After a crash, the results of the calls that are still open must come first.
+        (self._queued if self.open_calls else self.messages).append(message)
+
     def _add_turn(self, turn: Answered) -> None:
         message = turn.message
-        self.reply = message.text if message.text.strip() else ""
-        self.worked &= bool(self.open_calls) or not message.calls
-        for call in message.calls:  # a harness may begin one while another is open
-            self.open_calls[call.id], self._results[call.id] = call, None
-        self._done = not message.calls
-        if self.reply or message.calls:  # providers reject a blank turn
+        progress = self.progress
+        progress.text = message.text if message.text.strip() else ""
+        progress.ended = not message.calls
+        if message.calls and not self.open_calls:  # a harness may begin a call while another is open
+            progress.last_calls = []
+            progress.reminders = []
+            progress.text_beside_calls = progress.text
+        for call in message.calls:
+            self.open_calls[call.id] = call
+            self._results[call.id] = None
+        if progress.text or message.calls:  # providers reject a blank turn
             self.messages.append(message)
             self.last_turn = turn
 
     def _close_call(self, record: ToolFinished) -> None:
         result = record.result
-        self.open_calls.pop(result.call_id, None)
+        call = self.open_calls.pop(result.call_id, None)
+        self.deferred.pop(result.call_id, None)
         self._results[result.call_id] = result
-        if not self._queued:  # else the call belongs to an earlier message
-            self.worked |= not result.is_error
-            if record.terminal:
-                self._done, self.ended_on = True, result.text
-            if record.value is not UNSET:
-                self.result = record.value
+        self.has_long_results |= record.whole is not None
+        self.stalls = 0
+        if call and not self._queued:
+            self._count_call(call, record)
         if not self.open_calls:
+            self.progress.ended = self.progress.terminal_call is not None
             self.messages += [*filter(None, self._results.values()), *self._queued]
-            self._results, self._queued, self.steps = {}, [], {}
+            self._results = {}
+            self._queued = []
+            self.steps = {}
+
+    def _count_call(self, call: ToolCall, record: ToolFinished) -> None:
+        progress = self.progress
+        result = record.result
+        progress.last_calls.append((call, record))
+        progress.calls.append(CallSummary(call.id, call.name, call.input, result.text, result.is_error))
+        if result.is_error:
+            progress.failures[call.name, call.arguments] += 1
+        else:
+            progress.failures.clear()
+        if record.value is not UNSET:
+            progress.result_problems.clear()
+        elif call.name == "finish" and result.is_error:
+            progress.result_problems.append(result.text)
+
+    def _withdraw(self) -> None:
+        if self._queued:
+            self._queued.pop()
+        elif self.request in self.messages:
+            latest = max(index for index, message in enumerate(self.messages) if message == self.request)
+            self._rewrite(self.messages[:latest])
+        self.request = None
+        self.progress = Progress()
+
+    def _rewrite(self, messages: list[Message]) -> None:
+        self.messages = messages
+        self.last_turn = None
+        self.status = {item.status: item.text for item in messages if isinstance(item, UserMessage) and item.status}
+        self.open_calls = {}
+        self.deferred = {}
+        self._results = {}
+        self._queued = []
 
 
 def repaired(messages: list[Message], repair: Repaired) -> list[Message]:
@@ -94,13 +247,16 @@ def repaired(messages: list[Message], repair: Repaired) -> list[Message]:
 def _without_reasoning(message: Message) -> Message:
     if not isinstance(message, AssistantMessage):
         return message
-    parts = tuple(replace(part, vendor=None) for part in message.parts if not isinstance(part, Reasoning))
+    parts = tuple(
+        replace(part, vendor=None) for part in message.parts if not isinstance(part, Reasoning | ProviderBlock)
+    )
     return AssistantMessage(parts, message.model)
 
 
 def _without_images(message: Message) -> Message:
     if isinstance(message, UserMessage):
-        return UserMessage(tuple(Text(_IMAGE_NOTE) if isinstance(part, Image) else part for part in message.parts))
+        parts = tuple(part if isinstance(part, Text) else Text(_IMAGE_NOTE) for part in message.parts)
+        return replace(message, parts=parts)
     if isinstance(message, ToolResult):
         return replace(message, text=f"{message.text}\n{_IMAGE_NOTE}", images=()) if message.images else message
     return replace(message, binding="")

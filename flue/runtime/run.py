@@ -1,136 +1,302 @@
-"""What the parts of one run share, and one agent's strand of it."""
+"""A run, the agents at work in it, and the middleware around their calls."""
 
 import asyncio
-from collections.abc import Coroutine, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
 
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
-from flue._util.redaction import known_secrets
+from flue._util.redaction import Redactor, mask
+from flue._util.shared import SharedContexts
 from flue.authoring.agent import Agent
 from flue.authoring.model_choice import ModelChoice
-from flue.authoring.render import AgentSpec, Inputs, Limits, render
+from flue.authoring.render import AgentSpec, Inputs, render
+from flue.authoring.tools import Tool
+from flue.envelope import Result
 from flue.errors import FlueError
-from flue.events import Event, Record
-from flue.interfaces.model import Model
-from flue.models.providers import priced
-from flue.runtime.approval import Approval
+from flue.events import Event, Listener, Logged, Record
+from flue.interfaces.model import Model, Request, Response
+from flue.interfaces.stand_in import StandIn
+from flue.messages import ToolCall
+from flue.models.providers import resolve_model
+from flue.project.config import Project
+from flue.runtime.conversation import Conversation
 from flue.runtime.history import History
-from flue.runtime.job import DEFAULT_LIMITS, Setup
-from flue.runtime.journal import Journal
+from flue.runtime.options import RunOptions
+from flue.runtime.policy import Policy
+from flue.runtime.resources import Resources
+from flue.runtime.totals import Totals
+from flue.schemas.schema import Schema
+from flue.toolset import Toolset, ToolsetContext
 
-if TYPE_CHECKING:
-    from flue.runtime.equipment import Equipment
+E = TypeVar("E", bound=BaseException)
+C = TypeVar("C")
+T = TypeVar("T")
 
 DRY_RUN = "flue/echo"
-"""It needs no key, and so neither may the models that it will never ask."""
+
+
+class Paused(BaseException):
+    """A call waits for approval, so every call around it stays open. `except Exception` does not catch this."""
+
+
+class Services(Struct, frozen=True):
+    """What a Runner lends to each of its runs."""
+
+    project: Project
+    middleware: "tuple[Middleware, ...]"
+    shared: SharedContexts
+    process_resources: Resources
+    run_child: "Callable[[AgentRun], Awaitable[None]]"
+    """Opens what a subagent needs, and drives it to its end."""
+    run_nested: Callable[..., Awaitable[Result[Any]]]
+    """What `flue.run` does inside a run."""
+
+
+class Driver(Struct, frozen=True):
+    """What does an agent's work: the model loop, a workflow's function or an ACP harness."""
+
+    model: str
+    """What stands for the model in the store and on the opening line."""
+    work: "Callable[[AgentRun], Awaitable[None]]"
 
 
 class Run:
-    def __init__(self, setup: Setup, journal: Journal, limits: Limits | None) -> None:
-        known_secrets()  # before a tool can take one out of the environment
-        self.setup, self.journal = setup, journal
-        self.limits = setup.limits.over(limits or Limits()).over(DEFAULT_LIMITS)
-        self.approval = Approval(setup.policy)
-        self.turns_begun = 0
-        self.failure: FlueError | None = None
-        self._adopted: set[asyncio.Task[Any]] = set()
-        self._ended = False
+    """What all the agents of one submission share."""
 
-    async def adopt(self, work: Coroutine[Any, Any, Any]) -> Any:
-        """Do work for a sync tool's thread. The thread may outlive the run; its work may not."""
-        self._adopted.add(task := asyncio.ensure_future(work))
-        task.add_done_callback(self._adopted.discard)
-        if self._ended:
-            task.cancel()
-        return await task
+    def __init__(
+        self,
+        services: Services,
+        options: RunOptions,
+        conversation: Conversation,
+        redactor: Redactor,
+        outer: "Run | None" = None,
+    ) -> None:
+        self.services = services
+        self.project = services.project
+        self.options = options
+        self.conversation = conversation
+        self.redactor = redactor
+        self.outer = outer
+        self.decisions: dict[str, ToolCall | None] = outer.decisions if outer else {}
+        """For each pending call that the user has decided on: the call as it was approved, or None if rejected."""
+        self.always_allowed: set[str] = outer.always_allowed if outer else set()
+        self.one_question: asyncio.Lock = outer.one_question if outer else asyncio.Lock()
+        self.was_paused = False
+        """Whether this submission continues one that waited for approval."""
+        self.cache_breaks = 0
+        self.ended = False
+        self.failure: BaseException | None = None
+        conversation.on_failure = self.fail
 
-    def refuse_if_ended(self) -> None:
-        """A tool that was abandoned must not write after the outcome."""
-        if self._ended:
-            raise asyncio.CancelledError
+    def fail(self, error: E) -> E:
+        """The one way to stop a run. Raise what this returns: the run fails even if the user's code catches it."""
+        self.failure = self.failure or error
+        if self.outer:
+            self.outer.fail(error)
+        return error
 
-    def end(self) -> None:
-        self._ended = True
-        for task in self._adopted:
-            task.cancel()
-
-    def check(self) -> None:
-        """Raise what must end the run, even if a tool or subagent swallowed it on the way."""
-        if failure := self.failure or self.journal.failure or self.approval.failure:
-            raise failure
-
-    def begin_turn(self) -> None:
-        """Count a model call, if the limits leave room for one."""
-        self.check()
-        limits, tally = self.limits, self.journal.tally
-        retried = tally.earlier[::-1][: self.setup.retries]
-        cost = None if tally.cost is None else tally.cost + sum(usage.cost or 0 for usage in retried)
-        if limits.max_turns and self.turns_begun + sum(usage.turns for usage in retried) >= limits.max_turns:
-            problem = f"the limit of {limits.max_turns} turns was reached; raise --max-turns"
-        elif limits.max_cost and cost is None:
-            problem = "the provider reported no usage, so the cost limit cannot be kept; drop --max-cost"
-        elif limits.max_cost and cost is not None and cost >= limits.max_cost:
-            problem = f"the cost limit of ${limits.max_cost:g} was reached (${cost:.4f}); raise --max-cost"
-        else:
-            self.turns_begun += 1
-            return
-        self.failure = FlueError("limit_exceeded", f"{problem}, or continue the conversation with --id")
-        raise self.failure
-
-    def models(self, first: str | Model | None, fallbacks: Sequence[str | Model]) -> list[Model]:
-        """The model to ask, then its fallbacks."""
-        first = first or self.setup.project.config.default_model
-        models = [self.setup.resolve(model) for model in (first, *(() if first == DRY_RUN else fallbacks))]
-        return list(map(priced, models)) if self.limits.max_cost else models
+    def raise_if_failed(self) -> None:
+        if self.outer:
+            self.outer.raise_if_failed()
+        if self.failure:
+            raise self.failure
 
 
-class Strand:
-    """One agent at work, with a history of its own: the run's main agent, a subagent or a tool's prompt."""
-
-    equipment: "Equipment"
+class AgentRun:
+    """One agent at work, with a history of its own: the main agent, a subagent, a nested run or a tool's prompt."""
 
     def __init__(
         self,
         run: Run,
         agent: Agent,
-        first: AgentSpec,
-        models: list[Model],
-        above: "Strand | None" = None,
-        call_id: str | None = None,
+        inputs: Inputs,
+        history: History,
+        *,
+        parent: "AgentRun | None" = None,
+        id: str | None = None,
+        model: str | Model | None = None,
+        result: Schema | None = None,
     ) -> None:
-        self.run, self.agent, self.models, self.above, self.call_id = run, agent, models, above, call_id
-        self.inputs: Inputs = first.inputs
-        self.choice = first.model or ModelChoice()
-        self.depth: int = above.depth + 1 if above else 0
-        self.history = History() if above else run.journal.history
+        self.run = run
+        self.agent = agent
+        self.inputs = inputs
+        self.history = history
+        self.parent = parent
+        self.id = id
+        """The `parent` of its events: the id of a tool call or a nested run, or None for the main agent."""
+        self.model_override = model
+        self.result_override = result
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.is_subagent = False
+        """Whether it shares its parent's workspace and model settings."""
+        self.can_wait: bool = parent.can_wait if parent else True
+        """Whether a call can stay open for approval, because a later run will come back to it."""
+        self.policies: tuple[Policy, ...] = parent.policies if parent else (run.options.policy,)
+        self.inner_middleware: tuple[Middleware, ...] = parent.inner_middleware if parent else ()
+        """The limits and the Runner's middleware, which children inherit."""
+        self.totals: tuple[Totals, ...] = parent.totals if parent else ()
+        """The totals of the nested runs that its records count for."""
+        self.resources: Resources = parent.resources if parent else Resources(run.options.resources)
+        self.listeners: tuple[Listener, ...] = parent.listeners if parent else ()
+        """The `on_event` callbacks of the nested runs that it is part of."""
+        self.stand_in: StandIn | None = parent.stand_in if parent else run.options.stand_in
+        self.started_by_hook_of: AgentRun | None = None
+        self.default_model: str | Model | None = None
+        self.middleware: Sequence[Middleware] = ()
+        self.toolset = Toolset()
         self.typed_result: Any = UNSET
-        """What `finish` made in this run. Its JSON need not give it back, as with a pydantic alias."""
-        self._keep(first)
+        """The result as its Python type, which may not survive a JSON round trip."""
+        self.cache_key = ""
+        self._models: dict[tuple[object, ...], list[Model]] = {}
+        self.render()
 
     def render(self) -> AgentSpec:
-        self._keep(render(self.agent, self.inputs))
-        return self._latest
+        self._spec = spec = render(self.agent, self.inputs)
+        self._state_version = self.inputs.state.version
+        spec.result = self.result_override or spec.result
+        if self.id is None and not self.parent:
+            spec.mcp = {connection.name: connection for connection in self.run.options.mcp} | spec.mcp
+        return spec
 
     @property
-    def latest(self) -> AgentSpec:
+    def spec(self) -> AgentSpec:
         """The last render, or a new one if the state has changed since."""
-        return self._latest if self._version == self.inputs.state.version else self.render()
+        return self._spec if self._state_version == self.inputs.state.version else self.render()
+
+    @property
+    def model_choice(self) -> ModelChoice:
+        if self._spec.model:
+            return self._spec.model
+        if self.parent and self.is_subagent:
+            return replace(self.parent.model_choice, model=None, tool_choice=None)
+        return ModelChoice()
+
+    @property
+    def asked_model(self) -> str | Model | None:
+        """The model that the caller or the agent names. None means the parent's, or else the project's default."""
+        return self.model_override or self.model_choice.model or self.default_model
+
+    @property
+    def is_dry_run(self) -> bool:
+        """A dry run's children are dry runs too, whatever models they name."""
+        if self.parent and self.parent.is_dry_run:
+            return True
+        inherits = self.parent or self.agent.is_workflow
+        return (self.asked_model or (not inherits and self.run.project.config.default_model)) == DRY_RUN
+
+    def models(self) -> list[Model]:
+        """The model to ask, then its fallbacks. `Fallback` removes one that has failed from this list."""
+        parent = self.parent
+        has_parents_model = parent and not parent.agent.is_workflow and parent.stand_in is self.stand_in
+        if parent and has_parents_model and not (self.asked_model or self.is_dry_run):
+            return parent.models()
+        wanted = [self.asked_model or self.run.project.config.default_model, *self.model_choice.fallbacks]
+        if self.is_dry_run or wanted[0] == DRY_RUN:
+            wanted = [DRY_RUN]  # a dry run needs no key for the models that it will never ask
+        key = tuple(model if isinstance(model, str) else id(model) for model in wanted)
+        if key not in self._models:
+            self._models[key] = [self.resolve(model) for model in wanted]
+        return self._models[key]
+
+    def resolve(self, model: str | Model) -> Model:
+        stand_in = self.stand_in
+        try:
+            return stand_in.instead_of(model) if stand_in else resolve_model(model, self.run.project.config)
+        except FlueError as error:  # as a mere error result, it would let the run complete without a subagent
+            raise self.run.fail(error) from None
 
     async def record(self, record: Record) -> None:
-        self.run.refuse_if_ended()
-        await self.run.journal.record(self._own(record))
-        if self.above:
+        if self.run.ended:  # a tool that was abandoned must not write after the outcome
+            raise asyncio.CancelledError
+        record = self._own(record)
+        await self.run.conversation.record(record)
+        if self.id is not None and record.parent == self.id:
             self.history.apply(record)
+        for totals in self.totals:
+            totals.apply(record)
+        self._tell_listeners(record)
 
     def emit(self, event: Event) -> None:
-        self.run.journal.emit(self._own(event))
+        event = self._own(event)
+        self.run.conversation.emit(event)
+        self._tell_listeners(event)
 
-    def _keep(self, latest: AgentSpec) -> None:
-        if not self.above:
-            latest.result = self.run.setup.result or latest.result
-        self._latest, self._version = latest, self.inputs.state.version
+    def notify(self, text: str) -> None:
+        self.emit(Logged(mask(text)))
+
+    def toolset_context(self) -> ToolsetContext:
+        run = self.run
+        location = run.conversation.store.location
+        return ToolsetContext(
+            project=run.project,
+            notify=self.notify,
+            shared=run.services.shared,
+            store_file=Path(location) if "://" not in location and location != ":memory:" else None,
+            protected=run.options.protected,
+            hidden=run.options.hidden,
+            ask_user=run.options.ask_user,
+        )
+
+    def _tell_listeners(self, event: Event) -> None:
+        for listener in self.listeners:
+            try:
+                listener(event)
+            except FlueError as error:
+                self.run.fail(error)
 
     def _own(self, event: Any) -> Any:
-        return replace(event, parent=self.call_id) if self.call_id else event
+        return replace(event, parent=self.id) if self.id and event.parent is None else event
+
+
+class ModelCall(Struct, frozen=True):
+    agent_run: AgentRun
+    model: Model
+    request: Request
+    is_summary: bool = False
+    """Whether it asks for a compaction's summary, which is not streamed to the user."""
+    attempt: int = 1
+    paid_for: list[Response] = []
+    """Every response that a provider has given for this call so far. A hook may ask more than once."""
+
+
+class ToolInvocation(Struct, frozen=True):
+    agent_run: AgentRun
+    call: ToolCall
+    tools: Mapping[str, Tool]
+    must_wait: bool = False
+    """Whether an earlier call of the same turn waits for approval, so that this one must not start yet."""
+
+
+class Middleware:
+    """Wraps the work of every agent of a run. Each method passes through unless it is overridden."""
+
+    def prepare(self, agent_run: AgentRun) -> None:
+        """Raise a `FlueError` to refuse the agent. For the main agent, nothing has been stored yet."""
+
+    async def run(self, agent_run: AgentRun, proceed: Callable[[AgentRun], Awaitable[None]]) -> None:
+        await proceed(agent_run)
+
+    async def model_call(self, call: ModelCall, proceed: Callable[[ModelCall], Awaitable[Response]]) -> Response:
+        return await proceed(call)
+
+    async def tool_call(self, invocation: ToolInvocation, proceed: Callable[[ToolInvocation], Awaitable[Any]]) -> Any:
+        """Gives the tool's value, or raises its error."""
+        return await proceed(invocation)
+
+
+ProceedWithModel = Callable[[ModelCall], Awaitable[Response]]
+ProceedWithTool = Callable[[ToolInvocation], Awaitable[Any]]
+
+
+def chain(
+    middleware: Sequence[Middleware], method: str, innermost: Callable[[C], Awaitable[T]]
+) -> Callable[[C], Awaitable[T]]:
+    """`innermost`, wrapped in that method of each middleware. The first middleware is the outermost."""
+    for item in reversed(middleware):
+        if getattr(type(item), method) is not getattr(Middleware, method):
+            innermost = partial(getattr(item, method), proceed=innermost)
+    return innermost

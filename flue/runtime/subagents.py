@@ -1,20 +1,18 @@
-"""Side conversations inside a tool call: a subagent's task, or a tool's own prompt."""
+"""The tool `task`, through which a model hands work to a subagent."""
 
-from typing import Any
+from typing import Any, cast
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from flue.authoring.agent import Agent
-from flue.authoring.hooks import use_result
-from flue.authoring.render import Delivery, Subagent, render
+from flue._util.redaction import mask
+from flue._util.text import fix_surrogates
+from flue.authoring.render import Delivery, Subagent
 from flue.authoring.tools import Tool, ToolContext, ToolError
-from flue.errors import FlueError
-from flue.messages import ToolSpec
-from flue.runtime.context import CallContext
-from flue.runtime.equipment import Equipment, equip
-from flue.runtime.loop import converse, prompt
-from flue.runtime.run import Strand
+from flue.events import Prompted
+from flue.messages import Text, ToolSpec, UserMessage
+from flue.runtime.run import AgentRun
+from flue.runtime.scope import Scope
 
 MAX_DEPTH = 4
 
@@ -33,43 +31,32 @@ def task_tool(subagents: dict[str, Subagent]) -> Tool:
     )
 
     async def task(arguments: dict[str, Any], context: ToolContext) -> Any:
-        assert isinstance(context, CallContext)
-        subagent, text = subagents.get(str(arguments.get("agent"))), arguments.get("prompt")
-        if not subagent or not isinstance(text, str) or not text.strip():
+        subagent = subagents.get(str(arguments.get("agent")))
+        prompt = arguments.get("prompt")
+        if not subagent or not isinstance(prompt, str) or not prompt.strip():
             raise ToolError(f"Give `agent`, one of {', '.join(subagents)}, and a `prompt`.")
-        if context.strand.depth >= MAX_DEPTH:
-            raise ToolError(f"Subagents may be nested only to a depth of {MAX_DEPTH}. Do this task yourself.")
-        strand = _branch(context.strand, context.call_id, subagent, text)
-        async with equip(strand, strand.latest) as strand.equipment:
-            await prompt(strand, text)
-            await converse(strand)
-        history = strand.history
-        return (history.reply or history.ended_on) if history.result is UNSET else history.result
+        scope = cast(Scope, context)
+        return await scope.perform(_run_subagent(scope, subagent, prompt))
 
-    # The task itself changes nothing; each call that the subagent makes is put to the same approval.
-    return Tool(spec, task, read_only=True)
+    # The task itself changes nothing. Each call that the subagent makes is put to the same approval.
+    return Tool(spec, task, read_only=True, resumable=True)
 
 
-async def side_prompt(above: Strand, call_id: str, text: str, result: Any) -> Any:
-    """Ask the same model, with no instructions or tools."""
-    agent = Agent(lambda: None if result is None else use_result(result), "prompt")
-    strand = _branch(above, call_id, Subagent(agent, ""), text)
-    strand.equipment = Equipment()
-    await prompt(strand, text)
-    await converse(strand)
-    return strand.history.reply if result is None else strand.typed_result
-
-
-def _branch(above: Strand, call_id: str, subagent: Subagent, text: str) -> Strand:
-    delivery = Delivery(text, (), above.inputs.delivery.conversation_id)
-    first = render(subagent.agent, replace(above.inputs, delivery=delivery))
-    if first.harness:
+async def _run_subagent(scope: Scope, subagent: Subagent, prompt: str) -> Any:
+    parent = scope.agent_run
+    if _subagent_depth(parent) >= MAX_DEPTH:
+        raise ToolError(f"Subagents may be nested only to a depth of {MAX_DEPTH}. Do this task yourself.")
+    inputs = replace(parent.inputs, delivery=Delivery(prompt, (), parent.inputs.delivery.conversation_id))
+    history = parent.run.conversation.history_of(scope.call_id)
+    child = AgentRun(parent.run, subagent.agent, inputs, history, parent=parent, id=scope.call_id, model=subagent.model)
+    child.is_subagent = True
+    if child.spec.harness:
         raise ToolError("A subagent cannot use a harness.")
-    choice = first.model = first.model or replace(above.choice, model=None)
-    own = subagent.model or choice.model
-    try:
-        models = above.run.models(own, choice.fallbacks) if own else above.models
-    except FlueError as error:
-        above.run.failure = error  # as a mere error result, it would let the run complete without its subagent
-        raise
-    return Strand(above.run, subagent.agent, first, models, above, call_id)
+    if history.request is None:  # else an earlier run began this task
+        await child.record(Prompted(UserMessage((Text(mask(fix_surrogates(prompt))),))))
+    await parent.run.services.run_child(child)
+    return history.progress.reply if history.progress.result is UNSET else history.progress.result
+
+
+def _subagent_depth(agent_run: AgentRun) -> int:
+    return 1 + _subagent_depth(agent_run.parent) if agent_run.parent and agent_run.is_subagent else 0

@@ -10,7 +10,7 @@ from flue.errors import FlueError, user_code_error
 from flue.interfaces.draft import Draft
 from flue.interfaces.model import Request
 from flue.interfaces.stand_in import StandIn
-from flue.messages import Tokens, ToolCall
+from flue.messages import Tokens, ToolCall, UserMessage
 from flue.models.failures import ProviderError
 
 Turn = str | ToolCall | Sequence[str | ToolCall]
@@ -45,6 +45,11 @@ class ScriptedModel(StandIn):
         self.remaining += replies
 
     async def answer(self, request: Request, draft: Draft) -> None:
+        # `request.status` has the text of use_status, so that messages[-1] is what the model is to answer.
+        messages = [
+            message for message in request.messages if not (isinstance(message, UserMessage) and message.status)
+        ]
+        request = request.replace(messages=tuple(messages))
         self.requests.append(request)
         if not self.remaining:
             raise FlueError(

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from flue.runtime.tally import Tally
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,7 +15,6 @@ import flue
 from flue import ToolContext, use_agent_finish, use_agent_start, use_persistent_state, use_subagent, use_tool
 from flue._util.text import to_json
 from flue.events import Changed, Changes
-from flue.runtime.tally import Tally
 from flue.testing import call
 
 

@@ -3,12 +3,12 @@ import resource
 import threading
 
 from flue.batch import lanes
+from flue.batch.line_runner import Finish
 from flue.batch.lines import Line
 from flue.batch.progress import Progress
 from flue.batch.report import Report
-from flue.batch.runner import Finish
 from flue.envelope import Envelope
-from flue.runtime.job import Job
+from flue.runtime.options import RunInput
 from tests.support.batch import asked, batch, echo, jsonl, next_envelope, numbered, outcomes, start_batch
 from tests.support.command import finish
 from tests.support.model import refuse, say
@@ -62,7 +62,7 @@ def test_reading_stops_once_the_backlog_is_full():
     async def endless():
         while True:
             read.append(1)
-            yield Line(len(read), Job(message="m", id="same"), size=2**20, shared=True)
+            yield Line(len(read), RunInput(message="m", id="same"), size=2**20, shared=True)
             await asyncio.sleep(0)
 
     async def stuck(job):

@@ -5,10 +5,11 @@ import os
 import statistics
 import time
 
-import flue
-from flue.project.config import Project
 from flue.runtime.execution import execute
 from flue.runtime.job import Job, Setup
+
+import flue
+from flue.project.config import Project
 from flue.store.opening import open_store
 from tests.benchmarks.stress import empty_store
 from tests.support.command import HELLO

@@ -7,6 +7,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
+from flue.runtime.execution import execute
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
@@ -15,8 +16,7 @@ from flue.events import Answered, Compacted, Settled, StepFinished, Submitted, T
 from flue.messages import AssistantMessage, Tokens, ToolResult
 from flue.models.failures import ProviderError
 from flue.project.config import Project
-from flue.runtime.execution import execute
-from flue.runtime.job import Job, Setup
+from flue.runtime.options import RunInput, Setup
 from flue.store.opening import NO_STORE, open_store
 from flue.store.store import Store
 from tests.support.model import history_fault
@@ -162,7 +162,7 @@ async def live(store, plan, typed, keyed, cuts):
             world.log.append(event)
 
     for number, store.left in enumerate([*cuts, None]):
-        job = Job(message="go" if keyed else f"message {number}", id=id, key="k" if keyed else None, new=keyed)
+        job = RunInput(message="go" if keyed else f"message {number}", id=id, key="k" if keyed else None, new=keyed)
         world.overflowed.clear()
         envelope = await execute(world.agent, job, setup, store, listen)
         assert envelope.outcome == "completed" or envelope.error.message == "dead", envelope

@@ -1,12 +1,12 @@
 import signal
 
 import pytest
+from flue.runtime.tally import Tally
 
 from flue.envelope import HarnessInfo
 from flue.events import Answered, HarnessConnected, Submitted, ToolFinished
 from flue.messages import AssistantMessage, Text, Tokens, ToolCall, ToolResult, UserMessage
 from flue.runtime.history import History
-from flue.runtime.tally import Tally
 from tests.durability import abuse
 from tests.durability.stored import assert_one_outcome_each, outcomes, records
 from tests.support.command import finish, wait_until

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flue.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
-from flue.runtime.compaction import split
+from flue.runtime.middleware.compaction import split
 from tests.support.model import call, refuse, say
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)

@@ -138,7 +138,7 @@ def test_a_timeout_ends_a_stuck_tool(project, model, tool):
     ids=["import", "render", "MCP server"],
 )
 def test_a_timeout_bounds_what_comes_before_admission(project, source, words):
-    project.write("site/sitecustomize.py", "import flue.runtime.job\nflue.runtime.job.LEAST_START_SECONDS = 0")
+    project.write("site/sitecustomize.py", "import flue.runtime.options\nflue.runtime.job.LEAST_START_SECONDS = 0")
     project.agent("HANG = ['sh', '-c', 'echo $$ >pid; exec sleep 600']\n" + source)
     run = project.run("--id", "c", "--timeout", "1", env={"PYTHONPATH": project.root / "site"}, timeout=30)
     assert words in run.error("submission_timeout", "error")

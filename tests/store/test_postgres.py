@@ -5,12 +5,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from flue.runtime.execution import execute
+from flue.runtime.job import Job, Setup
 
 import flue
 from flue.project.config import Project
 from flue.runtime import journal
-from flue.runtime.execution import execute
-from flue.runtime.job import Job, Setup
 from flue.store import postgres as backend
 from flue.store import postgres_connection
 from flue.store.opening import open_store

@@ -10,8 +10,7 @@ from pathlib import Path
 from flue._util.concurrency import in_thread
 from flue._util.text import fix_surrogates
 from flue.events import FilesChanged
-from flue.runtime import equipment
-from flue.runtime.run import Strand
+from flue.runtime.run import AgentRun
 from flue.workspace.toolset import secret_files
 
 _SECONDS_WHEN_STARTING, _SECONDS_WHEN_STOPPING = 1.0, 0.1
@@ -19,18 +18,18 @@ _NOT_WORK = {".git", ".venv", "node_modules", "__pycache__"}
 
 
 class Artifacts:
-    def __init__(self, strand: Strand, root: Path) -> None:
-        self._strand, self._root, self._since = strand, root, time.time()
+    def __init__(self, agent_run: AgentRun, root: Path) -> None:
+        self._agent_run, self._root, self._since = agent_run, root, time.time()
         self._ours = {
-            os.path.realpath(path) for path in secret_files(equipment.context_of(strand)) if path.name != ".env"
+            os.path.realpath(path) for path in secret_files(agent_run.toolset_context()) if path.name != ".env"
         }
         # A deleted or moved file leaves no trace, and a harness may act before it tells of the call.
         self._before = in_thread(lambda: {file.path for file in self._files()})
 
     async def report(self, paths: Iterable[str]) -> None:
-        known = self._strand.run.journal.tally.artifacts
+        known = self._agent_run.run.conversation.totals.artifacts or {}
         if new := [name for name in dict.fromkeys(map(self._name, paths)) if name not in known]:
-            await self._strand.record(FilesChanged(new))
+            await self._agent_run.record(FilesChanged(new))
 
     async def look_before(self, *, briefly: bool = False) -> None:
         """Wait until it is known which files there are. A huge workspace must not hold up a mere question."""

@@ -1,6 +1,5 @@
 """A harness's tool call, pieced together from its updates."""
 
-from fnmatch import fnmatchcase
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -8,7 +7,7 @@ from msgspec.structs import asdict, replace
 from flue._util.text import fix_surrogates, to_json
 from flue.acp.client.wire import CallUpdate
 from flue.messages import ToolCall
-from flue.runtime.approval import Policy
+from flue.runtime.policy import Policy, matches
 
 EDITING = ("edit", "delete", "move")
 _READING = ("read", "search", "think", "fetch", "switch_mode")
@@ -71,9 +70,12 @@ class HarnessCall:
     def as_call(self) -> ToolCall:
         return ToolCall(self.id, self.name, to_json(self.arguments).decode())
 
-    def as_judged_by(self, policy: Policy) -> ToolCall:
+    def as_judged_by(self, policies: tuple[Policy, ...]) -> ToolCall:
         """The call under whichever of its names the policy speaks of."""
         names = (self.name, self.state.kind or "other", *_OUR_NAMES.get(self.state.kind, ()))
-        patterns = (*policy.deny, *policy.allow)
-        name = next((name for pattern in patterns for name in names if fnmatchcase(name, pattern)), self.name)
+        patterns = [
+            *(one for policy in policies for one in policy.deny),
+            *(one for policy in policies for one in policy.allow),
+        ]
+        name = next((name for pattern in patterns for name in names if matches(name, (pattern,))), self.name)
         return replace(self.as_call(), name=name)

@@ -1,23 +1,25 @@
 """An ACP harness in place of the model loop."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from flue.acp.client.launch import plan_launch, start
-from flue.runtime.run import Strand
+from flue.runtime.run import AgentRun, Driver
 
 
 @asynccontextmanager
-async def harness_driver(strand: Strand) -> AsyncIterator[tuple[str, Callable[[], Awaitable[None]]]]:
-    """Start the agent's harness. Gives what stands for the model's name, and the work to do once admitted."""
-    launch = plan_launch(strand)
+async def open_harness(agent_run: AgentRun) -> AsyncIterator[Driver]:
+    """Start the agent's harness."""
+    agent_run.can_wait = False  # the harness holds the call, and ends with this process
+    launch = plan_launch(agent_run)
     async with AsyncExitStack() as afterwards, AsyncExitStack() as process:
-        peer = await start(launch, strand, process)
+        peer = await start(launch, agent_run, process)
 
         # Imported only now, while the harness boots.
-        from flue.acp.client.link import Link
+        from flue.acp.client.connection import AcpConnection
         from flue.acp.client.work import Work
 
-        link = Link(peer, launch.preset.name)
+        link = AcpConnection(peer, launch.preset.name)
         afterwards.push_async_callback(link.close)
-        yield launch.label, Work(strand, link, launch, hang_up=process.aclose).drive
+        work = Work(agent_run, link, launch, hang_up=process.aclose)
+        yield Driver(launch.label, lambda _: work.drive())

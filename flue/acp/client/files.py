@@ -13,8 +13,7 @@ from flue.acp.client.wire import FAILED, ReadRequest, WriteRequest
 from flue.authoring.tools import ToolError
 from flue.inputs import TEXT_BYTES
 from flue.project.envfile import secrets_of
-from flue.runtime import equipment
-from flue.runtime.run import Strand
+from flue.runtime.run import AgentRun
 from flue.workspace.toolset import obeyed_files, secret_files
 
 if TYPE_CHECKING:
@@ -22,9 +21,9 @@ if TYPE_CHECKING:
 
 
 class Files:
-    def __init__(self, strand: Strand, root: Path) -> None:
-        self._strand, self._root = strand, root
-        self.secrets = secrets_of(folder / ".env" for folder in {root, strand.run.setup.project.root})
+    def __init__(self, agent_run: AgentRun, root: Path) -> None:
+        self._agent_run, self._root = agent_run, root
+        self.secrets = secrets_of(folder / ".env" for folder in {root, agent_run.run.project.root})
         """What the harness's own tools may come across, whether or not flue has loaded it."""
 
     async def read(self, request: ReadRequest) -> str:
@@ -56,8 +55,8 @@ class Files:
     def _workspace(self) -> "Local":
         from flue.workspace.sandboxes.local import local
 
-        context = equipment.context_of(self._strand)
-        return local(self._root).fenced(obeyed_files(context, self._strand.latest), secret_files(context))
+        context = self._agent_run.toolset_context()
+        return local(self._root).fenced(obeyed_files(context, self._agent_run.spec), secret_files(context))
 
 
 @contextmanager

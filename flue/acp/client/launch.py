@@ -13,7 +13,7 @@ from flue.errors import FlueError
 from flue.events import Logged
 from flue.inputs import seconds_from
 from flue.mcp.secrets import register_secrets
-from flue.runtime.run import Strand
+from flue.runtime.run import AgentRun
 
 PATIENCE_VARIABLE = "FLUE_HARNESS_START_TIMEOUT"
 
@@ -35,17 +35,17 @@ class Launch(Struct, frozen=True, kw_only=True):
         return f"{self.preset.name}/{self.model}" if self.model else self.preset.name
 
 
-def plan_launch(strand: Strand) -> Launch:
-    harness, override = strand.latest.harness, strand.run.setup.model
+def plan_launch(agent_run: AgentRun) -> Launch:
+    harness, override = agent_run.spec.harness, agent_run.model_override
     assert harness is not None
-    _refuse_the_impossible(strand)
-    resume, patience = _session_to_resume(strand), seconds_from(PATIENCE_VARIABLE, _PATIENCE)
+    _refuse_the_impossible(agent_run)
+    resume, patience = _session_to_resume(agent_run), seconds_from(PATIENCE_VARIABLE, _PATIENCE)
     program, *given = (harness.command,) if isinstance(harness.command, str) else harness.command or ("",)
     preset, cwd = preset_for(program), Path(os.path.realpath(os.path.expanduser(harness.cwd or ".")))
     if not os.path.isdir(cwd):
         raise FlueError("harness_unavailable", f"the harness's folder {cwd} does not exist; make it, or change cwd")
     redaction.register(*redaction.secrets_in(harness.env.items()))
-    for connection in strand.latest.mcp.values():
+    for connection in agent_run.spec.mcp.values():
         register_secrets(connection)
     # The whole environment, because that is where many harnesses find their login.
     env = {**os.environ, "PWD": str(cwd), **preset.env, **harness.env}
@@ -60,19 +60,19 @@ def plan_launch(strand: Strand) -> Launch:
     )
 
 
-async def start(launch: Launch, strand: Strand, stack: AsyncExitStack) -> stdio.Peer:
+async def start(launch: Launch, agent_run: AgentRun, stack: AsyncExitStack) -> stdio.Peer:
     """The harness runs until `stack` is closed."""
     program, cwd, env = launch.command[0], launch.cwd, dict(launch.env)
 
     def notify(text: str) -> None:
-        strand.emit(Logged(f"{launch.preset.name}: {text}"))
+        agent_run.emit(Logged(f"{launch.preset.name}: {text}"))
 
     try:
         if prefix := launch.preset.opencode_prefix:
             from flue.acp.client.opencode import asking_variables
 
             async with asyncio.timeout(launch.patience):
-                env |= await asking_variables(program, prefix, env, cwd, strand.latest.mcp, notify)
+                env |= await asking_variables(program, prefix, env, cwd, agent_run.spec.mcp, notify)
         return await stack.enter_async_context(stdio.spawn(launch.command, env=env, cwd=cwd, on_noise=notify))
     except TimeoutError:
         reason = f"it did not tell its settings within {launch.patience:g} s"
@@ -82,17 +82,20 @@ async def start(launch: Launch, strand: Strand, stack: AsyncExitStack) -> stdio.
     raise FlueError("harness_unavailable", message)
 
 
-def _refuse_the_impossible(strand: Strand) -> None:
-    render = strand.latest
+def _refuse_the_impossible(agent_run: AgentRun) -> None:
+    if agent_run.stand_in or (agent_run.parent and agent_run.is_dry_run):
+        raise FlueError("usage_error", "a harness has no model turns to script, replay or echo; run it without them")
+    render = agent_run.spec
     impossible = {
         "use_tool()": render.tools,
         "use_subagent()": render.subagents,
         "use_sandbox()": render.sandbox,
+        "use_tool_call() or use_model_call()": render.tool_hooks or render.model_hooks,
         "use_skill()": render.skills,
         "use_result() or --schema": render.result,
         "use_mcp_connection(tools=...)": any(server.tools is not None for server in render.mcp.values()),
         "use_mcp_connection(cwd=...)": any(server.cwd for server in render.mcp.values()),
-        "a Model object": not isinstance(strand.run.setup.model, str | None),
+        "a Model object": not isinstance(agent_run.model_override, str | None),
     }
     if used := [name for name, value in impossible.items() if value]:
         raise FlueError(
@@ -100,14 +103,11 @@ def _refuse_the_impossible(strand: Strand) -> None:
             f"a harness runs its own model and tools, so it cannot work with {'; '.join(used)}."
             " Drop that, or call use_model() in place of use_harness(). To give a harness tools, serve them over MCP",
         )
-    if strand.run.limits.max_cost:
-        message = "a cost limit needs a price, and a harness tells none in time; bound it with --timeout or --max-turns"
-        raise FlueError("model_not_found", message)
 
 
-def _session_to_resume(strand: Strand) -> str | None:
-    journal, asked = strand.run.journal, strand.run.setup.resume
-    stored, id = journal.tally.harness, journal.conversation.id
+def _session_to_resume(agent_run: AgentRun) -> str | None:
+    journal, asked = agent_run.run.conversation, agent_run.run.options.harness_session
+    stored, id = journal.totals.harness, journal.row.id
     if stored and asked not in (None, stored.session_id):
         message = f"conversation {id!r} has the session {stored.session_id!r}, not {asked!r}; drop --id or --resume"
         raise FlueError("usage_error", message)

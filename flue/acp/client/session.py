@@ -7,7 +7,7 @@ from typing import Any
 
 from flue import __version__
 from flue.acp.client import wire
-from flue.acp.client.link import Link
+from flue.acp.client.connection import AcpConnection
 from flue.authoring.mcp_connection import McpConnection
 from flue.errors import FlueError
 from flue.events import Listener, Logged
@@ -16,7 +16,7 @@ _REPLAY_QUIET = 0.3
 _MODELS_SHOWN = 20
 
 
-async def greet(link: Link, *, offer_files: bool) -> wire.Greeting:
+async def greet(link: AcpConnection, *, offer_files: bool) -> wire.Greeting:
     params = {
         "protocolVersion": wire.PROTOCOL_VERSION,
         "clientCapabilities": {"fs": {"readTextFile": offer_files, "writeTextFile": offer_files}, "terminal": False},
@@ -29,7 +29,9 @@ async def greet(link: Link, *, offer_files: bool) -> wire.Greeting:
     return greeting
 
 
-def servers_for(link: Link, can: wire.Capabilities, wanted: Iterable[McpConnection], emit: Listener) -> list[Any]:
+def servers_for(
+    link: AcpConnection, can: wire.Capabilities, wanted: Iterable[McpConnection], emit: Listener
+) -> list[Any]:
     servers = []
     for connection in wanted:
         if connection.command and not shutil.which(connection.command[0]):  # the harness would not say so
@@ -45,7 +47,7 @@ def servers_for(link: Link, can: wire.Capabilities, wanted: Iterable[McpConnecti
 
 
 async def open_session(
-    link: Link, can: wire.Capabilities, cwd: Path, servers: list[Any], resume: str | None
+    link: AcpConnection, can: wire.Capabilities, cwd: Path, servers: list[Any], resume: str | None
 ) -> wire.SessionState:
     params = {"cwd": str(cwd), "mcpServers": servers}
     if resume is None:
@@ -69,14 +71,14 @@ async def open_session(
     return state
 
 
-async def select_mode(link: Link, state: wire.SessionState, mode: str) -> None:
+async def select_mode(link: AcpConnection, state: wire.SessionState, mode: str) -> None:
     modes = state.modes or wire.Modes()
     if modes.current_mode_id != mode and any(offered.id == mode for offered in modes.available_modes):
         params = {"sessionId": link.session_id, "modeId": mode}
         await link.request("session/set_mode", params, wire.SessionState, "harness_failed")
 
 
-async def select_model(link: Link, state: wire.SessionState, model: str) -> None:
+async def select_model(link: AcpConnection, state: wire.SessionState, model: str) -> None:
     """By the session's config option, or else by the method that came before those."""
     option = next((option for option in state.config_options or () if "model" in (option.category, option.id)), None)
     if option is None:
@@ -88,7 +90,7 @@ async def select_model(link: Link, state: wire.SessionState, model: str) -> None
     await link.request(method, {"sessionId": link.session_id, **params}, wire.SessionState, "model_not_found", advice)
 
 
-def _value(link: Link, option: wire.Choice, model: str) -> str:
+def _value(link: AcpConnection, option: wire.Choice, model: str) -> str:
     offered = option.values()
     if model in offered or not offered:
         return model

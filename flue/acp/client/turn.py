@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import ValidationError, convert
 
+from flue._util.redaction import mask
 from flue._util.text import fix_surrogates
 from flue.acp.client import wire
 from flue.acp.client.artifacts import Artifacts
@@ -16,16 +17,25 @@ from flue.envelope import Denial
 from flue.events import Answered, Logged, Planned, PlanStep, ToolFinished, ToolStarted
 from flue.interfaces.draft import Draft
 from flue.messages import AssistantMessage, Stop, Text, Tokens, ToolCall, ToolResult
-from flue.runtime.calls import INTERRUPTED, result_text
-from flue.runtime.run import Strand
+from flue.runtime.middleware.approval import Denied, approve
+from flue.runtime.middleware.limits import count_turn
+from flue.runtime.recovery import INTERRUPTED
+from flue.runtime.run import AgentRun
+from flue.runtime.tool_call import result_text
 
 _COUNTED_LATER = Tokens(cost=0.0)
 
 
 class Turn:
-    def __init__(self, strand: Strand, model: str, files: Files, artifacts: Artifacts, meter: Meter) -> None:
-        self._strand, self._model, self._files, self._artifacts, self._meter = strand, model, files, artifacts, meter
-        self._draft, self._since = Draft(strand.emit), time.monotonic()
+    def __init__(self, agent_run: AgentRun, model: str, files: Files, artifacts: Artifacts, meter: Meter) -> None:
+        self._agent_run, self._model, self._files, self._artifacts, self._meter = (
+            agent_run,
+            model,
+            files,
+            artifacts,
+            meter,
+        )
+        self._draft, self._since = Draft(agent_run.emit), time.monotonic()
         self._calls: dict[str, HarnessCall] = {}
         self._announced: list[HarnessCall] = []
         self._open: list[HarnessCall] = []
@@ -52,7 +62,7 @@ class Turn:
         try:
             await self._update(params if isinstance(params, dict) else {})
         except ValidationError as error:
-            self._strand.emit(Logged(f"skipped an update from the harness that is not ACP: {error}"))
+            self._agent_run.emit(Logged(f"skipped an update from the harness that is not ACP: {error}"))
         return None
 
     async def close(self, stop: Stop) -> None:
@@ -81,7 +91,7 @@ class Turn:
                     for entry in convert(update, wire.Plan).entries
                 ]
                 self._draft.show()
-                await self._strand.record(Planned(steps))
+                await self._agent_run.record(Planned(steps))
             case "usage_update":
                 self._meter.count_cost(convert(update, wire.UsageUpdate))
 
@@ -95,8 +105,12 @@ class Turn:
             await self._start(call)
         if update.status == "completed":
             kind = call.state.kind
-            if not call.granted and kind in ("execute", *EDITING) and self._strand.run.setup.policy.mode != "allow":
-                self._strand.emit(Logged(f"the harness ran {call.name} without asking, which flue cannot prevent"))
+            if (
+                not call.granted
+                and kind in ("execute", *EDITING)
+                and any(policy.mode in ("ask", "deny") for policy in self._agent_run.policies)
+            ):
+                self._agent_run.emit(Logged(f"the harness ran {call.name} without asking, which flue cannot prevent"))
             if kind in EDITING:
                 await self._artifacts.report(call.paths)
         if ended:
@@ -110,7 +124,7 @@ class Turn:
 
     async def _read(self, request: wire.ReadRequest) -> str:
         """It needs no approval, and is told of only if a tool rule forbids it."""
-        if reason := await self._strand.run.approval.refusal(ToolCall("", "read", "{}"), read_only=True):
+        if reason := await self._refusal(ToolCall("", "read", "{}"), read_only=True):
             update = wire.CallUpdate("read", "read", kind="read", raw_input={"path": request.path})
             await self._granted(await self._track(update, afresh=True), reason)
             raise RequestError(wire.FAILED, "reading this file was denied")
@@ -142,20 +156,26 @@ class Turn:
 
     async def _granted(self, call: HarnessCall, obstacle: str | None = None) -> bool:
         # What a harness sees fit to ask about needs approval even if it only reads, such as a file of secrets.
-        approval = self._strand.run.approval
         await self._start(call)
-        reason = obstacle or await approval.refusal(call.as_judged_by(approval.policy), read_only=False)
+        reason = obstacle or await self._refusal(call.as_judged_by(self._agent_run.policies), read_only=False)
         call.granted, call.since = not reason, time.monotonic()
         if reason:
             denial = Denial(call.name, call.arguments, reason)
             await self._finish(call, f"This call was denied: {reason}.", failed=True, denial=denial)
         return call.granted
 
+    async def _refusal(self, call: ToolCall, *, read_only: bool) -> str | None:
+        try:
+            await approve(self._agent_run, call, read_only=read_only)
+        except Denied as denied:
+            return denied.denial.reason
+        return None
+
     async def _track(self, update: wire.CallUpdate, *, afresh: bool) -> HarnessCall:
         """The call that the update is about. `afresh` lets a new call have the id of a finished one."""
         call = self._calls.get(update.tool_call_id)
         if call is None or (afresh and call.finished):
-            id = self._strand.run.journal.unique_id(fix_surrogates(update.tool_call_id))
+            id = self._agent_run.run.conversation.unique_id(fix_surrogates(update.tool_call_id))
             call = self._calls[update.tool_call_id] = HarnessCall(id, update)
             self._announced.append(call)
         call.update(update)
@@ -177,7 +197,7 @@ class Turn:
         self._open.append(call)
         self._last_words = (self.reply or self._last_words) if call.only_thinks else ""
         await self._answer((call.started,), "end", _COUNTED_LATER)
-        self._strand.emit(ToolStarted(call.started))
+        self._agent_run.emit(ToolStarted(call.started))
 
     async def _finish(
         self, call: HarnessCall, text: str, *, failed: bool, denial: Denial | None = None, interrupted: bool = False
@@ -189,19 +209,28 @@ class Turn:
             self._last_words = ""
         self._between_model_calls, self._since = not (self._open or self._announced), time.monotonic()
         self.wrote_unnamed_files |= call.may_write_unnamed_files and not denial
-        result = ToolResult(call.id, call.started.name, result_text(text, self._files.secrets), failed)
+        result = ToolResult(call.id, call.started.name, result_text(mask(text, self._files.secrets))[0], failed)
         self._draft.show()
-        await self._strand.record(ToolFinished(result, self._since - call.since, None, denial, interrupted))
+        await self._agent_run.record(
+            ToolFinished(
+                result,
+                self._since - call.since,
+                None,
+                denial,
+                interrupted,
+                read_only=not call.may_write or call.only_thinks,
+            )
+        )
 
     def _model_spoke(self) -> None:
         """ACP does not tell of model calls, but whatever follows the last result must come from a new one."""
         if self._between_model_calls:
             self._between_model_calls = False
-            self._strand.run.begin_turn()
+            count_turn(self._agent_run)
 
     async def _answer(self, parts: tuple[Text | ToolCall, ...], stop: Stop, tokens: Tokens) -> None:
-        draft, self._draft = self._draft, Draft(self._strand.emit)
+        draft, self._draft = self._draft, Draft(self._agent_run.emit)
         draft.show()
         message = AssistantMessage((*draft.parts(), *parts), self._model)
         seconds, self._since = time.monotonic() - self._since, time.monotonic()
-        await self._strand.record(Answered(message, stop, tokens, seconds))
+        await self._agent_run.record(Answered(message, stop, tokens, seconds))

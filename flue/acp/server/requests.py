@@ -6,16 +6,14 @@ from typing import Any
 
 from acp import schema
 
-from flue.authoring.agent import Agent
 from flue.authoring.mcp_connection import McpConnection
-from flue.authoring.render import current
 from flue.errors import FlueError
 from flue.inputs import TEXT_BYTES, decode_text
 from flue.messages import Attachment, Image, image_type
-from flue.runtime.job import Job
+from flue.runtime.options import RunInput
 
 
-def job_from(blocks: Sequence[Any], id: str, data: Any) -> Job:
+def job_from(blocks: Sequence[Any], id: str, data: Any) -> RunInput:
     message, attachments = "", list[Attachment]()
     for block in blocks:
         match block:
@@ -34,7 +32,7 @@ def job_from(blocks: Sequence[Any], id: str, data: Any) -> Job:
                 raise FlueError("invalid_request", f"a prompt cannot hold {block.type}; send text, images or files")
         # Editors cut a sentence into blocks around each file that it mentions; other clients send paragraphs.
         message += ("\n" if message[-1:].strip() and words[:1].strip() else "") + words
-    return Job(message=message, attachments=tuple(attachments), id=id, data=data)
+    return RunInput(message=message, attachments=tuple(attachments), id=id, data=data)
 
 
 def _embedded(resource: schema.TextResourceContents | schema.BlobResourceContents) -> Attachment:
@@ -66,15 +64,3 @@ def connection_from(server: Any) -> McpConnection:
         headers = {header.name: header.value for header in server.headers}
         return McpConnection(server.name, url=server.url, headers=headers, optional=True)
     raise FlueError("invalid_request", f"MCP server {server.name!r} must be reached by stdio, http or sse")
-
-
-def with_connections(agent: Agent, connections: Sequence[McpConnection]) -> Agent:
-    """The agent's own server wins where names clash."""
-
-    def connected() -> str | None:
-        instructions = agent()
-        for connection in connections:
-            current("use_mcp_connection").mcp.setdefault(connection.name, connection)
-        return instructions
-
-    return Agent(connected, agent.name) if connections else agent

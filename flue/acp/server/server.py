@@ -16,7 +16,7 @@ from flue.acp.server.session import Served, Session
 from flue.acp.server.wire import Wire
 from flue.envelope import Envelope
 from flue.errors import FlueError
-from flue.runtime.job import checked_name
+from flue.runtime.options import checked_name
 
 Opener = Callable[[Path], Awaitable[Served]]
 

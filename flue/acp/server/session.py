@@ -18,14 +18,12 @@ from flue.acp.server.requests import job_from
 from flue.acp.server.updates import Updates
 from flue.acp.server.wire import Wire
 from flue.authoring.agent import Agent
-from flue.authoring.hooks import use_agent_start, use_persistent_state
 from flue.authoring.mcp_connection import McpConnection
 from flue.messages import ToolCall
-from flue.runtime.approval import Answer
-from flue.runtime.execution import execute
-from flue.runtime.job import Setup
-from flue.runtime.tally import Tally
-from flue.store.store import Store
+from flue.runner.runner import Runner
+from flue.runtime.options import RunOptions
+from flue.runtime.policy import Answer
+from flue.runtime.values import Values
 from flue.workspace.sandboxes.fence import Fence
 
 _MODE = "editor_mode"
@@ -40,9 +38,9 @@ _STOP_REASONS: dict[str, Literal["cancelled", "max_tokens", "max_turn_requests",
 class Served(Struct, frozen=True):
     """What a session in some folder works with."""
 
-    prepare: Callable[[str, Sequence[McpConnection]], tuple[Agent, Setup]]
+    prepare: Callable[[str, Sequence[McpConnection]], tuple[Agent, RunOptions]]
     """Gives the agent for a mode and the editor's MCP servers."""
-    store: Store
+    runner: Runner
     modes: Mapping[str, str] = {}
     """Their descriptions, the default first."""
     notices: Sequence[str] = ()
@@ -65,17 +63,18 @@ class Session:
 
     async def prompt(self, blocks: Sequence[Any]) -> schema.PromptResponse:
         job, updates = job_from(blocks, self.id, self.served.data), Updates(self._update, self.cwd, self.served.fence)
-        agent, setup = self.served.prepare(self.mode, self.connections)
+        agent, options = self.served.prepare(self.mode, self.connections)
         if self.served.modes:
-            agent = self._noting_mode(agent, self.mode)
-        setup = replace(setup, policy=replace(setup.policy, ask=self._ask))
+            # Save the mode, so that a read-only session stays read-only when it is resumed.
+            job = replace(job, state={_MODE: self.mode})
+        options = replace(options, policy=replace(options.policy, ask=self._ask))
         while self._notices:
             updates.notice(self._notices.pop(0))
         task: Any = asyncio.current_task()
         self._prompts.add(task)
         try:
             with self.served.around_prompt():
-                envelope = await execute(agent, job, setup, self.served.store, updates)
+                envelope = await self.served.runner.submit(agent, job, options, updates)
         finally:
             self._prompts.discard(task)
         error, meta = envelope.error, {"flue": json_copy(envelope)}
@@ -94,32 +93,21 @@ class Session:
 
     async def recall(self, *, replay: bool, restore_mode: bool) -> bool:
         """Whether the store has this conversation."""
-        store, (agent, _) = self.served.store, self.served.prepare(self.mode, ())
+        store, (agent, _) = await self.served.runner.store(), self.served.prepare(self.mode, ())
         if not (conversation := await store.find(agent.name, self.id)):
             return False
         restore_mode &= bool(self.served.modes)
         if not (replay or restore_mode):
             return True
-        updates, tally = Updates(self._update, self.cwd, replaying=True), Tally()
+        updates, values = Updates(self._update, self.cwd, replaying=True), Values()
         for record in await store.records(conversation):
-            tally.apply(record)
+            values.apply(record)
             if replay:
                 updates(record)
         updates.close_calls()
         if restore_mode:
-            self.mode = tally.state.get(_MODE, self._default_mode)
+            self.mode = values.state.get(_MODE, self._default_mode)
         return True
-
-    def _noting_mode(self, agent: Agent, mode: str) -> Agent:
-        """So that a session that could change nothing does not come back able to."""
-
-        def noting() -> str | None:
-            last, set_last = use_persistent_state(_MODE, self._default_mode)
-            if last != mode:
-                use_agent_start(lambda: set_last(mode))
-            return agent()
-
-        return Agent(noting, agent.name)
 
     async def _ask(self, call: ToolCall) -> Answer | None:
         if call.name in self._always:

@@ -29,7 +29,9 @@ _PROGRAM = click.Path(path_type=Path, exists=True, dir_okay=False, executable=Tr
 @click.option("--activate-subagent", multiple=True, metavar="NAME", help="Ask for the work to go to this subagent.")
 @click.option("--activate-rule", multiple=True, metavar="PATH", help="Put this rule in force.")
 @options.group(options.trust, options.key, options.model, options.schema, options.attachments, options.output)
-@options.group(options.limits, options.approval, options.store, options.recording, options.environment)
+@options.group(
+    options.limits, options.approval, options.decisions, options.store, options.recording, options.environment
+)
 def command(
     message: str | None,
     query: str | None,
@@ -56,7 +58,7 @@ def command(
     """
     from flue.cli import session
     from flue.cli.coding import coding_agent
-    from flue.runtime.job import Job
+    from flue.runtime.options import RunInput
 
     flags = options.Flags(**shared)
     session.begin_output(flags)
@@ -65,7 +67,7 @@ def command(
     if conversation is not None and id is not None:
         raise click.UsageError("--conversation and --id both name the conversation; drop one.")
     text = session.read_message(message or query or "", flags)
-    if not (text.strip() or activate_skill or activate_command):
+    if not (text.strip() or activate_skill or activate_command or flags.approve or flags.reject):
         raise click.UsageError("say what to do with -m TEXT, --activate-skill or --activate-command.")
     project, trusted = session.enter_project(flags, cwd, needs_trust=True)
     workspace = cwd or Path.cwd()
@@ -74,17 +76,17 @@ def command(
         from flue.workspace.context.activation import activate
 
         text, rules = activate(workspace, text, activate_skill, activate_command, activate_subagent, activate_rule)
-    job = Job(
+    job = RunInput(
         message=text,
         attachments=session.read_attachments(flags),
         id=id if conversation is None else conversation,
         key=flags.key,
+        approve=flags.approve,
+        reject=flags.reject,
         must_exist=conversation is not None,
     )
     session.refuse_planted_store(flags, project)
     agent, particular = coding_agent(
         workspace, flags, trusted=trusted, mode=mode, whole_checkout=cwd is None, ripgrep=ripgrep, rules=rules
     )
-    if flags.approval == "allow":
-        particular.pop("confirm", None)
-    return session.run_once(agent, job, session.make_setup(flags, project, **particular), flags)
+    return session.run_once(agent, job, project, session.make_options(flags, project, **particular), flags)

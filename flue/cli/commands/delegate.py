@@ -51,12 +51,12 @@ def command(
       flue delegate --harness opencode -m "Now add a test." --resume last
       flue delegate --harness ./my-agent --arg --acp -m "Hi"
     """
+    from flue import use_harness, use_mcp_connection
     from flue.acp.client.presets import preset_for
-    from flue.authoring import use_harness, use_mcp_connection
     from flue.authoring.agent import Agent
     from flue.cli import session
     from flue.project.config import CACHE_FOLDER
-    from flue.runtime.job import Job
+    from flue.runtime.options import RunInput
     from flue.store.opening import cache_folder
 
     flags = options.Flags(**shared)
@@ -72,7 +72,7 @@ def command(
         raise FlueError("usage_error", "--timeout conflicts with --timeout-secs and --minutes; give one")
 
     task, attachments = session.read_message(message, flags), session.read_attachments(flags)
-    job = Job(message=task, attachments=attachments, id=id, key=flags.key, private=True)
+    job = RunInput(message=task, attachments=attachments, id=id, key=flags.key, private=True)
     project, _ = session.enter_project(flags, workspace, needs_trust=True)
     session.refuse_planted_store(flags, project)
     flags.timeout = flags.timeout or timeout_secs or (minutes and minutes * 60)
@@ -89,7 +89,9 @@ def command(
         if mcp:
             use_mcp_connection(mcp_name or Path(mcp).stem, command=[mcp, *mcp_arg])
 
-    return session.run_once(Agent(delegate, name), job, session.make_setup(flags, project, resume=resume), flags)
+    return session.run_once(
+        Agent(delegate, name), job, project, session.make_options(flags, project, harness_session=resume), flags
+    )
 
 
 def _last_session(audit: Path, name: str) -> str:

@@ -33,6 +33,7 @@ def command(path: Path | None, name: str | None, data: str | None, cwd: Path | N
         raise click.UsageError("PATH and --cwd conflict; drop one.")
     if path and not os.path.isdir(path):
         project, trusted = session.enter_project(flags)
+        console.detach_stdin()
         lifetime.before_user_code()
         agent = load_agent(path, name, project.root)
     elif name is not None or data is not None:

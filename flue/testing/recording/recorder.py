@@ -3,17 +3,18 @@
 import itertools
 import os
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from flue.errors import FlueError
-from flue.interfaces.draft import Draft
-from flue.interfaces.model import Model, Request
+from flue.interfaces.model import Response
 from flue.models.failures import ProviderError
+from flue.runtime.run import AgentRun, Middleware, ModelCall, ProceedWithModel
 from flue.testing.recording import tape
 
 _HEADER_SIZE = 1000
 
 
-class Recorder:
+class Recorder(Middleware):
     """An earlier recording at `path` stays as it is until a model has answered. With `extend`, it is then added to."""
 
     def __init__(self, path: Path, root: Path, *, extend: bool = False) -> None:
@@ -24,11 +25,30 @@ class Recorder:
         self._thread_numbers = itertools.count(1)
         self._ends: dict[int, list[int]] = {}
         """The threads that end in each history, by its hash."""
+        self._scribes: WeakKeyDictionary[AgentRun, tape.Scribe] = WeakKeyDictionary()
         self._check_path()
 
-    def around(self, model: Model) -> Model:
-        self._hold(f"model {model.name}", tape.encode(tape.ModelFacts(model.name, model.context_window, model.priced)))
-        return _Recorded(model, self, tape.Scribe(self._root))
+    def prepare(self, agent_run: AgentRun) -> None:
+        if agent_run.spec.harness:
+            raise FlueError("usage_error", "a harness has no model turns to record; run it without a recording")
+
+    async def model_call(self, call: ModelCall, proceed: ProceedWithModel) -> Response:
+        for model in call.agent_run.models():
+            facts = tape.ModelFacts(model.name, model.context_window, model.priced)
+            self._hold(f"model {model.name}", tape.encode(facts))
+        scribe = self._scribes.setdefault(call.agent_run, tape.Scribe(self._root))
+        try:
+            try:
+                response = await proceed(call)
+            except ProviderError as error:
+                # Other failures leave the conversation as it is, so a replay goes straight to the next answer.
+                if error.kind in ("overflow", "images"):
+                    self.add(scribe.question(call.request), tape.Rejection(error.kind, scribe.clean(error.message)))
+                raise
+            self.add(scribe.question(call.request), scribe.answer(response))
+        except _Unwritable as error:
+            raise call.agent_run.run.fail(error) from None
+        return response
 
     def add(self, question: tape.Question, reply: tape.Answer | tape.Rejection) -> None:
         histories = list(itertools.accumulate(question.messages, _extended, initial=0))
@@ -75,24 +95,11 @@ class Recorder:
                 raise self._unusable("holds something else, and is left as it is")
 
     def _unusable(self, why: str) -> FlueError:
-        return FlueError("usage_error", f"the recording {self._path} {why}. Give --record another path")
+        return _Unwritable("usage_error", f"the recording {self._path} {why}. Give --record another path")
 
 
-class _Recorded(Model):
-    def __init__(self, model: Model, recorder: Recorder, scribe: tape.Scribe) -> None:
-        self.name, self.context_window, self.priced = model.name, model.context_window, model.priced
-        self._model, self._recorder, self._scribe = model, recorder, scribe
-
-    async def answer(self, request: Request, draft: Draft) -> None:
-        try:
-            await self._model.answer(request, draft)
-        except ProviderError as error:
-            # Other failures leave the conversation as it is, so a replay goes straight to the answer that followed.
-            if error.kind in ("overflow", "images"):
-                rejection = tape.Rejection(error.kind, self._scribe.clean(error.message))
-                self._recorder.add(self._scribe.question(request), rejection)
-            raise
-        self._recorder.add(self._scribe.question(request), self._scribe.answer(draft))
+class _Unwritable(FlueError):
+    pass
 
 
 def _extended(history: int, line: str) -> int:

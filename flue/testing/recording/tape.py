@@ -13,8 +13,7 @@ from msgspec.structs import replace
 
 from flue._util.redaction import MASK, mask
 from flue._util.text import digest, from_json, in_json, to_json
-from flue.interfaces.draft import Draft
-from flue.interfaces.model import Request
+from flue.interfaces.model import Request, Response
 from flue.messages import AssistantMessage, Image, Message, Reasoning, Stop, Tokens, UserMessage, Value
 
 ROOT = "<project-root>"
@@ -132,17 +131,18 @@ class Scribe:
     def question(self, request: Request) -> Question:
         specs = sorted(request.tools, key=lambda spec: spec.name)
         tools = [Tool(spec.name, self.clean(spec.description), self.clean(spec.parameters)) for spec in specs]
-        for message in request.messages:
+        messages = [one for one in request.messages if not (isinstance(one, UserMessage) and one.status == "volatile")]
+        for message in messages:
             if id(message) not in self._known:
                 self._known[id(message)] = message, encode(self._message(message))
         return Question(
             encode(Instructions(self.clean(request.instructions))),
             {tool.name: encode(tool) for tool in tools},
-            [self._known[id(message)][1] for message in request.messages],
+            [self._known[id(message)][1] for message in messages],
         )
 
-    def answer(self, draft: Draft) -> Answer:
-        return replace(self._turn(AssistantMessage(draft.parts())), stop=draft.stop, tokens=draft.tokens)
+    def answer(self, response: Response) -> Answer:
+        return replace(self._turn(response.message), stop=response.stop, tokens=response.tokens)
 
     def clean(self, value: Any) -> Any:
         if isinstance(value, str):

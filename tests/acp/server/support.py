@@ -17,8 +17,8 @@ from flue.acp.server.session import Served
 from flue.acp.server.wire import Wire
 from flue.authoring.render import Limits
 from flue.project.config import Project
-from flue.runtime.approval import Policy
-from flue.runtime.job import Setup
+from flue.runtime.options import Setup
+from flue.runtime.policy import Policy
 from flue.store.opening import open_store
 from tests.support.command import FLUE
 

@@ -29,7 +29,7 @@ class _Incoming(NamedTuple):
     answer: "asyncio.Future[Any] | None"
 
 
-class Link:
+class AcpConnection:
     def __init__(self, peer: Peer, name: str) -> None:
         self.peer, self.name = peer, name
         self.session_id: str | None = None

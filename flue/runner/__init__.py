@@ -1,0 +1,1 @@
+"""Taking a run from its input to its envelope. Start with `submission.py`."""

@@ -1,0 +1,265 @@
+"""The `Runner`, through which every run goes."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar, Unpack, overload
+
+from msgspec.structs import replace
+from ulid import ULID
+
+from flue._util.concurrency import running_loop
+from flue._util.event_loop import KeptLoop
+from flue._util.redaction import Redactor
+from flue._util.shared import SharedContexts
+from flue.authoring.agent import Agent, AgentFunction, as_agent
+from flue.authoring.render import Inputs
+from flue.authoring.workflow import Workflow
+from flue.envelope import Envelope, Result
+from flue.errors import FlueError, spelling_flags
+from flue.events import Listener
+from flue.interfaces.stand_in import scratch_store
+from flue.project.config import Project, find_root, load_project
+from flue.runner.drivers import run_child
+from flue.runner.keywords import Keywords, Settings, listener_for, read_keywords, refuse_unknown
+from flue.runner.stream import RunStream
+from flue.runner.submission import submit
+from flue.runtime.conversation import Conversation
+from flue.runtime.options import RunInput, RunOptions
+from flue.runtime.resources import Resources
+from flue.runtime.run import AgentRun, Middleware, Run, Services
+from flue.runtime.scope import Scope, current_scope
+from flue.store.opening import NO_STORE, open_store
+from flue.store.store import Conversation as ConversationRow
+from flue.store.store import Store
+
+T = TypeVar("T")
+
+
+class Runner:
+    """Runs agents, and keeps the store, connections, shared resources and event loop from one run to the next.
+
+    Use it with `with` or `async with`. Its keywords are those of `flue.run`, and are the defaults of its runs.
+
+    Args:
+        middleware: Wraps every agent, model call and tool call of its runs.
+        project: Its root and settings. By default the project of the current folder.
+    """
+
+    def __init__(
+        self, *, middleware: Sequence[Middleware] = (), project: Project | None = None, **settings: Unpack[Settings]
+    ) -> None:
+        refuse_unknown(settings, Settings)
+        self._settings = settings
+        self._project = project
+        self._middleware = tuple(middleware)
+        self._redactor = Redactor()
+        self._shared = SharedContexts()
+        self._process_resources = Resources({})
+        self._stores: dict[object, Store] = {}
+        self._open_stores = AsyncExitStack()
+        self._opening = asyncio.Lock()
+        self._loop: KeptLoop | None = None
+        self._making_loop = threading.Lock()
+
+    @property
+    def project(self) -> Project:
+        self._project = self._project or load_project(find_root())
+        return self._project
+
+    @overload
+    def run(
+        self, agent: AgentFunction, message: str | None = None, *, result: type[T], **keywords: Unpack[Keywords]
+    ) -> Result[T]: ...
+    @overload
+    def run(self, agent: Workflow[T], message: str | None = None, **keywords: Unpack[Keywords]) -> Result[T]: ...
+    @overload
+    def run(
+        self, agent: AgentFunction, message: str | None = None, *, result: Any = None, **keywords: Unpack[Keywords]
+    ) -> Result[Any]: ...
+    def run(
+        self, agent: AgentFunction, message: str | None = None, *, result: Any = None, **keywords: Unpack[Keywords]
+    ) -> Result[Any]:
+        """Send one message to an agent or a workflow. Raises `FlueError` unless the run completes."""
+        refuse_running_loop()
+        if joined := self._join(agent, message, result, keywords):
+            return _completed(joined())
+        with self._making_loop:
+            self._loop = self._loop or KeptLoop()
+        return self._loop.run(self.arun(agent, message, result=result, **keywords))
+
+    @overload
+    async def arun(
+        self, agent: AgentFunction, message: str | None = None, *, result: type[T], **keywords: Unpack[Keywords]
+    ) -> Result[T]: ...
+    @overload
+    async def arun(self, agent: Workflow[T], message: str | None = None, **keywords: Unpack[Keywords]) -> Result[T]: ...
+    @overload
+    async def arun(
+        self, agent: AgentFunction, message: str | None = None, *, result: Any = None, **keywords: Unpack[Keywords]
+    ) -> Result[Any]: ...
+    async def arun(
+        self, agent: AgentFunction, message: str | None = None, *, result: Any = None, **keywords: Unpack[Keywords]
+    ) -> Result[Any]:
+        """`run`, for async code. Cancelling it settles the run as aborted."""
+        if joined := self._join(agent, message, result, keywords):
+            return _completed(await joined())
+        merged = self._with_defaults(keywords)
+        input, options = read_keywords(message, result, merged)
+        named = as_agent(agent)
+        if source := getattr(getattr(named.function, "__code__", None), "co_filename", None):
+            options = replace(options, protected=(Path(source), *options.protected))
+        store = await self.store(merged.get("db") or (scratch_store() if options.stand_in else None))
+        envelope = await self.submit(named, input, options, listener_for(merged.get("on_event")), store)
+        if envelope.outcome == "aborted":
+            await asyncio.sleep(0)  # anyio repeats its own cancel here, and would not recognize ours
+            raise asyncio.CancelledError
+        return _completed(envelope)
+
+    @overload
+    def stream(
+        self, agent: AgentFunction, message: str | None = None, *, result: type[T], **keywords: Unpack[Keywords]
+    ) -> RunStream[T]: ...
+    @overload
+    def stream(self, agent: Workflow[T], message: str | None = None, **keywords: Unpack[Keywords]) -> RunStream[T]: ...
+    @overload
+    def stream(
+        self, agent: AgentFunction, message: str | None = None, *, result: Any = None, **keywords: Unpack[Keywords]
+    ) -> RunStream[Any]: ...
+    def stream(
+        self, agent: AgentFunction, message: str | None = None, *, result: Any = None, **keywords: Unpack[Keywords]
+    ) -> RunStream[Any]:
+        """`arun`, with the run's events as an async iterator."""
+        return stream_of(self.arun, agent, message, result, self._with_defaults(keywords))
+
+    async def submit(
+        self,
+        agent: Agent,
+        input: RunInput,
+        options: RunOptions,
+        listener: Listener | None = None,
+        store: Store | None = None,
+    ) -> Envelope:
+        """The commands' way in: it gives the envelope of every run, and raises only if the store cannot be opened."""
+        store = store or await self.store()
+        with self._redactor.active():
+            return await submit(self._services(options), store, agent, input, options, listener or (lambda event: None))
+
+    @asynccontextmanager
+    async def scratch_run(
+        self, agent: Agent, inputs: Inputs, options: RunOptions, listener: Listener
+    ) -> AsyncIterator[AgentRun]:
+        """An agent in a conversation that is not kept, and that nothing drives. `flue.testing` calls its tools."""
+        row = ConversationRow(f"inst_{ULID()}", inputs.delivery.conversation_id, agent.name)
+        conversation = Conversation(await self.store(NO_STORE), row, listener)
+        run = Run(self._services(options), options, conversation, Redactor())
+        agent_run = AgentRun(run, agent, inputs, conversation.history)
+        try:
+            with run.redactor.active():
+                yield agent_run
+        finally:
+            await agent_run.resources.close()
+
+    async def store(self, db: Any = None) -> Store:
+        """The Runner's store, or the one that `db` names. It is opened at its first use."""
+        db = db or self._settings.get("db")
+        if db not in self._stores:
+            async with self._opening:
+                if db not in self._stores:
+                    with self._redactor.active():
+                        self._stores[db] = await self._open_stores.enter_async_context(open_store(self.project, db))
+        return self._stores[db]
+
+    async def aclose(self) -> None:
+        """Close the shared resources, servers and stores. A later run opens them again."""
+        self._stores.clear()
+        async with self._open_stores:
+            try:
+                await self._process_resources.close()
+            finally:
+                await self._shared.close()
+
+    def close(self) -> None:
+        if loop := running_loop():  # it cannot block, so the closing follows shortly
+            self._closing = loop.create_task(self.aclose())
+            return
+        if not (self._loop or self._stores):
+            return
+        kept = self._loop or KeptLoop()
+        self._loop = None
+        try:
+            kept.run(self.aclose())
+        finally:
+            kept.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _services(self, options: RunOptions) -> Services:
+        stand_in: list[Middleware] = [options.stand_in] if isinstance(options.stand_in, Middleware) else []
+        middleware = (*self._middleware, *stand_in)
+        return Services(self.project, middleware, self._shared, self._process_resources, run_child, _run_nested)
+
+    def _with_defaults(self, keywords: Keywords) -> Keywords:
+        refuse_unknown(keywords, Keywords)
+        merged: Any = {**self._settings, **keywords}
+        return merged  # type: ignore[no-any-return]
+
+    def _join(
+        self, agent: AgentFunction, message: str | None, result: Any, keywords: Keywords
+    ) -> Callable[[], Any] | None:
+        """If a run is under way here: a function that runs the agent inside it."""
+        context = None if current_scope.get() else current_scope.origin()
+        scope = context.run(current_scope.get) if context else current_scope.get()
+        if scope is None or (context and scope.closed and not context.run(spelling_flags.get)):
+            # A thread of the application may outlive the tool that started it. In a command it would be an escape.
+            return None
+        merged = self._with_defaults(keywords)
+        input, options = read_keywords(message, result, merged)
+        if merged.get("db") and (input.id or input.uid):
+            scope.log("a nested run uses the store of the run around it, so its db= is ignored")
+        work = _run_nested(scope, as_agent(agent), input, options, listener_for(merged.get("on_event")))
+        return lambda: context.run(scope.perform, work) if context else scope.perform(work)
+
+
+def refuse_running_loop() -> None:
+    if running_loop():
+        raise FlueError("usage_error", "an event loop is running here; use `await flue.arun(...)`")
+
+
+def stream_of(
+    arun: Callable[..., Coroutine[Any, Any, Result[Any]]],
+    agent: AgentFunction,
+    message: str | None,
+    result: Any,
+    keywords: Keywords,
+) -> RunStream[Any]:
+    def start(listener: Listener) -> Coroutine[Any, Any, Result[Any]]:
+        return arun(agent, message, result=result, **{**keywords, "on_event": listener})
+
+    return RunStream(start, keywords.get("on_event"))
+
+
+async def _run_nested(
+    scope: Scope, agent: Agent, input: RunInput, options: RunOptions, listener: Listener | None = None
+) -> Result[Any]:
+    from flue.runner.nested import run_nested  # most runs have none
+
+    return await run_nested(scope, agent, input, options, listener)
+
+
+def _completed(envelope: Envelope) -> Result[Any]:
+    envelope.raise_if_failed()
+    assert isinstance(envelope, Result)
+    return envelope

@@ -1,0 +1,109 @@
+"""Calling the agent's start and finish callbacks, and the rule for what the user's code raises."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import UNSET
+from ulid import ULID
+
+from flue._util.concurrency import invoke, is_our_cancel
+from flue._util.redaction import mask
+from flue._util.text import fix_surrogates
+from flue.authoring.functions import name_of, required_parameters
+from flue.envelope import CallSummary, Usage
+from flue.errors import FlueError, Stop, innermost, user_code_error
+from flue.events import Changed, Prompted, Withdrawn
+from flue.messages import Text, UserMessage
+from flue.runtime.results import stored_result
+from flue.runtime.run import AgentRun, Paused
+from flue.runtime.scope import Scope
+
+SEND_BACKS = 32
+
+
+class RunView:
+    """What a callback with a parameter is given. `flue.RunContext` documents it."""
+
+    def __init__(self, scope: Scope) -> None:
+        agent_run = scope.agent_run
+        totals = agent_run.totals[-1] if agent_run.totals else agent_run.run.conversation.totals
+        self.reply: str = agent_run.history.progress.reply
+        self.result = typed_result(agent_run)
+        self.calls: list[CallSummary] = list(agent_run.history.progress.calls)
+        self.usage: Usage = totals.usage(time.time())
+        self.log = scope.log
+        self._scope = scope
+
+    @property
+    def sandbox(self) -> Any:
+        return self._scope.sandbox
+
+
+def typed_result(agent_run: AgentRun) -> Any:
+    """The agent's result as its Python type, or None if it has none."""
+    progress = agent_run.history.progress
+    if progress.result is UNSET:
+        return None
+    if agent_run.typed_result is UNSET:
+        return stored_result(progress, agent_run.spec.result or agent_run.agent.result_schema())
+    return agent_run.typed_result
+
+
+async def on_start(agent_run: AgentRun) -> None:
+    if agent_run.run.was_paused and agent_run.history.progress.calls:  # they ran before the pause
+        return
+    try:
+        for callback in agent_run.spec.on_start:
+            await _call_back(agent_run, callback)
+    except FlueError as error:
+        if error.type == "stopped":
+            await agent_run.record(Withdrawn())
+        raise
+
+
+class FinishCallbacks:
+    def __init__(self, agent_run: AgentRun) -> None:
+        self._agent_run = agent_run
+        self._sent_back = 0
+
+    async def send_back(self) -> bool:
+        """Call the callbacks. Says whether one of them had more work for the model."""
+        agent_run = self._agent_run
+        replies = [await _call_back(agent_run, callback) for callback in agent_run.spec.on_finish]
+        more = "\n\n".join(reply for reply in replies if isinstance(reply, str) and reply.strip())
+        if not more:
+            return False
+        if self._sent_back == SEND_BACKS:
+            message = f"a finish callback sent the model back {SEND_BACKS} times and is still not satisfied"
+            raise FlueError("limit_exceeded", f"{message}; check its condition")
+        self._sent_back += 1
+        await agent_run.record(Prompted(UserMessage((Text(mask(fix_surrogates(more))),))))
+        return True
+
+
+async def _call_back(agent_run: AgentRun, callback: Callable[..., Any]) -> Any:
+    state = agent_run.inputs.state
+    try:
+        with state.transaction() as transaction:
+            async with Scope(agent_run, f"callback_{ULID()}", transaction, parent=agent_run.id) as scope:
+                arguments = [RunView(scope)] if required_parameters(callback) else []
+                return await invoke(callback, *arguments)
+    except BaseException as error:
+        failure = failure_of(agent_run, f"the callback {name_of(callback)} failed", error)
+        if not (isinstance(failure, FlueError) and failure.type == "stopped"):
+            transaction.discard()
+        raise failure from error
+    finally:
+        if changes := state.commit(transaction):
+            await agent_run.record(Changed(changes))
+
+
+def failure_of(agent_run: AgentRun, doing: str, error: BaseException) -> BaseException:
+    """What to raise for an exception from a callback, hook or workflow."""
+    run = agent_run.run
+    if is_our_cancel(error) or isinstance(error, KeyboardInterrupt | Paused):
+        return error
+    if isinstance(stop := innermost(error), Stop):
+        return run.fail(stop.as_error())
+    return run.failure or user_code_error("agent_error", doing, error)

@@ -1,0 +1,193 @@
+"""The log of a conversation that this process has locked, and the folds that follow it."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Container, Iterable
+from typing import Self
+
+from msgspec.structs import replace
+
+from flue._util.text import to_json
+from flue.envelope import Envelope, Problem
+from flue.errors import FlueError
+from flue.events import Answered, Compacted, Event, Listener, NestedFinished, Record, Settled, Submitted, ToolFinished
+from flue.runtime.history import History
+from flue.runtime.totals import Totals
+from flue.runtime.values import Values
+from flue.store.database import unavailable
+from flue.store.store import Conversation as ConversationRow
+from flue.store.store import Store, Submission
+
+_STOPPING_SECONDS = 5.0  # how long a run that was told to stop waits for the store
+_LEAST_RECORD_BYTES = 100
+
+
+class Conversation:
+    def __init__(self, store: Store, row: ConversationRow, listener: Listener) -> None:
+        self.store = store
+        self.row = row
+        self.history = History()
+        """The main agent's."""
+        self.totals = Totals()
+        self.values = Values()
+        self.submitted: Submitted | None = None
+        """The record of the message being answered."""
+        self.submission_id = ""
+        self.finished_runs: dict[str, Envelope] = {}
+        """The nested runs that earlier submissions finished, by id."""
+        self.on_failure: Callable[[BaseException], object] = lambda error: None
+        """Told when a record cannot be stored or shown."""
+        self.conceal: Callable[[Record], Record] = lambda record: record
+        """Takes a private task out of what is stored."""
+        self.mirror: Callable[[Record], Awaitable[None]] | None = None
+        """For a nested run with a conversation of its own: copies each record to the outer run's log."""
+        self.call_ids: set[str] = set()
+        self.outer_call_ids: Container[str] = ()
+        self._listener = listener
+        self._earlier_children: defaultdict[str, list[Record]] = defaultdict(list)
+        self._long_results: dict[str, str] = {}
+        self._write_error: FlueError | None = None
+        self._created = False
+        self._last_at = 0.0
+        self._in_order = asyncio.Lock()
+
+    @classmethod
+    async def open(
+        cls, store: Store, row: ConversationRow, last: Submission | None, listener: Listener, *, continuing: bool
+    ) -> Self:
+        conversation = cls(store, row, listener)
+        if last:
+            # What an unfinished submission has yet to report may lie before the last checkpoint.
+            whole = continuing or (last.outcome is None and last.seq < row.checkpoint)
+            conversation.load(await store.records(row, 0 if whole else row.checkpoint))
+            conversation.submission_id = last.id
+            conversation._created = last.seq == 0
+        return conversation
+
+    def load(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self._fold(record)
+            if isinstance(record, NestedFinished):
+                self.finished_runs[record.id] = record.envelope
+            if record.parent is not None:
+                self._earlier_children[record.parent].append(record)
+
+    def history_of(self, parent: str) -> History:
+        """The history of a subagent or nested run, with whatever an earlier submission stored of it."""
+        history = History()
+        for record in self._earlier_children.get(parent, ()):
+            history.apply(record)
+        history.try_again()
+        return history
+
+    async def admit(self, submission: Submission, record: Submitted) -> None:
+        created = self.row.length == 0
+        await self.store.admit(self.row, submission, record)
+        self.submission_id = submission.id
+        self._created = created
+        self._fold(record)
+        self.emit(record)
+
+    async def record(self, record: Record) -> None:
+        """Store the record, then show it."""
+        async with self._in_order:
+            if self._write_error:  # a later record may depend on the one that is missing
+                raise self._write_error
+            if isinstance(record, Compacted) and record.parent is None:
+                record = self._with_checkpoint(record)
+            try:
+                await self.store.append(self.row, self.values.shortened(self.conceal(record)))
+            except FlueError as error:
+                self._write_error = error
+                self.on_failure(error)
+                raise
+            self._fold(record)
+        if self.mirror:
+            await self.mirror(record)
+        else:
+            self.emit(record)
+        await _heed_cancel()
+
+    def emit(self, event: Event) -> None:
+        try:
+            self._listener(event)
+        except Exception as error:
+            self.on_failure(error)
+
+    async def whole_log(self) -> list[Record]:
+        return await self.store.records(self.row)
+
+    async def long_result(self, call_id: str) -> str | None:
+        """The uncut text of a result that was too long for the model."""
+        if call_id not in self._long_results:
+            for record in await self.whole_log():
+                self._keep_long_result(record)
+        return self._long_results.get(call_id)
+
+    def unique_id(self, id: str) -> str:
+        """An id for a new tool call. Some servers and harnesses send no ids, or the same ones in every turn."""
+        number = len(self.call_ids)
+        while not id or id in self.call_ids or id in self.outer_call_ids:
+            id = f"call_{number}"
+            number += 1
+        self.call_ids.add(id)
+        return id
+
+    def envelope(self, error: BaseException | None, now: float | None = None) -> Envelope:
+        """The current submission's outcome, as of `now` or else of its last record."""
+        progress = self.history.progress
+        return self.totals.envelope(
+            now or self._last_at,
+            None if error is None else Problem.of(error),
+            progress.reply,
+            progress.result,
+            id=self.row.id,
+            agent=self.row.agent,
+            submission_id=self.submission_id,
+            uid=self.row.uid,
+            created=self._created,
+        )
+
+    async def settle(self, settled: Settled) -> None:
+        """Store the outcome. It is about to be reported, so it and all before it must outlast a power cut."""
+        error = settled.envelope.error
+        stopped = error and error.type in ("submission_aborted", "submission_timeout")
+        try:
+            async with asyncio.timeout(_STOPPING_SECONDS if stopped else None), self._in_order:
+                await self.store.append(self.row, self.conceal(settled))
+                if stopped:
+                    await _heed_cancel()
+        except TimeoutError:
+            raise unavailable(self.store.location, "did not take the outcome in time") from None
+        await self.store.database.sync()
+
+    def _with_checkpoint(self, record: Compacted) -> Compacted:
+        """Add the state only when the log has grown by more than that, so that the store stays linear."""
+        checkpoint = replace(record, state=dict(self.values.state), call_ids=sorted(self.call_ids))
+        added_bytes = len(to_json([checkpoint.state, checkpoint.call_ids]))
+        grown_bytes = (self.row.length - self.row.checkpoint) * _LEAST_RECORD_BYTES
+        return checkpoint if added_bytes <= grown_bytes else record
+
+    def _fold(self, record: Record) -> None:
+        self._last_at = record.at
+        self.totals.apply(record)
+        self.values.apply(record)
+        self._keep_long_result(record)
+        if record.parent is None:
+            self.history.apply(record)
+        if isinstance(record, Answered):
+            self.call_ids.update(call.id for call in record.message.calls)
+        elif isinstance(record, Compacted):
+            self.call_ids.update(record.call_ids)
+        elif isinstance(record, Submitted) and record.message:
+            self.submitted = record
+
+    def _keep_long_result(self, record: Record) -> None:
+        if isinstance(record, ToolFinished) and record.whole is not None:
+            self._long_results[record.result.call_id] = record.whole
+
+
+async def _heed_cancel() -> None:
+    """A cancel that came during a commit must land before the next step begins."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        await asyncio.sleep(0)

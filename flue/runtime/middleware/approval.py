@@ -1,0 +1,124 @@
+"""Whether a tool call may run: the policies, the question to the user, and the wait for a later answer."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from flue.authoring.tools import Tool, ToolError
+from flue.envelope import Denial
+from flue.errors import FlueError, option
+from flue.events import Deferred
+from flue.messages import ToolCall
+from flue.runtime.policy import Policy, matches
+from flue.runtime.run import AgentRun, Middleware, Paused, ProceedWithTool, ToolInvocation
+
+
+class Denied(ToolError):
+    def __init__(self, call: ToolCall, reason: str, *, is_final: bool = True) -> None:
+        advice = " Do not try to work around that." if is_final else ""
+        super().__init__(f"This call was denied: {reason}.{advice}")
+        self.denial = Denial(call.name, call.input, reason)
+
+
+class Approval(Middleware):
+    def prepare(self, agent_run: AgentRun) -> None:
+        if not agent_run.spec.harness:
+            for policy in agent_run.policies:
+                policy.check_patterns()
+
+    async def tool_call(self, invocation: ToolInvocation, proceed: ProceedWithTool) -> Any:
+        agent_run = invocation.agent_run
+        call = invocation.call
+        tool = invocation.tools[call.name]
+        if tool.hands_over:  # no policy may refuse the typed result
+            return await proceed(invocation)
+        by_default = await _needs_approval_by_default(agent_run, tool, call)
+        if await approve(agent_run, call, read_only=tool.read_only, by_default=by_default, wait=invocation.must_wait):
+            invocation = replace(invocation, must_wait=False)  # the user has chosen to let it go first
+        return await proceed(invocation)
+
+
+async def approve(
+    agent_run: AgentRun, call: ToolCall, *, read_only: bool, by_default: bool = False, wait: bool = False
+) -> bool:
+    """Raises `Denied` or `Paused` unless the call may run. Says whether the user approved this very call.
+
+    With `wait`, nobody is asked now, because an earlier call has not been decided yet.
+    """
+    run = agent_run.run
+    asking = _policy_that_asks(agent_run, call, read_only=read_only, by_default=by_default)
+    if call.id in run.decisions:
+        if (approved := run.decisions.pop(call.id)) is None:
+            raise Denied(call, "the user said no")
+        if (approved.name, approved.input) == (call.name, call.input):
+            return True
+    if asking is None:
+        return False
+    answer = None if wait else await _ask(agent_run, asking, call)
+    if answer == "no":
+        raise Denied(call, "the user said no")
+    if answer:
+        return False
+    if agent_run.can_wait:
+        if (earlier := agent_run.history.deferred.get(call.id)) is None or (earlier.needs_approval, earlier.call) != (
+            True,
+            call,
+        ):
+            await agent_run.record(Deferred(call, needs_approval=True))
+        raise Paused
+    message = (
+        f"{call.name} needs approval and there is no terminal to ask. Allow it with {option('allow_tools')}"
+        f" {call.name}, or set {option('approval')} to allow or deny"
+    )
+    run.fail(FlueError("approval_unavailable", message))
+    raise Denied(call, "nobody could be asked for approval", is_final=False)
+
+
+def may_need_approval(agent_run: AgentRun, tool: Tool) -> bool:
+    call = ToolCall("", tool.spec.name, "{}")
+    try:
+        return bool(_policy_that_asks(agent_run, call, read_only=tool.read_only, by_default=bool(tool.approval)))
+    except Denied:
+        return False
+
+
+def _policy_that_asks(agent_run: AgentRun, call: ToolCall, *, read_only: bool, by_default: bool) -> Policy | None:
+    """Raises `Denied` if any policy forbids the call. A nested run's policy can add rules, but waive none."""
+    asking = None
+    for policy in reversed(agent_run.policies):
+        if matches(call.name, policy.deny):
+            raise Denied(call, f"{option('deny_tools')} forbids it")
+        is_marked = (by_default and policy is agent_run.policies[0]) or matches(call.name, policy.confirm)
+        if matches(call.name, policy.allow) or policy.mode == "allow" or (read_only and not is_marked):
+            continue
+        if policy.mode == "deny":
+            raise Denied(call, "approval is set to deny")
+        if policy.mode == "ask" or is_marked:
+            asking = policy
+    return asking
+
+
+async def _needs_approval_by_default(agent_run: AgentRun, tool: Tool, call: ToolCall) -> bool:
+    if not callable(tool.approval):
+        return tool.approval
+    try:
+        return await tool.approval(call.input)
+    except FlueError as error:
+        raise agent_run.run.fail(error) from None
+
+
+async def _ask(agent_run: AgentRun, policy: Policy, call: ToolCall) -> str | None:
+    run = agent_run.run
+    outermost = agent_run.policies[0]
+    ask = policy.ask or outermost.ask
+    async with run.one_question:
+        if call.name in run.always_allowed:
+            return "always"
+        try:
+            answer = await ask(call) if ask else None
+        except FlueError as error:
+            run.fail(error)
+            raise Denied(call, "asking for approval failed", is_final=False) from None
+        if answer == "always" and ask is outermost.ask:
+            run.always_allowed.add(call.name)
+    return answer
