@@ -109,10 +109,8 @@ def _open(item: _Item, slot: Hashable, draft: Draft) -> Block:
 
 def _close(item: _Item, slot: Hashable, draft: Draft, opened: Block | None) -> None:
     """The finished item fills in whatever did not come as deltas."""
-    if opened and opened.id and opened.name == item.name:  # the same call, even if a gateway has changed its id
-        block = opened
-    else:
-        block = _open(item, slot, draft)
+    # An open call stays the same call, even if a gateway has changed its id.
+    block = opened if opened and opened.id and opened.name == item.name else _open(item, slot, draft)
     contents = [*(item.summary or ()), *(item.content or ())]
     missing = "" if any(block.pieces) else "".join(content.text or content.refusal or "" for content in contents)
     if item.type == "reasoning":
