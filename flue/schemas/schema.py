@@ -16,7 +16,7 @@ _EXTRA_FIELD_ERRORS = ("extra_forbidden", "unexpected_keyword_argument")
 
 
 class Schema:
-    """msgspec reads the types that it knows. pydantic, which is slow to import, reads its own and the rest."""
+    """Converts JSON to a Python type: with msgspec where it can, and else with pydantic, which is slow to import."""
 
     def __init__(self, type: Any) -> None:
         self.type = type
@@ -24,8 +24,9 @@ class Schema:
     @functools.cached_property
     def schema(self) -> dict[str, Any]:
         """Raises TypeError if JSON cannot express the type."""
-        native = self._native_schema
-        return tidy(_pydantic_schema(self.type), {}, self._parts) if native is None else native
+        if self._msgspec_schema is not None:
+            return self._msgspec_schema
+        return tidy(_pydantic_schema(self.type), {}, self._parts)
 
     def convert(self, value: Any, *, strict: bool = True) -> Any:
         """`value` as the type. Raises ValueError, with the path of the field that does not fit."""
@@ -54,11 +55,11 @@ class Schema:
                 raise ValueError(f"unknown field `{field.name}`{_place(field.path)}; write it as `{meant}`")
         return self.convert(value)
 
-    def _convert(self, value: Any, strict: bool, convert_foreign: Callable[[Any, Any], Any]) -> Any:
-        if self._native_schema is None:
-            return convert_foreign(self.type, value)
+    def _convert(self, value: Any, strict: bool, convert_other_type: Callable[[Any, Any], Any]) -> Any:
+        if self._msgspec_schema is None:
+            return convert_other_type(self.type, value)
         try:
-            converted = msgspec.convert(value, self.type, strict=strict, dec_hook=convert_foreign, str_keys=True)
+            converted = msgspec.convert(value, self.type, strict=strict, dec_hook=convert_other_type, str_keys=True)
         except AssertionError as error:  # from a __post_init__
             raise ValueError(str(error) or "an assertion of its type failed") from None
         if any(hasattr(part, "__dataclass_fields__") for part in self._parts):
@@ -94,6 +95,7 @@ class Schema:
 
     @functools.cached_property
     def has_union_of_objects(self) -> bool:
+        """Whether the type, at any depth, has a union in which more than one member can hold fields."""
         nodes: list[Any] = [self.schema]
         for node in nodes:
             if isinstance(node, dict):
@@ -124,19 +126,20 @@ class Schema:
             raise TypeError(f"{error}; define the types that a field names at the top of the module") from None
 
     @functools.cached_property
-    def _native_schema(self) -> dict[str, Any] | None:
+    def _msgspec_schema(self) -> dict[str, Any] | None:
         """None where msgspec refuses the type, as it does most unions of objects, or would ignore a constraint."""
         definitions: dict[str, Any] = {}
 
-        def foreign(type: Any) -> dict[str, Any]:
+        def schema_of_other_type(type: Any) -> dict[str, Any]:
             schema: dict[str, Any] = {"type": "string"} if issubclass(type, PurePath) else _pydantic_schema(type)
             definitions.update(schema.pop("$defs", {}))
             return schema
 
-        parts, reason = self._parts, "it has constraints that only pydantic checks; write them with msgspec.Meta"
+        parts = self._parts
+        reason = "it has constraints that only pydantic checks; write them with msgspec.Meta"
         if not any(map(_needs_pydantic, parts)):
             try:
-                return tidy(msgspec.json.schema(self.type, schema_hook=foreign), definitions, parts)
+                return tidy(msgspec.json.schema(self.type, schema_hook=schema_of_other_type), definitions, parts)
             except TypeError as error:
                 reason = str(error)
         if any(isinstance(part, msgspec.Meta | msgspec.StructMeta) for part in parts):
@@ -150,26 +153,28 @@ def schema_for(type: Any) -> Schema:
     if isinstance(type, dict):
         raise TypeError("give a type, such as a dataclass, not a dict; a JSON Schema goes in --schema FILE")
     try:
-        return _cached_shape(type, repr(type))  # Literals and unions are equal in any order
+        # The repr tells apart Literals and unions that differ only in order, which compare as equal.
+        return _cached_schema(type, repr(type))
     except TypeError:  # not hashable
         return Schema(type)
 
 
 def checked_schema(type: Any) -> Schema:
-    """A type that JSON cannot express fails now, at the user's line."""
-    shape = schema_for(type)
-    shape.schema  # noqa: B018
-    return shape
+    """Like `schema_for`, but a type that JSON cannot express raises now, while the user's line is on the stack."""
+    checked = schema_for(type)
+    checked.schema  # noqa: B018
+    return checked
 
 
-_cached_shape: Callable[[Any, str], Schema] = functools.lru_cache(maxsize=1024)(lambda type, _: Schema(type))
+_cached_schema: Callable[[Any, str], Schema] = functools.lru_cache(maxsize=1024)(lambda type, _: Schema(type))
 
 
 def _fill_defaults(value: Any) -> None:
-    """msgspec leaves a dataclass's defaults on its class, and then leaves them out of its JSON."""
+    """Set each dataclass's defaults on the instance. msgspec leaves them on the class, and so out of the JSON."""
     import dataclasses
 
-    values, seen = [value], set()
+    values = [value]
+    seen = set()
     for item in values:
         if isinstance(item, dict):
             values += item.values()
@@ -186,8 +191,8 @@ def _fill_defaults(value: Any) -> None:
 
 
 def _needs_pydantic(part: Any) -> bool:
-    is_note = type(part).__module__.startswith(("pydantic", "annotated_types")) and not isinstance(part, type)
-    return is_note or (hasattr(part, "__pydantic_fields__") and hasattr(part, "__dataclass_fields__"))
+    is_constraint = type(part).__module__.startswith(("pydantic", "annotated_types")) and not isinstance(part, type)
+    return is_constraint or (hasattr(part, "__pydantic_fields__") and hasattr(part, "__dataclass_fields__"))
 
 
 def _pydantic_schema(type: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import msgspec
 _REFERENCE = "#/$defs/"
 COMBINATORS = ("anyOf", "oneOf", "allOf")
 VALUE_KEYWORDS = ("const", "default", "enum", "examples")
-"""What these hold is data, not a schema."""
+"""The keywords whose values are data, not schemas."""
 
 
 def fields_of(kind: Any) -> dict[str, Any]:
@@ -23,7 +23,8 @@ def fields_of(kind: Any) -> dict[str, Any]:
 
 def parts_of(type: Any) -> list[Any]:
     """`type`, the types inside it and their `Annotated` notes."""
-    parts, seen = [type], {id(type)}
+    parts = [type]
+    seen = {id(type)}
     for part in parts:
         for inner in (typing.get_origin(part), *typing.get_args(part), *fields_of(part).values()):
             if id(inner) not in seen:
@@ -55,11 +56,12 @@ def remarks(hint: Any) -> dict[str, str]:
 def tidy(schema: dict[str, Any], definitions: dict[str, Any], parts: list[Any]) -> dict[str, Any]:
     """Replace references, which small models and several providers handle badly; only recursive ones stay."""
     definitions = definitions | schema.pop("$defs", {})
-    orders, legends = {}, {}
+    written_orders = {}  # generators sort an enum's values, but the author's order may carry meaning
+    legends = {}  # for an enum of numbers, the name of each
     for part in parts:
         title = getattr(part, "__name__", "")
         if values := _choices(part):
-            orders[_unordered(values)] = values
+            written_orders[_unordered(values)] = values
             if isinstance(part, enum.EnumType) and all(isinstance(value, int) for value in values):
                 legend = ", ".join(f"{member.value} is {member.name}" for member in part)  # type: ignore[var-annotated]
                 legends[title, _unordered(values)] = legend
@@ -79,11 +81,11 @@ def tidy(schema: dict[str, Any], definitions: dict[str, Any], parts: list[Any]) 
         if "properties" in node:
             expanded["properties"] = {name: expand(field) for name, field in node["properties"].items()}
         if values := node.get("enum"):
-            kind = {frozenset([str]): "string", frozenset([int]): "integer"}.get(frozenset(map(type, values)))
-            expanded = ({"type": kind} if kind else {}) | expanded | {"enum": orders.get(_unordered(values), values)}
+            expanded = _type_of_values(values) | expanded
+            expanded["enum"] = written_orders.get(_unordered(values), values)
             if legend := legends.get((node.get("title", ""), _unordered(values))):
                 expanded["description"] = f"{node['description']} ({legend})" if node.get("description") else legend
-        _refuse_twins(expanded.get("anyOf", ()))
+        _refuse_identical_members(expanded.get("anyOf", ()))
         return {key: expanded[key] for key in node | expanded if key not in ("title", "discriminator")}
 
     kept = {name: expand(definitions[name]) for name in recursive}
@@ -91,11 +93,12 @@ def tidy(schema: dict[str, Any], definitions: dict[str, Any], parts: list[Any]) 
 
 
 def _adjust_fields(record: dict[str, Any], kind: Any) -> None:
+    """Add the fields' descriptions to a record's schema, and remove the fields that its constructor does not take."""
     properties = record.get("properties", {})
     for name, hint in fields_of(kind).items():
         properties.get(name, {}).update(remarks(hint))
     for name, field in getattr(kind, "__dataclass_fields__", {}).items():
-        if not field.init and name not in record.get("required", ()):  # the author's to set, not the model's
+        if not field.init and name not in record.get("required", ()):
             properties.pop(name, None)
 
 
@@ -106,7 +109,15 @@ def _choices(part: Any) -> Any:
     return typing.get_origin(part) is Literal and msgspec.to_builtins(list(typing.get_args(part)))
 
 
-def _refuse_twins(branches: list[dict[str, Any]]) -> None:
+def _type_of_values(values: list[Any]) -> dict[str, str]:
+    """The `type` keyword for an enum, which some providers require."""
+    kinds = set(map(type, values))
+    if kinds == {str}:
+        return {"type": "string"}
+    return {"type": "integer"} if kinds == {int} else {}
+
+
+def _refuse_identical_members(branches: list[dict[str, Any]]) -> None:
     """Of two classes with the same fields, the first would always be taken."""
     objects = [
         {name: field | {"description": ""} for name, field in branch["properties"].items()}
@@ -127,10 +138,15 @@ def _referred(node: dict[str, Any]) -> str:
 
 
 def _reachable(start: Any, definitions: dict[str, Any]) -> set[str]:
-    names, nodes = set(), [start]
+    """The names of the definitions that `start` refers to, directly or through others."""
+    names = set()
+    nodes = [start]
     for node in nodes:
         if isinstance(node, dict) and (name := _referred(node)) and name not in names:
             names.add(name)
             nodes.append(definitions.get(name))
-        nodes += node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+        if isinstance(node, dict):
+            nodes += node.values()
+        elif isinstance(node, list):
+            nodes += node
     return names
