@@ -1,10 +1,11 @@
 """Text and JSON from users, models and tools, made fit to store and to show."""
 
+import codecs
 import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 import msgspec
 
@@ -16,10 +17,14 @@ _TERMINAL_SEQUENCE = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\
 
 def decode(data: bytes, errors: str = "strict") -> str:
     """UTF-8, or UTF-16 if a byte order mark says so. Raises UnicodeDecodeError."""
+    return incremental_decoder(errors).decode(data, final=True)
+
+
+def incremental_decoder(errors: str) -> codecs.IncrementalDecoder:
+    """Like `decode`, for bytes that arrive in pieces."""
     import webencodings  # type: ignore[import-untyped]
 
-    text, _encoding = webencodings.decode(data, "utf-8", errors=errors)
-    return str(text)
+    return cast(codecs.IncrementalDecoder, webencodings.IncrementalDecoder("utf-8", errors))
 
 
 def fix_surrogates(text: str) -> str:

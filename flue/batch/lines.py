@@ -1,23 +1,31 @@
-"""From the lines of the input to jobs, with the ids and keys that make a batch safe to repeat."""
+"""From the rows of the input to jobs, with the ids and keys that make a batch safe to repeat."""
 
+import asyncio
+import functools
 import json
 import sqlite3
-from collections.abc import AsyncGenerator
+import threading
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 from typing import Any
 
 from msgspec import UNSET, Struct
 
+from flue._util.concurrency import call_on, in_thread
 from flue._util.text import digest, fix_surrogates, one_line
+from flue.batch.rows.formats import MEANINGFUL_COLUMNS, missing_field, read_rows
+from flue.batch.rows.row import Row, invalid
+from flue.batch.rows.template import Template
 from flue.batch.source import Source
 from flue.envelope import Envelope
 from flue.errors import FlueError
-from flue.inputs import decode_text, parse_json
 from flue.messages import Attachment
 from flue.runtime.options import RunInput, checked_name
 
-_FIELDS = ("message", "id", "data", "key")
-_SHAPE = 'Each line is one whole JSON object, such as {"message": "Hi"}'
+_JOB_FIELDS = ("message", "id", "data", "key")
+_FIELDS = (*_JOB_FIELDS, "meta", "expected")
+_ROWS_AHEAD = 64
+_USUAL_ROW_BYTES = 2**14
 
 
 class Line(Struct, frozen=True):
@@ -27,6 +35,11 @@ class Line(Struct, frozen=True):
     size: int = 0
     shared: bool = False
     """It names its conversation, so other lines may name the same."""
+    meta: Any = UNSET
+    """Copied to the line's envelope. The model never sees it, or `expected`."""
+    expected: Any = UNSET
+    is_from_table: bool = False
+    """`expected` is the text of a cell, not a JSON value."""
 
 
 class BatchKey:
@@ -49,73 +62,164 @@ class BatchKey:
 
 
 class Reader:
-    def __init__(self, source: Source, key: str | None, attachments: tuple[Attachment, ...]) -> None:
-        self.source, self._attachments = source, attachments
+    def __init__(
+        self, source: Source, key: str | None, attachments: tuple[Attachment, ...], template: str | None = None
+    ) -> None:
+        """`template` builds each message from the row's fields."""
+        self.source = source
+        self._attachments = attachments
         self._key = None if key is None else BatchKey(key)
-        self._blank = 0
+        self._template = None if template is None else Template(template)
+        self._rows_read = 0
+        self._lines_to_first_row = 0
+        self._lines_to_last_row = 0
+        self._has_read_all = False
 
     def total(self) -> int | None:
         """How many envelopes the batch will give, as far as can be told yet."""
+        if self._has_read_all:
+            return self._rows_read
         length = self.source.length
-        return length and length - self._blank
+        lines_sampled = self._lines_to_last_row - self._lines_to_first_row
+        if length is None or not lines_sampled:
+            return None
+        lines_left = length - self._lines_to_last_row
+        return self._rows_read + round(lines_left * (self._rows_read - 1) / lines_sampled)
 
     async def lines(self) -> AsyncGenerator[Line]:
+        """Raises FlueError, before it gives any job, if the input as a whole is not usable."""
+        async with aclosing(_from_thread(self._counted_rows)) as rows:
+            async for row in rows:
+                yield self._line(row)
+
+    def _counted_rows(self) -> Iterator[Row]:
+        for row in self._rows():
+            self._rows_read += 1
+            self._lines_to_last_row = self.source.lines_taken
+            if self._rows_read == 1:
+                self._lines_to_first_row = self.source.lines_taken
+            yield row
+        self._has_read_all = True
+
+    def _rows(self) -> Iterator[Row]:
         number = 0
-        async with aclosing(self.source.lines()) as lines:
-            async for data in lines:
-                number += 1
-                if isinstance(data, FlueError):
-                    yield Line(number, Envelope.unadmitted(data))
-                elif line := self._parse(number, data):
-                    yield line
-                else:
-                    self._blank += 1
-
-    def _parse(self, number: int, data: bytes) -> Line | None:
-        id = None
+        is_template_checked = False
         try:
-            if not (text := decode_text(data, "the line", "invalid_request", "surrogateescape").strip()):
-                return None
-            fields = _fields(text)
-            id = _name(fields, "id")
-            _check(fields)
-            if self._key:
-                fields = self._key.complete(fields)
-            if "key" in fields and "id" not in fields:
-                raise _invalid('a "key" belongs to a conversation; give the line an "id", or the batch a --key')
-            job = RunInput(
-                message=fields["message"],
-                attachments=self._attachments,
-                id=fields.get("id"),
-                data=fields.get("data", UNSET),
-                key=fields.get("key"),
-            )
+            for row in read_rows(self.source.pieces(), self.source.name, self._template):
+                if self._template and not is_template_checked and isinstance(row.fields, dict):
+                    _fill(self._template, row.fields, f"the first row of {self.source.name}")
+                    is_template_checked = True
+                number = row.number
+                yield row
         except FlueError as error:
-            return Line(number, Envelope.unadmitted(_invalid(error.message), id))
-        return Line(number, job, len(data), shared=id is not None)
+            if not number or (self._template and not is_template_checked):
+                raise FlueError("usage_error", error.message) from None
+            yield Row(number + 1, error)
+
+    def _line(self, row: Row) -> Line:
+        if isinstance(row.fields, FlueError):
+            return Line(row.number, Envelope.unadmitted(row.fields))
+        fields = _meaning_of(row.fields, row.is_from_table, has_template=self._template is not None)
+        id = None
+        work: RunInput | Envelope
+        try:
+            if self._template:
+                fields["message"] = _fill(self._template, row.fields, "the row")
+            id = _name(fields, "id")
+            work = self._job(fields)
+        except FlueError as error:
+            work = Envelope.unadmitted(invalid(error.message), id)
+        return Line(
+            row.number,
+            work,
+            row.size,
+            shared=id is not None,
+            meta=fields.get("meta", UNSET),
+            expected=fields.get("expected", UNSET),
+            is_from_table=row.is_from_table,
+        )
+
+    def _job(self, fields: dict[str, Any]) -> RunInput:
+        _check(fields)
+        # `meta` and `expected` do not change the answer, so editing them must not make a line run again.
+        fields = {name: value for name, value in fields.items() if name in _JOB_FIELDS}
+        if self._key:
+            fields = self._key.complete(fields)
+        if "key" in fields and "id" not in fields:
+            raise invalid('a "key" belongs to a conversation; give the line an "id", or the batch a --key')
+        return RunInput(
+            message=fields["message"],
+            attachments=self._attachments,
+            id=fields.get("id"),
+            data=fields.get("data", UNSET),
+            key=fields.get("key"),
+        )
 
 
-def _fields(text: str) -> dict[str, Any]:
-    """The line's object. A null is the same as no field, as when jq finds none."""
+async def _from_thread(read: Callable[[], Iterator[Row]]) -> AsyncGenerator[Row]:
+    """The rows of a reader that blocks. It runs on a thread, about a megabyte ahead at most."""
+    loop = asyncio.get_running_loop()
+    rows: asyncio.Queue[Row | None] = asyncio.Queue()
+    room = threading.Semaphore(_ROWS_AHEAD)
+    is_closed = False
+
+    def places(row: Row) -> int:
+        return min(1 + row.size // _USUAL_ROW_BYTES, _ROWS_AHEAD)
+
+    def pump() -> None:
+        for row in read():
+            for _ in range(places(row)):
+                room.acquire()
+            if is_closed:
+                return
+            call_on(loop, functools.partial(rows.put_nowait, row))
+
+    pumping = in_thread(pump)
+    pumping.add_done_callback(lambda _: rows.put_nowait(None))
     try:
-        value = parse_json(text, "the line", "invalid_request")
-    except FlueError as error:
-        raise _invalid(f"{error.message}. {_SHAPE}") from None
-    if not isinstance(value, dict):
-        advice = "; `jq -c '.[]'` turns an array into lines" if isinstance(value, list) else ""
-        raise _invalid(f"the line is not an object. {_SHAPE}{advice}")
-    return {name: field for name, field in value.items() if field is not None or name not in _FIELDS}
+        while row := await rows.get():
+            room.release(places(row))
+            yield row
+            await asyncio.sleep(0)  # a long stretch of ready input must not hold up the runs
+        pumping.result()
+    finally:
+        is_closed = True
+        room.release(_ROWS_AHEAD)
+        pumping.cancel()
+
+
+def _meaning_of(row: dict[str, Any], is_from_table: bool, has_template: bool) -> dict[str, Any]:
+    """A row's fields under the names that they have in JSON Lines."""
+    if is_from_table:
+        fields = {name.casefold(): cell for name, cell in row.items() if name.casefold() in MEANINGFUL_COLUMNS}
+        fields |= {name: fields[name].strip() for name in ("id", "key") if name in fields}
+        fields = {name: cell for name, cell in fields.items() if cell or name == "message"}
+        if others := {name: cell for name, cell in row.items() if name.casefold() not in MEANINGFUL_COLUMNS}:
+            fields["meta"] = others
+    else:
+        # A null is the same as no field, as when jq finds none.
+        fields = {name: value for name, value in row.items() if value is not None or name not in _FIELDS}
+        if "meta" in row:
+            fields["meta"] = row["meta"]
+    return {"meta": row, "expected": fields.get("expected", UNSET)} if has_template else fields
+
+
+def _fill(template: Template, fields: dict[str, Any], row: str) -> str:
+    try:
+        return template.fill(fields)
+    except KeyError as error:
+        raise missing_field(error.args[0], list(fields), row) from None
 
 
 def _check(fields: dict[str, Any]) -> None:
     if unknown := [name for name in fields if name not in _FIELDS]:
         name = one_line(fix_surrogates(unknown[0]), 60)
-        raise _invalid(
-            f"the line has the unknown field {name!r}. The fields are message, id, data and"
-            ' key; put anything else inside "data"'
+        raise invalid(
+            f"the line has the unknown field {name!r}. The fields are {', '.join(_FIELDS)}; put anything else inside"
+            ' "meta" or "data", or build the message from the fields, as in -m "{title}: {body}"'
         )
     if not isinstance(fields.get("message"), str):
-        raise _invalid(f'the line needs a "message" that is text. {_SHAPE}')
+        raise invalid('the line needs a "message" that is text, as in {"message": "Hi"}')
     _name(fields, "key")
     _check_unicode(fields, "data")
 
@@ -130,10 +234,7 @@ def _name(fields: dict[str, Any], field: str) -> str | None:
 
 
 def _check_unicode(fields: dict[str, Any], field: str) -> None:
-    """Only a message is mended: two ids that were mended alike would share a conversation."""
-    if fix_surrogates(text := json.dumps(fields.get(field), ensure_ascii=False)) != text:
-        raise _invalid(f'"{field}" is not UTF-8 text (it may be in a Windows code page); save the input as UTF-8')
-
-
-def _invalid(message: str) -> FlueError:
-    return FlueError("invalid_request", message)
+    """Only a message's lone surrogates are replaced: two ids that became alike would share a conversation."""
+    text = json.dumps(fields.get(field), ensure_ascii=False)
+    if fix_surrogates(text) != text:
+        raise invalid(f'"{field}" holds half of a character (a lone surrogate); save the input as UTF-8')

@@ -1,18 +1,21 @@
-"""A batch's input, read as it arrives and never held whole."""
+"""A batch's input as text, read as it arrives and never held whole."""
 
-import asyncio
+import io
 import os
+import queue
+import re
 import select
 import stat
-from collections.abc import AsyncGenerator
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 
-from flue._util.concurrency import in_thread
+from flue._util.text import incremental_decoder
 from flue.errors import FlueError
-from flue.inputs import TEXT_BYTES, empty_stdin
+from flue.inputs import empty_stdin, not_text
 
-_CHUNK = 2**14
-_CHUNKS_AHEAD = 256  # so that a short pipe is read to its end, and its length known, early on
+_CHUNK = 2**16
+_CHUNKS_AHEAD = 64  # so that a short pipe is read to its end, and its length known, early on
 
 
 class Source:
@@ -20,7 +23,7 @@ class Source:
 
     def __init__(self, path: Path) -> None:
         is_stdin = str(path) == "-"
-        self._name = "stdin" if is_stdin else str(path)
+        self.name = "stdin" if is_stdin else str(path)
         try:
             self._file = open(os.dup(0) if is_stdin else path, "rb", buffering=0)  # noqa: SIM115
             status = os.fstat(self._file.fileno())
@@ -30,60 +33,58 @@ class Source:
         if os.path.samestat(status, os.fstat(0)):
             empty_stdin()
         self.is_terminal = self._file.isatty()
-        self._bytes = self._newlines = 0
+        self.lines_taken = 0
+        """How many lines `pieces` has given."""
+        self._bytes_read = 0
+        self._lines_read = 0
         self._ended = False
 
     @property
     def length(self) -> int | None:
         """How many lines there are, blank ones included: estimated for a long file, unknown for an open pipe."""
         if self._ended:
-            return self._newlines
-        return self._newlines * self._size // self._bytes if self._size and self._bytes else None
+            return self._lines_read
+        return self._lines_read * self._size // self._bytes_read if self._size and self._bytes_read else None
 
-    async def lines(self) -> AsyncGenerator[bytes | FlueError]:
-        """Each line, or why it could not be read."""
-        chunks: asyncio.Queue[bytes | FlueError] = asyncio.Queue(_CHUNKS_AHEAD)
-        filling, start = asyncio.create_task(self._fill(chunks)), bytearray()
-        try:
-            while chunk := await chunks.get():
-                if isinstance(chunk, FlueError):
-                    yield chunk
-                    return
-                *ends, rest = chunk.split(b"\n")
-                for end in ends:
-                    yield bytes(start) + end if len(start) + len(end) <= TEXT_BYTES else _too_long()
-                    start.clear()
-                if len(start) <= TEXT_BYTES:
-                    start += rest
-                await asyncio.sleep(0)  # a long stretch of ready input must not hold up the runs
-        finally:
-            filling.cancel()
+    def pieces(self) -> Iterator[str]:
+        """The text in pieces, none of which goes past the end of a line. This blocks, so call it on a thread.
 
-    async def _fill(self, chunks: asyncio.Queue[bytes | FlueError]) -> None:
-        open_line = False
+        A byte that is not UTF-8 becomes a lone surrogate, so that only the row that holds it has to fail.
+        """
+        chunks: queue.Queue[str | FlueError | None] = queue.Queue(_CHUNKS_AHEAD)
+        threading.Thread(target=self._read_ahead, args=(chunks,), name="flue-input", daemon=True).start()
+        while (chunk := chunks.get()) is not None:
+            if isinstance(chunk, FlueError):
+                raise chunk
+            for piece in re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", chunk):
+                self.lines_taken += piece.endswith("\n")
+                yield piece
+
+    def _read_ahead(self, chunks: queue.Queue[str | FlueError | None]) -> None:
+        # The outer decoder keeps a CR back until it knows whether an LF follows.
+        decoder = io.IncrementalNewlineDecoder(incremental_decoder("surrogateescape"), translate=False)
+        is_line_open = False
         try:
-            while chunk := await in_thread(self._read):
-                self._bytes += len(chunk)
-                self._newlines += chunk.count(b"\n")
-                open_line = not chunk.endswith(b"\n")
-                await chunks.put(chunk)
+            while data := self._read():
+                self._bytes_read += len(data)
+                text = decoder.decode(data)
+                self._lines_read += text.count("\n")
+                is_line_open = not text.endswith("\n")
+                chunks.put(text)
+            chunks.put(decoder.decode(b"", final=True))
         except OSError as error:
-            await chunks.put(self._unreadable(error))
-            return
-        self._newlines += open_line
+            chunks.put(self._unreadable(error))
+        except UnicodeDecodeError:  # broken UTF-16, whose bytes cannot be escaped
+            chunks.put(not_text(self.name, "usage_error"))
+        self._file.close()
+        self._lines_read += is_line_open
         self._ended = True
-        if open_line:
-            await chunks.put(b"\n")
-        await chunks.put(b"")
+        chunks.put(None)
 
     def _read(self) -> bytes:
-        while (chunk := self._file.read(_CHUNK)) is None:  # whoever shares the pipe made it non-blocking
+        while (data := self._file.read(_CHUNK)) is None:  # another process that has the pipe made it non-blocking
             select.select([self._file], [], [])
-        return chunk
+        return data
 
     def _unreadable(self, error: OSError) -> FlueError:
-        return FlueError("usage_error", f"cannot read {self._name}: {error.strerror}. Check --input")
-
-
-def _too_long() -> FlueError:
-    return FlueError("invalid_request", f"the line is over the limit of {TEXT_BYTES >> 20} MB; send less, or split it")
+        return FlueError("usage_error", f"cannot read {self.name}: {error.strerror}. Check --input")

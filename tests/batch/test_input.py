@@ -12,7 +12,7 @@ def echoing(model):
     model.script(echo())
 
 
-def test_each_line_gets_the_envelope_of_a_run_and_its_number(project):
+def test_each_line_gets_a_numbered_envelope_of_a_run(project):
     project.agent("""
         print("imported")
 
@@ -38,10 +38,10 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(project):
     assert by_line(run)[1]["id"] == "17"
 
 
-def test_bad_lines_get_an_error_that_says_why_and_the_rest_go_on(project, model):
+def test_a_bad_line_fails_alone_with_the_reason(project, model):
     bad = {
         '{"message": ': "not valid JSON",
-        '[{"message": "a"}]': "jq -c",
+        '[{"message": "a"}]': "not an object",
         '"text"': "not an object",
         '{"mesage": "a", "id": "typo"}': "'mesage'",
         '{"id": "a"}': '"message"',
@@ -66,22 +66,56 @@ def test_bad_lines_get_an_error_that_says_why_and_the_rest_go_on(project, model)
     assert errors[3]["id"] == "typo"
 
 
-def test_utf_16_is_refused_by_name(project, model):
-    run = batch(project, jsonl("a", "b").encode("utf-16"))
-    assert (run.status, model.requests) == (1, [])
-    assert {"UTF-16" in envelope["error"]["message"] for envelope in run.lines} == {True}
+def test_a_lone_surrogate_in_a_message_is_replaced(project):
+    run = batch(project, '{"message": "b\\ud800", "id": "c"}\n', "--key", "k")
+    assert (run.status, outcomes(run)) == (0, ["b\ufffd"])
 
 
-def test_broken_unicode_in_a_message_is_mended(project):
-    run = batch(project, b'{"message": "a\xff"}\n{"message": "b\\ud800", "id": "c"}\n', "--key", "k")
-    assert (run.status, outcomes(run)) == (0, ["a\ufffd", "b\ufffd"])
-
-
-def test_an_id_a_key_or_data_is_never_mended(project, model):
-    fields = ['"id": "Müller"', '"id": "Möller"', '"id": "\\udcfc"', '"id": 1, "key": "ü"', '"data": [{"ü": 1}]']
+def test_bytes_that_are_not_utf8_are_never_replaced(project, model):
+    fields = ['"message": "Müller"', '"id": "Möller"', '"id": "\\udcfc"', '"id": 1, "key": "ü"', '"data": [{"ü": 1}]']
     run = batch(project, "".join(f'{{"message": "hi", {field}}}\r\n' for field in fields).encode("cp1252"))
     assert (run.status, outcomes(run), model.requests) == (1, ["invalid_request"] * 5, [])
-    assert all("save the input as UTF-8" in envelope["error"]["message"] for envelope in run.lines)
+    assert all("as UTF-8" in envelope["error"]["message"] for envelope in run.lines)
+
+
+def test_meta_is_copied_to_the_envelope_also_of_a_line_that_fails(project):
+    run = batch(project, jsonl({"message": "a", "meta": {"n": [1]}}, {"message": " ", "meta": None}, "c"))
+    assert [envelope.get("meta", "none") for envelope in by_line(run).values()] == [{"n": [1]}, None, "none"]
+
+
+def test_the_model_sees_neither_meta_nor_expected(project, model):
+    assert outcomes(batch(project, "Message,Team,Expected\nhi,unseen,unseen\n")) == ["hi"]
+    assert "unseen" not in json.dumps(model.requests)
+
+
+def test_a_template_builds_the_messages_of_a_spreadsheet(project):
+    run = batch(project, "ID;Title\r\n007;Crash\r\n007;Typo\r\n".encode("utf-16"), "-m", "#{ID}: {Title}")
+    assert outcomes(run) == ["#007: Crash", "#007: Typo"]
+    assert by_line(run)[2]["meta"] == {"ID": "007", "Title": "Crash"}
+    assert all(envelope["created"] for envelope in run.lines)
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"), [("Dear team,\nplease look.\n", []), (jsonl({"title": "a"}, {"body": "b"}), ["-m", "{body}"])]
+)
+def test_unusable_input_is_one_error_before_any_model_call(project, model, text, flags):
+    run = batch(project, text, *flags)
+    run.error("usage_error", "error")
+    assert ("line" in run.json, "completed" in run.stderr, model.requests) == (False, False, [])
+
+
+def test_editing_meta_does_not_run_a_keyed_line_again(project, model):
+    batch(project, jsonl({"message": "a", "meta": 1}), "--key", "k")
+    again = batch(project, jsonl({"message": "a", "meta": 2, "expected": "A"}), "--key", "k")
+    assert (again.json["meta"], len(model.requests)) == (2, 1)
+
+
+def test_derived_ids_are_those_of_earlier_versions(project):
+    run = batch(project, jsonl(*[{"message": "é", "data": {"b": 1.0, "a": None}, "id": None}] * 2), "--key", "k")
+    assert [envelope["id"] for envelope in by_line(run).values()] == [
+        "k-cf388003026779328f6f707b",
+        "k-2fa5b1429847fb74631f3337",
+    ]
 
 
 def test_no_lines_are_a_success_with_no_output(project):
@@ -89,11 +123,20 @@ def test_no_lines_are_a_success_with_no_output(project):
     assert (run.status, run.stdout) == (0, "")
 
 
-def test_results_come_while_the_input_is_still_open(project):
-    process = start_batch(project, jsonl("first"))
+@pytest.mark.parametrize(
+    ("first", "rest"),
+    [
+        (jsonl("first"), jsonl("second")),
+        ('{\n  "message": "first"\n}\n', '{\n  "message": "second"\n}\n'),
+        ('[{"message": "first"}', ', {"message": "second"}]'),
+        ("message\r\nfirst\r\n", "second\r\n"),
+    ],
+    ids=["lines", "indented", "array", "table"],
+)
+def test_results_come_while_the_input_is_still_open(project, first, rest):
+    process = start_batch(project, first)
     assert next_envelope(process)["message"] == "first"
-    run = finish(process, jsonl("second").encode())
-    assert (run.status, run.json["line"]) == (0, 2)
+    assert finish(process, rest.encode()).reply == "second"
 
 
 @pytest.mark.parametrize("flags", [(), ("--input", "/dev/stdin")])

@@ -1,0 +1,1 @@
+"""A batch's input as rows, whichever format it is in."""
