@@ -30,7 +30,7 @@ def fingerprint(annotation: Any) -> Hashable:
         return kind, repr(annotation)
     if kind.__module__.startswith(("pydantic.", "annotated_types")):
         return kind, fingerprint(_settings_of(annotation))
-    return kind, annotation
+    return kind, annotation if isinstance(annotation, Hashable) else repr(annotation)
 
 
 def _settings_of(constraint: Any) -> Any:
