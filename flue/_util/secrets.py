@@ -38,7 +38,7 @@ _WORD_OR_NUMBER = (
 )
 _FILE_NAME = r"[\w./~-]+\.(?:crt|json|key|p8|p12|pem|pfx|pub|toml|txt|ya?ml)"
 
-_USER = r"[^\s/:@\"'\\]{0,256}:"
+_USER = r"[^\s/:@^\"'\\]{0,256}:"
 _BARE_TOKEN = r"(?<=https://)(?=[\w-]{32,1024}@)"  # in place of the user, as git hosts take it
 _IMAGE_DIGEST = r"sha(?:256|384|512):"
 URL_LOGIN = rf"(?P<before>{_USER}|{_BARE_TOKEN})(?P<secret>[^\s/\"'\\]{{1,1024}})@(?!{_IMAGE_DIGEST})"
