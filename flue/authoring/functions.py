@@ -83,7 +83,7 @@ def local_names(body: Any, caller: FrameType | None) -> dict[str, Any]:
     """The local values that a nested function's quoted annotations may mean: from its closure, or from around it."""
     if "<locals>" not in getattr(body, "__qualname__", "") or not hasattr(body, "__code__"):
         return {}
-    written = " ".join(str(hint) for hint in body.__annotations__.values() if type(hint) is not type)
+    written = " ".join(map(_quoted_parts, body.__annotations__.values()))
     if not (words := re.findall(r"\w+", written)):
         return {}
     found = dict(caller.f_locals) if caller and _defines(caller.f_code, body.__code__) else {}
@@ -97,6 +97,13 @@ def local_names(body: Any, caller: FrameType | None) -> dict[str, Any]:
         return not is_global or isinstance(found[name], type) or typing.get_origin(found[name]) is not None
 
     return {name: found[name] for name in words if name in found and is_meant(name)}
+
+
+def _quoted_parts(hint: Any) -> str:
+    """The parts of an annotation that are still text."""
+    if isinstance(hint, str | typing.ForwardRef):
+        return getattr(hint, "__forward_arg__", str(hint))
+    return " ".join(map(_quoted_parts, typing.get_args(hint)))
 
 
 def _defines(outer: CodeType, inner: CodeType) -> bool:

@@ -15,6 +15,7 @@ from flue.authoring.functions import body_of, doc_of, layers, local_names, name_
 from flue.authoring.parameters import Parameters
 from flue.errors import Stop, user_code_error
 from flue.messages import ToolSpec
+from flue.schemas.fingerprint import fingerprint
 
 __all__ = ["Tool", "ToolContext", "ToolError", "tool", "tool_from"]
 
@@ -174,10 +175,10 @@ def _cache_key(function: Any, options: _Options, names: Mapping[str, Any]) -> ob
         key = (
             (body.__code__, body.__code__.co_filename, *binding, getattr(function, "__signature__", None)),
             (name_of(function), function.__doc__, body.__doc__, options.name, options.description),
-            (*body.__annotations__.items(), *names.items(), repr((body.__defaults__, body.__kwdefaults__))),
+            fingerprint((body.__annotations__, dict(names), body.__defaults__, body.__kwdefaults__)),
         )
         hash(key)
-    except (AttributeError, TypeError):
+    except (AttributeError, TypeError, RecursionError):
         return None
     return key
 

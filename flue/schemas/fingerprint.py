@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 
 
-def fingerprint(annotation: Any) -> Hashable:
-    """Equal for two annotations that give the same schema and the same checks."""
+def fingerprint(annotation: Any) -> object:
+    """A key that is equal for two annotations that give the same schema and the same checks."""
     kind = type(annotation)
     if kind in (str, int, float, bool) or isinstance(annotation, type) or annotation is None:
         return kind, annotation
