@@ -43,7 +43,7 @@ def empty_stdin() -> None:
         os.dup2(nothing.fileno(), 0)
 
 
-def decode_text(data: bytes, name: str, error: ErrorType, errors: str = "strict") -> str:
+def decode_text(data: bytes, name: str, error: ErrorType) -> str:
     """Every text input is decoded here. It must be UTF-8, or UTF-16 with a byte order mark."""
     try:
         text = decode(data)

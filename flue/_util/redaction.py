@@ -148,9 +148,6 @@ def read_environment() -> None:
     (_active.get() or _process).read_environment()
 
 
-known_secrets = read_environment
-
-
 def secrets_in(variables: Iterable[tuple[str, str]]) -> Iterator[str]:
     """The values among these variables that are masked wherever they stand."""
     return (secret.value for secret in find_in_variables(variables) if not secret.name and not secret.login)

@@ -10,6 +10,7 @@ from flue._util.text import one_line, printable
 from flue.batch.line_runner import Finish
 from flue.display.activity import format_cost, format_seconds
 from flue.envelope import Problem
+from flue.errors import FlueError
 
 _SHOWN_PER_ERROR_TYPE = 10
 _PACE_SAMPLES = 200
@@ -73,6 +74,9 @@ class Progress:
         ticker.start()
         try:
             yield
+        except FlueError:
+            self._quiet = True  # the batch never started, so there is nothing to sum up
+            raise
         finally:
             ended.set()
             ticker.join()

@@ -4,6 +4,8 @@ import asyncio
 import threading
 from collections.abc import Callable
 
+from msgspec import UNSET
+
 from flue._util.concurrency import in_thread, uninterrupted
 from flue._util.text import to_json
 from flue.batch.line_runner import Finish
@@ -16,12 +18,14 @@ class Report:
     def __init__(self, write: Callable[[str], bool], progress: Progress) -> None:
         """`write` says whether the output is still there."""
         self.output_lost = asyncio.Event()
-        self._write, self._progress = write, progress
-        self._unsettled: dict[int, None] = {}
+        self._write = write
+        self._progress = progress
+        self._unsettled: dict[int, object] = {}
+        """Maps the number of each line that has no envelope yet to its `meta`."""
         self._writing = threading.Lock()
 
     def expect(self, line: Line) -> None:
-        self._unsettled[line.number] = None
+        self._unsettled[line.number] = line.meta
 
     async def settle(self, line: Line, finish: Finish) -> None:
         """A slow reader holds up this line's lane, but not the event loop and with it the runs under way."""
@@ -36,9 +40,12 @@ class Report:
     def _print(self, numbers: list[int], finish: Finish) -> bool:
         fields = to_json(finish.envelope).decode()[1:]
         with self._writing:
-            numbers = [number for number in numbers if number in self._unsettled]
+            envelopes = []
             for number in numbers:
-                del self._unsettled[number]
-                self._progress.count(number, finish)
+                if number in self._unsettled:
+                    meta = self._unsettled.pop(number)
+                    meta_field = "" if meta is UNSET else f'"meta":{to_json(meta).decode()},'
+                    envelopes.append(f'{{"line":{number},{meta_field}{fields}\n')
+                    self._progress.count(number, finish)
             with self._progress.aside():
-                return self._write("".join(f'{{"line":{number},{fields}\n' for number in numbers))
+                return self._write("".join(envelopes))

@@ -28,13 +28,13 @@ Opener = Callable[[Note], AbstractAsyncContextManager[RunLine]]
 """Opens whatever runs the lines, given a way to leave notices."""
 
 
-def open_input(path: Path, flags: Flags) -> Reader:
+def open_input(path: Path, flags: Flags, template: str | None = None) -> Reader:
     source = Source(path)
     if source.is_terminal and flags.approval == "ask":
         raise FlueError(
             "usage_error", "--approval ask needs the terminal for its questions; pass the lines with --input"
         )
-    return Reader(source, flags.key, session.read_attachments(flags))
+    return Reader(source, flags.key, session.read_attachments(flags), template)
 
 
 def load(path: Path, name: str | None, flags: Flags) -> tuple[Agent, Project, RunOptions]:

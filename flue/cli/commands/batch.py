@@ -15,7 +15,8 @@ _FOR_WORKERS = ("approval", "allow_tool", "deny_tool", "audit", "record", "repla
 
 @click.command("batch")
 @click.argument("path", type=options.FILE)
-@click.option("--input", type=options.FILE, default="-", metavar="FILE", help="The JSON Lines [default: stdin].")
+@click.option("--input", type=options.FILE, default="-", metavar="FILE", help="JSON, CSV or TSV [default: stdin].")
+@click.option("-m", "--message", "template", metavar="TEMPLATE", help="Build each message from the row's {fields}.")
 @options.name
 @click.option("--concurrency", type=CONCURRENCY, metavar="N", help="Lines at once [default: 8; on Temporal, 100].")
 @click.option("--key", metavar="KEY", help="Make the batch safe to repeat: completed lines are not run again.")
@@ -28,13 +29,16 @@ _FOR_WORKERS = ("approval", "allow_tool", "deny_tool", "audit", "record", "repla
 def command(
     path: Path,
     input: Path,
+    template: str | None,
     name: str | None,
     concurrency: int | None,
     temporal: str | None,
     task_queue: str | None,
     **shared: Any,
 ) -> int:
-    """Run the agent in the Python file PATH once for each line of JSON: {message, id?, data?, key?}.
+    """Run the agent in the Python file PATH once for each row of JSON Lines, a JSON array, CSV or TSV.
+
+    A row is {message, id?, key?, data?, meta?, expected?}, or with -m has any fields.
 
     stdout gets one envelope for each line, as it finishes, with its number as `line`. Lines with one id run in input
     order. --max-cost is for the whole batch; the other limits are for each line. The exit status is 0 only if every
@@ -43,6 +47,7 @@ def command(
     \b
     Examples:
       flue batch triage.py --input issues.jsonl --key nightly > verdicts.jsonl
+      flue batch triage.py --input issues.csv -m "{Title}: {Body}"
       jq -c '.[] | {message: .title, id: .number}' issues.json | flue batch triage.py --max-cost 5
     """
     from flue.cli import batching, session
@@ -51,7 +56,7 @@ def command(
     flags = options.Flags(**shared)
     session.begin_output(flags)
     _check(flags, input, temporal, task_queue)
-    reader = batching.open_input(input, flags)
+    reader = batching.open_input(input, flags, template)
     if temporal is None:
         return batching.run_here(reader, path, name, flags, concurrency or (1 if flags.approval == "ask" else 8))
     batching.require_temporal()
