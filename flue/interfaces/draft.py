@@ -115,6 +115,7 @@ class Draft:
         """The finished turn."""
         for kind, held_back in self._shown_text.flush():
             self._queue(kind, held_back)
+        self.show()
         splitter = _ThinkSplitter()
         parts: list[AssistantPart] = []
         for block in self.blocks:

@@ -26,7 +26,7 @@ from flue.messages import AssistantMessage, Message, ProviderBlock, Reasoning, T
 
 NO_OUTPUT = "(no output)"
 
-_IMAGE_NOTE = "[An image was left out here because the provider rejected it.]"
+_IMAGE_NOTE = "[A PDF or an image was left out here because the provider rejected it.]"
 
 
 class Progress:

@@ -90,6 +90,8 @@ def _tool_choice(agent_run: AgentRun, chosen: str | None, tools: Mapping[str, To
         return FINISH
     if chosen in (None, "auto", "none"):
         return chosen
+    if any(chosen == tool.get("name", tool.get("type")) for tool in agent_run.model_choice.provider_tools):
+        return None if progress.calls else chosen
     if chosen != "required" and chosen not in tools:
         message = (
             f"tool_choice names the tool {chosen!r}, which is not offered. The tools: {', '.join(tools) or 'none'}"

@@ -134,11 +134,14 @@ def test_a_rejected_signature_is_stripped_and_the_request_made_again(project, mo
     assert ["c2lnbmVk" in json.dumps(request) for request in model.requests] == [False, True, False]
 
 
-def test_a_rejected_image_gives_way_to_a_note(project, model):
+def test_a_rejected_image_of_an_earlier_message_gives_way_to_a_note(project, model):
     project.write("shot.png", PNG)
-    model.script(refuse(400, "Unable to process input image."), wire.reply("gemini", ["done"]))
-    assert project.run("--model", MODELS["gemini"], "--attach-image", "shot.png").reply == "done"
-    assert ["inlineData" in json.dumps(request) for request in model.requests] == [True, False]
+    project.env["FLUE_MODEL"] = MODELS["gemini"]
+    done = wire.reply("gemini", ["done"])
+    model.script(done, refuse(400, "Unable to process input image."), done)
+    assert project.run("--id", "c", "--attach-image", "shot.png").reply == "done"
+    assert project.run("--id", "c").reply == "done"
+    assert ["inlineData" in json.dumps(request) for request in model.requests] == [True, True, False]
 
 
 @pytest.mark.parametrize(("key", "header"), [("fake-123\r", "Bearer fake-123"), (" \n", None)])

@@ -4,11 +4,12 @@ import os
 import shutil
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 from msgspec import field
 
 from flue.authoring.mcp_connection import McpConnection
-from flue.messages import Image, Text, Tokens, Value
+from flue.messages import Document, Text, Tokens, UserPart, Value
 
 PROTOCOL_VERSION = 1
 
@@ -170,9 +171,12 @@ def permission_answer(option: PermissionOption | None) -> dict[str, Any]:
     return {"outcome": {"outcome": "selected", "optionId": option.option_id} if option else {"outcome": "cancelled"}}
 
 
-def block(part: Text | Image) -> dict[str, str]:
+def block(part: UserPart) -> dict[str, Any]:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
+    if isinstance(part, Document):
+        resource = {"uri": f"attachment:{quote(part.name)}", "mimeType": part.media_type, "blob": part.data}
+        return {"type": "resource", "resource": resource}
     return {"type": "image", "mimeType": part.media_type, "data": part.data}
 
 

@@ -15,7 +15,7 @@ from flue.acp.client.usage import Meter
 from flue.envelope import HarnessInfo
 from flue.errors import ErrorType, FlueError
 from flue.events import HarnessConnected
-from flue.messages import Image, Stop, Text, UserMessage
+from flue.messages import Stop, Text, UserMessage, UserPart
 from flue.runtime import callbacks
 from flue.runtime.middleware.limits import count_turn
 from flue.runtime.outcome import require_evidence
@@ -77,6 +77,9 @@ class Work:
         takes_images = (can.prompt_capabilities or {}).get("image")
         if not takes_images and any(item.image for item in agent_run.inputs.delivery.attachments):
             raise FlueError("invalid_request", f"{preset.name} does not take images; name the file in the message")
+        takes_documents = (can.prompt_capabilities or {}).get("embeddedContext")
+        if not takes_documents and any(item.document for item in agent_run.inputs.delivery.attachments):
+            raise FlueError("invalid_request", f"{preset.name} does not take PDFs; name the file in the message")
 
         servers = session.servers_for(link, can, agent_run.spec.mcp.values(), agent_run.emit)
         async with asyncio.timeout(launch.patience * 2):  # it may have MCP servers to start, or a long session to load
@@ -113,7 +116,7 @@ class Work:
             if turn.wrote_unnamed_files:
                 await self._artifacts.look_after()
 
-    def _next_message(self) -> list[Text | Image]:
+    def _next_message(self) -> list[UserPart]:
         agent_run = self._agent_run
         if self._prompted:  # a finish callback has more to say
             last = agent_run.history.messages[-1]

@@ -9,7 +9,7 @@ from acp import schema
 from flue._util.redaction import mask
 from flue._util.text import one_line, to_json
 from flue.authoring.tools import ToolError
-from flue.messages import Image, Text, ToolCall
+from flue.messages import Document, Image, Text, ToolCall, UserPart
 from flue.workspace.sandboxes.fence import Fence
 from flue.workspace.sandboxes.files import read_whole
 
@@ -49,7 +49,9 @@ def call_content(part: Text | Image) -> Any:
     return schema.ContentToolCallContent(content=block(part))
 
 
-def block(part: Text | Image) -> schema.TextContentBlock | schema.ImageContentBlock:
+def block(part: UserPart) -> schema.TextContentBlock | schema.ImageContentBlock:
     if isinstance(part, Text):
         return schema.TextContentBlock(text=part.text)
+    if isinstance(part, Document):
+        return schema.TextContentBlock(text=f"[attached: {part.name}]")
     return schema.ImageContentBlock(data=part.data, mime_type=part.media_type)

@@ -9,7 +9,7 @@ from acp import schema
 from flue.authoring.mcp_connection import McpConnection
 from flue.errors import FlueError
 from flue.inputs import TEXT_BYTES, decode_text
-from flue.messages import Attachment, Image, image_type
+from flue.messages import Attachment, Document, Image, image_type, is_pdf
 from flue.runtime.options import RunInput
 
 
@@ -41,6 +41,8 @@ def _embedded(resource: schema.TextResourceContents | schema.BlobResourceContent
         text = resource.text
     elif image_type(data := _bytes(resource.blob, name)):
         return Attachment(name, image=Image.from_bytes(data, name))
+    elif is_pdf(data):
+        return Attachment(name, document=Document.from_bytes(data, name))
     else:
         text = decode_text(data, name, "invalid_request")
     if len(text) > TEXT_BYTES:

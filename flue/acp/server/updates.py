@@ -11,7 +11,7 @@ from flue import events
 from flue._util.text import to_json
 from flue.acp.server.content import block, call_content, describe
 from flue.envelope import Envelope
-from flue.messages import Reasoning, Text, ToolCall
+from flue.messages import Text, ToolCall
 from flue.workspace.sandboxes.fence import Fence
 
 
@@ -88,7 +88,7 @@ class Updates:
             if isinstance(part, ToolCall):
                 self._start(part)
             elif part.text and event.parent is None:
-                show = self._think if isinstance(part, Reasoning) else self._stream
+                show = self._stream if isinstance(part, Text) else self._think
                 show(part.text)
 
     def _start(self, call: ToolCall) -> None:

@@ -142,7 +142,7 @@ class WireModel(Model):
         if most is not None and len(request.tools) > most:
             raise ProviderError(f"the model takes at most {most} tools, not {len(request.tools)}; offer it fewer")
         if self.profile.documents is None and (document := _first_document(request)):
-            raise ProviderError(f"the model cannot read the PDF {document.name}; attach its text instead", "images")
+            raise ProviderError(f"the model cannot read the PDF {document.name}", "images")
 
     async def _respond(self, request: Request, draft: Draft) -> StreamEnd:
         """One response. If the server refuses an optional field, the request is sent again without that field."""

@@ -7,7 +7,17 @@ from msgspec.structs import replace
 from flue._util.text import cap, to_json
 from flue.events import Compacted, Summarized
 from flue.interfaces.model import Request, Response
-from flue.messages import AssistantMessage, Media, Message, Text, ToolCall, ToolResult, UserMessage
+from flue.messages import (
+    AssistantMessage,
+    AssistantPart,
+    Media,
+    Message,
+    ProviderBlock,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 from flue.models.failures import ProviderError
 from flue.runtime.model_call import record_status
 from flue.runtime.run import Middleware, ModelCall, ProceedWithModel
@@ -86,7 +96,8 @@ class Compaction(Middleware):
         self._measured_count = len(history.messages)
         fixed_bytes = len(to_json([call.request.instructions, call.request.tools]))
         size = self._measured_tokens + fixed_bytes // _BYTES_PER_TOKEN
-        if not history.last_turn:
+        # Where a provider ran tools of its own, it reports the sum of the inputs of all its steps.
+        if not history.last_turn or any(isinstance(part, ProviderBlock) for part in history.last_turn.message.parts):
             return size
         counted = history.last_turn.tokens.input + history.last_turn.tokens.output
         for message in reversed(history.messages):
@@ -208,13 +219,15 @@ def estimate(message: Message) -> int:
     """Tokens, roughly."""
     if isinstance(message, ToolResult):
         return len(message.text.encode()) // _BYTES_PER_TOKEN + _IMAGE_TOKENS * len(message.images) + 4
-    texts = (
-        part.arguments if isinstance(part, ToolCall) else part.text
-        for part in message.parts
-        if not isinstance(part, Media)
-    )
+    texts = (_sent_text(part) for part in message.parts if not isinstance(part, Media))
     images = sum(isinstance(part, Media) for part in message.parts)
     return len("".join(texts).encode()) // _BYTES_PER_TOKEN + _IMAGE_TOKENS * images + 4
+
+
+def _sent_text(part: AssistantPart) -> str:
+    if isinstance(part, ProviderBlock):
+        return to_json(part.vendor).decode()
+    return part.arguments if isinstance(part, ToolCall) else part.text
 
 
 def _transcript(message: Message) -> str:

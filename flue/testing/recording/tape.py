@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from flue._util.redaction import MASK, mask
 from flue._util.text import digest, from_json, in_json, to_json
 from flue.interfaces.model import Request, Response
-from flue.messages import AssistantMessage, Image, Message, Reasoning, Stop, Tokens, UserMessage, Value
+from flue.messages import AssistantMessage, Media, Message, Reasoning, Stop, Tokens, UserMessage, Value
 
 ROOT = "<project-root>"
 
@@ -157,7 +157,7 @@ class Scribe:
         if isinstance(message, AssistantMessage):
             return self._turn(message).as_history()
         parts = message.parts if isinstance(message, UserMessage) else message.images
-        images = [digest(part.data) for part in parts if isinstance(part, Image)]
+        images = [digest(part.data) for part in parts if isinstance(part, Media)]
         if isinstance(message, UserMessage):
             return User(self.clean(message.text), images)
         return Result(message.name, self.clean(message.text), message.is_error, images)

@@ -208,6 +208,15 @@ def test_an_mcp_server_is_passed_with_an_absolute_path(fake):
     assert "no-such-server was not found" in fake.delegate("--mcp", "no-such-server").stderr
 
 
+def test_a_pdf_goes_only_to_a_harness_that_takes_embedded_files(fake, project):
+    (project.root / "a.pdf").write_bytes(b"%PDF-1.4")
+    fake.script(say("ok"))
+    fake.delegate("--attach-file", "a.pdf").error("invalid_request")
+    fake.script(say("ok"), initialize=greeting(promptCapabilities={"embeddedContext": True}))
+    assert fake.delegate("--attach-file", "a.pdf").reply
+    assert fake.received("session/prompt")[0]["prompt"][1]["resource"]["blob"] == "JVBERi0xLjQ="
+
+
 def test_an_image_goes_only_to_a_harness_that_takes_images(fake):
     fake.project.write("a.png", b"\x89PNG\r\n\x1a\n")
     fake.delegate("--attach-image", "a.png").error("invalid_request")

@@ -186,6 +186,17 @@ async def test_images_files_and_links_reach_the_model(in_project, model):
 
 
 @asynchronous
+async def test_an_embedded_pdf_reaches_the_model_as_a_document(in_project, model):
+    pdf = schema.BlobResourceContents(uri="file:///a.pdf", blob="JVBERi0xLjQ=")
+    async with editor_of(helper, in_project) as editor:
+        await editor.say(schema.EmbeddedResourceContentBlock(resource=pdf))
+    assert model.said("user")[0][1]["file"] == {
+        "filename": "a.pdf",
+        "file_data": "data:application/pdf;base64,JVBERi0xLjQ=",
+    }
+
+
+@asynchronous
 async def test_bad_requests_are_refused_and_leave_the_session_usable(in_project, model):
     async with editor_of(helper, in_project) as editor:
         for request, code, words in [

@@ -59,7 +59,7 @@ def test_a_block_is_shown_but_never_run(project, model, speak, protocol):
     model.script(Reply(with_block(protocol, "At noon.")))
     run = project.run("--id", "c")
     assert (run.reply, run.envelope["usage"]["toolCalls"], len(model.requests)) == ("At noon.", 0, 1)
-    assert "tides" in run.stderr
+    assert run.stderr.count("tides") == 1
     assert "tides" in project.flue("show", "c").stdout
 
 
@@ -127,3 +127,20 @@ def test_a_turn_that_pauses_for_ever_fails(project, model, speak):
     model.script(paused("anthropic", "Wait."))
     assert "paused" in project.run().error("provider_error")
     assert len(model.requests) == 21
+
+
+def test_tool_choice_can_name_a_tool_of_the_vendors(project, model, speak):
+    speak("openai-responses", "provider_tools=[{'type': 'web_search'}], tool_choice='web_search'")
+    model.script(Reply(with_block("openai-responses", "At noon.")))
+    assert project.run().reply == "At noon."
+    assert model.requests[0]["tool_choice"] == {"type": "web_search"}
+
+
+def test_the_summed_input_of_the_vendors_steps_causes_no_compaction(project, model, speak):
+    speak("anthropic", "context_window=20_000")
+    events = with_block("anthropic", "At noon.")
+    events[-2]["usage"]["input_tokens"] = 400_000
+    model.script(Reply(events))
+    for _ in range(3):
+        assert project.run("--id", "c").reply == "At noon."
+    assert len(model.requests) == 3

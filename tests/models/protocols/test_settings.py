@@ -168,3 +168,21 @@ def test_a_pdf_is_not_sent_to_a_server_that_would_drop_it(project, model, speak)
     (project.root / "doc.pdf").write_bytes(PDF)
     assert "cannot read the PDF doc.pdf" in project.run("--attach-file", "doc.pdf").error("provider_error")
     assert not model.requests
+
+
+def test_a_replay_notices_another_pdf(project, speak):
+    speak("openai-chat")
+    (project.root / "doc.pdf").write_bytes(PDF)
+    assert project.run("--attach-file", "doc.pdf", "--record", "r.jsonl").reply == "done"
+    assert project.run("--attach-file", "doc.pdf", "--replay", "r.jsonl").reply == "done"
+    (project.root / "doc.pdf").write_bytes(PDF + b"more")
+    project.run("--attach-file", "doc.pdf", "--replay", "r.jsonl").error("replay_mismatch")
+
+
+def test_an_earlier_pdf_does_not_block_a_model_that_reads_none(project, model, speak):
+    speak("openai-chat")
+    (project.root / "doc.pdf").write_bytes(PDF)
+    assert project.run("--id", "c", "--attach-file", "doc.pdf").reply == "done"
+    project.env["VLLM_BASE_URL"] = model.url
+    assert project.run("--id", "c", "--model", "vllm/any").reply == "done"
+    assert "file_data" not in json.dumps(model.requests[1])
