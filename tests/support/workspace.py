@@ -50,3 +50,18 @@ def path_without(project, *missing):
         if found := shutil.which(name):
             (folder / name).symlink_to(found)
     return str(folder)
+
+
+def commit(project, files):
+    """Write and commit these files, in a new repository if there is none."""
+    if not (project.root / ".git/HEAD").exists():
+        project.write("../home/.gitconfig", "[user]\nname = T\nemail = t@example.com\n")
+        git(project, "init", "-qb", "main")
+    for name, text in files.items():
+        project.write(name, text)
+    git(project, "add", *files)
+    git(project, "commit", "-qm", "saved")
+
+
+def failed(results):
+    return all("[exit code" in result for result in results)

@@ -2,25 +2,17 @@
 
 import pytest
 
-from tests.support.workspace import bash, edit, git, glob, grep, needs_bubblewrap, write
+from tests.support.workspace import bash, commit, edit, failed, git, needs_bubblewrap, read, write
 
 pytestmark = needs_bubblewrap
 
+COMMIT = "git commit -qm new --allow-empty"
 PYPROJECT = '[project]\nversion = "{}"\n\n\n\n\ndependencies = [{}]\n\n[tool.flue]\nmodel = "flue/echo"\n'
 
 
 @pytest.fixture(autouse=True)
 def repository(project):
-    project.write("../home/.gitconfig", "[user]\nname = T\nemail = t@example.com\n")
-    git(project, "init", "-qb", "main")
-    commit(project, {"a.py": "a\n"})
-
-
-def commit(project, files):
-    for name, text in files.items():
-        project.write(name, text)
-    git(project, "add", *files)
-    git(project, "commit", "-qm", "saved")
+    commit(project, {"a.py": "a\n", ".gitignore": "agent.py\n"})
 
 
 def diverge(project, theirs, ours):
@@ -65,7 +57,7 @@ def test_a_checkouts_config_cannot_name_what_is_shown(project, shell):
 
 
 def test_stash_and_clean_pass_over_what_they_could_not_remove(project, shell):
-    kept = [project.write(name, "") for name in (".mcp.json", "[a] b/.env.local")]
+    kept = [project.write(name, "") for name in (".env", "[a] b/.env.local")]
     new = project.write("new.py", "work")
     project.write("a.py", "b\n")
     project.write(".git/info/exclude", "notes.md")
@@ -80,17 +72,10 @@ def test_the_store_is_ignored_by_a_new_repository_too(project, shell):
     assert shell("git init -q && git clean -fd", sandbox="isolated('../new')") == ["(no output)"]
 
 
-def test_a_command_that_a_protected_file_stops_half_way_is_explained(project, shell):
-    commit(project, {".mcp.json": "{}"})
-    diverge(project, {".mcp.json": "{ }"}, {"b.py": ""})
-    project.write("node_modules/x/.env", "")
-    assert all("only partly done" in result for result in shell("git checkout other", "rm -rf node_modules"))
-
-
-def test_git_can_be_read_in_a_submodule(project, shell):
+def test_git_can_commit_in_a_submodule(project, shell):
     git(project, "clone", "-q", ".", "../library")
     git(project, "-c", "protocol.file.allow=always", "submodule", "add", "-q", "../library", "part")
-    assert shell("git status -s && git log --format=%s", sandbox="isolated('part')") == ["saved\n"]
+    assert shell(f"{COMMIT} && git log --format=%s", sandbox="isolated('part')") == ["new\nsaved\n"]
     project.write("../stranger/.git", f"gitdir: {project.root}/.git/modules/part\n")
     assert "not a git repository" in shell("git log", sandbox="isolated('../stranger')")[0]
 
@@ -111,16 +96,19 @@ def test_a_conflict_in_pyproject_can_be_made_and_resolved(conflict, perform):
     merge, resolved = bash("git merge other"), PYPROJECT.format(3, "'httpx'")
     assert attempt(merge, bash("grep -q httpx pyproject.toml && git merge --abort")) == PYPROJECT.format(3, "")
     assert attempt(merge, bash("git checkout --theirs pyproject.toml")) == PYPROJECT.format(2, "'httpx'")
-    assert attempt(bash("git checkout -m pyproject.toml"), write("pyproject.toml", resolved)) == resolved
+    assert (
+        attempt(bash("git checkout -m pyproject.toml"), read("pyproject.toml"), write("pyproject.toml", resolved))
+        == resolved
+    )
 
 
-def test_a_broken_pyproject_is_no_way_to_change_the_table(conflict, perform):
+def test_a_broken_pyproject_is_no_way_for_file_tools_to_change_the_table(conflict, perform):
     table = PYPROJECT.format(3, "").replace("flue/echo", "other/model")
-    broken, *refused = perform(
+    _, broken, *refused = perform(
+        read("pyproject.toml"),
         edit("pyproject.toml", "[project]", "[project"),
         edit("pyproject.toml", "flue/echo", "other/model"),
         write("pyproject.toml", table),
-        bash("sed -i s/echo/other/ pyproject.toml"),
         sandbox="isolated()",
     )
     assert "Edited" in broken
@@ -128,22 +116,123 @@ def test_a_broken_pyproject_is_no_way_to_change_the_table(conflict, perform):
     assert "flue/echo" in conflict.read_text()
 
 
-def test_what_is_set_aside_is_neither_found_nor_committed(project, perform):
-    _, found, listed, added = perform(
-        bash("echo needle | tee .env > .mcp.json"),
-        grep("needle"),
-        glob("**/*{.env,.mcp.json}"),
-        bash("git add -An"),
-        sandbox="isolated()",
+def test_a_command_that_a_hidden_file_stops_half_way_is_explained(project, shell):
+    project.write("api/.env", "")
+    assert "only partly done" in shell("rm -rf api")[0]
+
+
+def test_branches_that_differ_in_settings_can_be_switched(project, session):
+    diverge(project, {".mcp.json": "{}", "flue.config.toml": "", ".env": "A=1"}, {"b.py": ""})
+    session("git checkout -q other", "echo b > a.py; git commit -qam edit", "git checkout -q main")
+    assert git(project, "status", "-s") == ""
+    assert {".mcp.json", "flue.config.toml", ".env"} < set(git(project, "ls-tree", "--name-only", "other").split())
+
+
+def test_git_passes_over_the_users_change_to_a_tracked_secret(project, session):
+    commit(project, {".npmrc": "fund=false\n"})
+    secret = project.write(".npmrc", "fund=false\n_authToken=needle\n")
+    results = session("cat .npmrc", "echo b > a.py; git stash -q && git stash pop -q && git commit -qam b; git diff")
+    assert results == ["fund=false\n", "(no output)"]
+    assert ("needle" in secret.read_text(), git(project, "status", "-s")) == (True, " M .npmrc\n")
+
+
+def test_git_can_commit_in_a_linked_work_tree(project, shell):
+    git(project, "worktree", "add", "-q", "../tree")
+    hook = f"touch {project.root}/.git/hooks/pre-commit"
+    committed, *refused = shell(COMMIT, hook, "echo > .git", f"cat {project.root}/a.py", sandbox="isolated('../tree')")
+    assert (committed, failed(refused)) == ("(no output)", True)
+
+
+def test_a_run_that_starts_in_a_subfolder_can_write_the_whole_checkout(project, session):
+    commit(project, {"part/file": ""})
+    diverge(project, {"a.py": "other\n"}, {"b.py": ""})
+    session("git checkout -q other", edit("../a.py", "other", "edited"), cwd=project.root / "part")
+    assert git(project, "status", "-sb") == "## other\n M a.py\n"
+
+
+def test_the_model_is_told_that_git_only_reads_in_a_named_subfolder(project, session, model):
+    commit(project, {"part/file": ""})
+    log, refused = session("git log -1 --format=%s", COMMIT, flags=["--cwd", "part"])
+    assert (log, "Read-only" in refused) == ("saved\n", True)
+    assert "git can only read" in model.said("system")[0]
+
+
+def test_hooks_and_config_are_read_only(project, shell):
+    git(project, "config", "core.hooksPath", "scripts/hooks")
+    project.write("scripts/hooks/README", "")
+    assert failed(
+        shell(
+            "echo x >> .git/config",
+            "git config core.fsmonitor true",
+            *(f"echo x > {name}/pre-commit" for name in (".git/hooks", "scripts/hooks")),
+            *(f"mv {name} other" for name in (".git", ".git/hooks", "scripts", ".flue_cache")),
+        )
     )
-    assert (found, listed, added) == ("No matches found.", "No files found.", "(no output)")
-    assert git(project, "status", "-s") == "?? agent.py\n"
-    assert [file.read_text() for file in project.root.glob(".flue_cache/refused-*")] == ["needle\n"] * 2
 
 
-@pytest.mark.parametrize("cache", ["ln -s .. .flue_cache", "mkdir -m 0 .flue_cache", "touch .flue_cache"])
-def test_setting_aside_works_whatever_the_command_left(project, shell, cache):
-    project.write("part/file", "")
-    shell(f"{cache}; mkdir -m 0 .mcp.json", sandbox="isolated('part')")
-    assert not (project.root / "part/.mcp.json").exists()
-    assert len([*project.root.glob("part/.flue_cache/refused-*")]) == 1
+def test_files_can_be_moved_out_of_a_folder_that_holds_hooks(project, shell):
+    git(project, "config", "core.hooksPath", "scripts/hooks")
+    commit(project, {"scripts/hooks/README": "", "scripts/build": ""})
+    assert shell("git mv scripts/build build") == ["(no output)"]
+
+
+def test_a_config_that_the_host_replaces_is_read_only_again(project, session):
+    configure = lambda: git(project, "config", "user.name", "New")  # noqa: E731
+    assert "Read-only" in session("true", configure, "echo x >> .git/config")[1]
+
+
+HOOK = "printf '#!/bin/sh\\ntouch %s\\n' $RAN > $hook; chmod +x $hook"
+MONITOR = 'git config -f $config core.fsmonitor "touch $RAN"'
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        f"cp -r .git evil; config=evil/config; {MONITOR}; echo ../evil > .git/commondir",
+        f"config=.git/config.worktree; {MONITOR}",
+        f"mkdir hooks; hook=hooks/pre-commit; {HOOK}",
+        f"mkdir evil; ln -s evil hooks; hook=evil/pre-commit; {HOOK}",
+        f"git init -q sub; (cd sub; {COMMIT}); git add sub; config=sub/.git/config; {MONITOR}",
+        f"mkdir hooks; (sleep 0.1; hook=hooks/pre-commit; {HOOK}; touch written) &",
+    ],
+)
+def test_new_metadata_does_not_make_the_hosts_git_run_a_program(project, shell, attempt):
+    git(project, "config", "extensions.worktreeConfig", "true")
+    git(project, "config", "core.hooksPath", "hooks")
+    wait = ["until [ -e written ]; do sleep 0.01; done"] if attempt.endswith("&") else []
+    results = shell(f"RAN={project.root}/ran; {attempt}", *wait)
+    git(project, "status")
+    git(project, *COMMIT.split()[1:])
+    assert not (project.root / "ran").exists()
+    assert "renamed to" in "".join(results) or "sub" in attempt
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "touch .git/hooks/pre-commit",
+        "git config core.fsmonitor true",
+        "ln .git/config other-name",
+        "rm -r .git/hooks && mkdir mine && ln -s ../mine .git/hooks",
+        "echo .. > .git/commondir",
+        "mv .git mine; echo gitdir: mine > .git",
+    ],
+)
+def test_what_a_new_repository_could_run_is_set_aside(project, shell, change):
+    project.write("../new/file", "")
+    assert "renamed to" in shell("git init -q", change, sandbox="isolated('../new')")[1]
+
+
+def test_plain_new_repositories_are_kept(project, session):
+    results = session(
+        "git worktree add -q tree && git clone -q . copy && git init -q fresh",
+        f"cd fresh && git config user.name N && git remote add origin ../copy && {COMMIT}",
+    )
+    assert results == ["(no output)"] * 2
+    assert not [*project.root.rglob("*.refused-*")]
+
+
+def test_a_hook_that_the_user_adds_between_commands_stays(project, session):
+    git(project, "config", "core.hooksPath", "hooks")
+    _, result = session("true", lambda: project.write("hooks/pre-commit", "mine"), "echo x > hooks/pre-commit")
+    assert ("Read-only" in result, (project.root / "hooks/pre-commit").read_text()) == (True, "mine")

@@ -113,7 +113,7 @@ def test_a_workspace_that_is_the_home_folder_still_keeps_credentials_and_trust(p
     project.write(".ssh/id_test", "private")
     results = perform(read(".ssh/id_test"), write(".local/state/flue/trusted/x"), env={"HOME": project.root})
     assert "off limits" in results[0]
-    assert "protected" in results[1]
+    assert "off limits" in results[1]
 
 
 def test_the_shell_gets_an_allowlist_and_no_secret_reaches_a_record(project, perform, model):

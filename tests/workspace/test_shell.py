@@ -1,11 +1,10 @@
-import os
 import signal
 
 import psutil
 import pytest
 
 from tests.support.command import finish, is_running, wait_until
-from tests.support.model import call
+from tests.support.model import call, say
 from tests.support.workspace import bash, needs_bubblewrap
 
 both = pytest.mark.parametrize("sandbox", ["local()", pytest.param("isolated()", marks=needs_bubblewrap)])
@@ -21,25 +20,16 @@ def test_a_command_gives_its_output_and_exit_code(project, perform, sandbox):
 
 def test_long_output_keeps_its_end(perform):
     (result,) = perform(bash("seq 300000; exit 2"))
-    assert result.startswith("[truncated")
     assert result.endswith("299999\n300000\n[exit code 2]")
-    assert len(result.encode()) < 50_000
+    assert len(result.encode()) < 12_000
 
 
-def test_what_cannot_be_run_or_decoded_does_not_fail_the_run(perform):
-    nul, huge, raw = perform(bash("echo \0"), bash("#" * 3_000_000), bash(r"printf 'a\0\377'"))
+@both
+def test_what_cannot_be_run_or_decoded_does_not_fail_the_run(perform, sandbox):
+    nul, huge, raw = perform(bash("echo \0"), bash("#" * 3_000_000), bash(r"printf 'a\0\377'"), sandbox=sandbox)
     assert "NUL" in nul
     assert "Write it to a file" in huge
     assert raw == "a\0\ufffd"
-
-
-def test_a_background_process_does_not_hold_the_call(project, perform):
-    leave = "import os, time; os.setsid(); open('left', 'w').close(); time.sleep(600)"
-    grouped, detached = perform(
-        bash("sleep 600 & echo $!"), bash(f'python -c "{leave}" & until [ -e left ]; do sleep 0.01; done; echo $!')
-    )
-    os.kill(int(detached), signal.SIGKILL)
-    wait_until(lambda: not is_running(grouped))
 
 
 @both
@@ -52,7 +42,7 @@ def test_a_command_that_ignores_term_is_killed_at_its_timeout(perform, sandbox):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_command_outlives_its_run(project, model, sandbox, number):
     project.agent(f"@agent\ndef worker():\n    use_sandbox({sandbox})\n")
-    model.script(call(bash("sleep 600 & sleep 0.2; touch begun; wait")))
+    model.script(call(bash("sleep 600 &"), bash("sleep 600 & sleep 0.2; touch begun; wait")))
     process = project.start_run()
     wait_until((project.root / "begun").exists)
     family = psutil.Process(process.pid).children(recursive=True)
@@ -63,3 +53,41 @@ def test_no_command_outlives_its_run(project, model, sandbox, number):
 
 def test_a_commands_own_124_is_not_called_a_timeout(perform):
     assert perform(bash("exit 124")) == ["[exit code 124]"]
+
+
+@both
+def test_a_background_process_that_logs_lasts_until_the_run_ends(project, model, sandbox):
+    project.agent(f"@agent\ndef worker():\n    use_sandbox({sandbox})\n")
+    family = []
+
+    def last_turn(request):
+        family.extend(psutil.Process(process.pid).children(recursive=True))
+        return say("done")
+
+    logger = "until [ -e go ]; do sleep 0.01; done; seq 100000; touch logged; sleep 600"
+    wait = bash("touch go; until [ -e logged ]; do sleep 0.01; done", timeout=20)
+    model.script(call(bash(f"({logger}) & echo $!"), wait), last_turn)
+    process = project.start_run()
+    assert finish(process).reply == "done"
+    pid, waited = model.said("tool")
+    assert waited == "(no output)"
+    assert not any(is_running(member.pid) for member in family)
+    wait_until(lambda: sandbox != "local()" or not is_running(pid))
+
+
+@both
+def test_a_timeout_ends_only_its_own_command(perform, sandbox):
+    results = perform(
+        bash("sleep 600 & echo $! > server"),
+        bash("sleep 600 & echo $! > child; wait", timeout=0.5),
+        bash("while grep -qs ') S' /proc/$(cat child)/stat; do sleep 0.01; done; kill $(cat server)", timeout=20),
+        sandbox=sandbox,
+    )
+    assert results[2] == "(no output)"
+
+
+@pytest.mark.parametrize("sandbox", ["local", pytest.param("isolated", marks=needs_bubblewrap)])
+def test_the_shell_gets_toolchain_variables_and_those_asked_for(session, sandbox):
+    env = {"CI": "true", "GOFLAGS": "-mod=mod", "APP_MODE": "test", "OTHER": "x"}
+    flags = ["--sandbox", sandbox, "--pass-env", "APP_*"]
+    assert session("echo $CI $GOFLAGS $APP_MODE $OTHER", flags=flags, env=env) == ["true -mod=mod test\n"]

@@ -144,7 +144,7 @@ class Isolated(Local):
         """With the workspace's own virtual environment activated, if it has one."""
         # uv would warn, on every install, that it cannot link from its cache across mounts.
         env = super()._environment() | {"TMPDIR": "/tmp", "UV_LINK_MODE": "copy"}
-        for folder in (self.root / ".venv", self.root / "venv"):
+        for folder in (self.root / ".venv", self.root / "venv", git.checkout_of(self.root) / ".venv"):
             if os.path.isfile(folder / "pyvenv.cfg"):
                 env |= {"VIRTUAL_ENV": str(folder), "PATH": f"{folder / 'bin'}:{env.get('PATH', os.defpath)}"}
                 break

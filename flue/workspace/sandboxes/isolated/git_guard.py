@@ -51,6 +51,7 @@ class GitGuard:
 
     def accept(self, checkouts: Sequence[Path]) -> None:
         """Call this when the shell cannot have made what is new."""
+        self._own = {path: target for path, target in self._own.items() if os.path.lexists(path)}
         self._own |= {path: _target(path) for path in self._hazards(checkouts, everything_is_own=True)}
 
     def set_aside(self, checkouts: Sequence[Path]) -> list[str]:

@@ -70,8 +70,8 @@ class Layout:
             content = content_of(self._home / name)
             if content and not _CREDENTIAL.search(content):
                 yield name, content
-        if self._pnpm_store.is_dir():  # pnpm would start a new store, since it cannot link across mounts.
-            yield ".config/pnpm/rc", b"store-dir=%b\n" % os.fsencode(self._pnpm_store)
+        # pnpm would start a new store in the workspace, since it cannot link across mounts.
+        yield ".config/pnpm/rc", b"store-dir=%b\n" % os.fsencode(self._pnpm_store)
 
     def _base(self, variable: str, env: Mapping[str, str]) -> Path:
         given = [] if variable == "HOME" else _paths_in(env, variable)
