@@ -39,7 +39,7 @@ def open_input(path: Path, flags: Flags, template: str | None = None) -> Reader:
 
 def load(path: Path, name: str | None, flags: Flags) -> tuple[Agent, Project, RunOptions]:
     """The agent, and the project and options that all its lines share."""
-    project, _ = session.enter_project(flags)
+    project, _ = session.enter_project(flags, agent_file=path)
     options = session.make_options(flags, project, protected=(path.absolute(),))
     return session.import_agent(path, name, project, options), project, options
 

@@ -19,7 +19,7 @@ from flue.workspace.sandboxes.local import Local, local
 
 def coding_agent(
     workspace: Path,
-    flags: Flags | None = None,
+    flags: Flags,
     *,
     trusted: bool,
     mode: str = "agent",
@@ -30,7 +30,6 @@ def coding_agent(
     """The agent, and what `session.make_options` needs for it."""
     root = find_root(workspace)
     particular: dict[str, Any] = {"keep_model": True, "protected": (root / MCP_FILE,)}
-    flags = flags or Flags()
     add_dirs = [*flags.add_dir, checkout_of(workspace)] if whole_checkout else flags.add_dir
     place: Local = local(workspace, ripgrep=ripgrep, pass_env=flags.pass_env, add_dirs=add_dirs)
     if mode == "agent" and flags.sandbox != "local":

@@ -15,7 +15,7 @@ from flue.events import Waiting
 from flue.inputs import DEFAULT_TIMEOUT
 from flue.project.config import Project, find_root
 from flue.project.envfile import default_env_file, read_env_file
-from flue.project.trust import untrusted_files
+from flue.project.trust import require_trust, untrusted_files
 from flue.store.editing import Wait
 from flue.store.opening import NoStore, locate_store, open_store
 from flue.store.store import Store
@@ -60,6 +60,7 @@ def _enter_project(flags: Flags, db: str | None) -> Project:
     project, _ = session.enter_project(replace(flags, env=flags.env or _NO_ENV))
     named_by_user = db or os.environ.get("FLUE_DB", "").strip()
     if untrusted_env and (place := read_env_file(untrusted_env)[0].get("FLUE_DB")):
+        require_trust(root, [untrusted_env])
         os.environ.setdefault("FLUE_DB", place)
     if isinstance(entry := locate_store(project, db), Path) and entry.suffix == ".py":
         if not named_by_user:

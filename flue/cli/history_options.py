@@ -49,6 +49,5 @@ timeout = click.option(
 )
 store = options.group(
     options.db,
-    click.option("--trust", is_flag=True, help="Trust this folder from now on; needed only to import a db entry."),
     options.environment,
 )

@@ -25,7 +25,11 @@ def inspect_agent(agent: Agent, data: Any, default_model: str) -> dict[str, Any]
     first = render(agent, Inputs(Delivery(""), State({}), data))
     workspace = WorkspaceToolset()
     toolset = AgentToolset(History(), workspace)
-    context = load_context(first.sandbox.fence) if isinstance(first.sandbox, Local) else Context()
+    context = (
+        load_context(first.sandbox.policy, user=first.sandbox.user_context)
+        if isinstance(first.sandbox, Local)
+        else Context()
+    )
     if first.sandbox:
         workspace.workspace = Workspace(first.sandbox, context)
     model = (first.model and first.model.model) or default_model or None

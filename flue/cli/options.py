@@ -73,7 +73,6 @@ key = click.option("--key", metavar="KEY", help="Make the run safe to repeat: a 
 json = click.option("--json", is_flag=True, help="Print JSON.")
 quiet = click.option("--quiet", is_flag=True, help="Show only errors on stderr.")
 audit = click.option("--audit", type=FILE, metavar="DIR", help="Write the run's outcome and events under DIR.")
-trust = click.option("--trust", is_flag=True, help="Obey this folder's config, .env and .mcp.json, from now on.")
 thinking = click.option(
     "--thinking", type=click.Choice(THINKING, case_sensitive=False), help="How hard the model thinks."
 )
@@ -84,6 +83,7 @@ db = click.option("--db", metavar="FILE|URL", help="The store: a SQLite file, a 
 timeout = click.option("--timeout", type=POSITIVE, metavar="SECONDS", help="Stop after this long [default: 3600].")
 
 environment = group(
+    click.option("--trust", is_flag=True, help="Trust this folder's settings as they now stand."),
     click.option("--env", type=FILE, metavar="FILE", help="Load this file in place of the project's .env."),
     click.option("--debug", is_flag=True, help="Show requests and timings on stderr, secrets masked."),
 )

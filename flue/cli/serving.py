@@ -24,10 +24,10 @@ from flue.errors import FlueError
 from flue.inputs import empty_stdin
 from flue.project.config import Project, find_root
 from flue.project.envfile import default_env_file
-from flue.project.trust import untrusted_files
+from flue.project.trust import MCP_FILE, SETTINGS_NAMES, require_trust, untrusted_files, was_ever_trusted
 from flue.runner.runner import Runner
 from flue.runtime.options import RunOptions
-from flue.workspace.sandboxes.fence import Fence
+from flue.workspace.sandboxes.policy import PathPolicy
 
 _MODES = {
     "agent": "Edit files and run commands",
@@ -85,7 +85,7 @@ class _AgentFile:
         file = path.resolve()
         # An editor starts this in any folder that it opens, whose settings nobody has chosen to trust.
         elsewhere = file.parent.is_dir() and not file.is_relative_to(find_root())
-        project, _ = session.enter_project(flags, file.parent if elsewhere else None)
+        project, _ = session.enter_project(flags, file.parent if elsewhere else None, agent_file=path)
         self._project = project
         self._options = session.make_options(flags, project, protected=(file,))
         self._agent = session.import_agent(path, name, project, self._options)
@@ -120,22 +120,30 @@ class _CodingAgent:
     async def open(self, folder: Path) -> Served:
         from flue.cli.coding import coding_agent
 
-        flags, roots = self._flags, self._roots | {find_root(folder)}
+        flags = self._flags
+        root = find_root(folder)
+        roots = self._roots | {root}
         if len(roots) > 1 and not flags.env and any(map(default_env_file, roots)):
             message = f"one project's .env would reach another's runs; start a separate `flue acp` for {folder}"
             raise FlueError("usage_error", message)
+        # --trust must not pass what an earlier session of this process has written.
+        if roots == self._roots:
+            require_trust(root, [root / name for name in SETTINGS_NAMES] if was_ever_trusted(root) else [])
         self._roots = roots
         project, trusted = session.enter_project(flags, folder, needs_trust=True)
         session.refuse_planted_store(flags, project)
 
         def prepare(mode: str, servers: Sequence[McpConnection]) -> tuple[Agent, RunOptions]:
             # .mcp.json is read for each prompt, and may have changed since the session began.
+            require_trust(project.root, [project.root / MCP_FILE] if trusted else [])
             still_trusted = trusted and not untrusted_files(project.root, grant=flags.trust)
-            agent, particulars = coding_agent(folder, trusted=still_trusted, mode=mode)
+            agent, particulars = coding_agent(folder, flags, trusted=still_trusted, mode=mode)
             if mode == "agent":
                 particulars["mcp"] = tuple(replace(server, cwd=str(folder)) for server in servers)
             return agent, session.make_options(flags, project, **particulars)
 
         skipped = f"skipped the settings in {project.root}. If you trust them, run `flue inspect --trust` there"
-        fence = Fence(folder, hidden=session.hidden_files(flags))
-        return Served(prepare, await self._runners.of(project), _MODES, () if trusted else (skipped,), fence=fence)
+        path_policy = PathPolicy(folder, hidden=session.hidden_files(flags), also=flags.add_dir)
+        return Served(
+            prepare, await self._runners.of(project), _MODES, () if trusted else (skipped,), path_policy=path_policy
+        )

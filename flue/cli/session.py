@@ -14,6 +14,7 @@ from flue.errors import FlueError, user_code_error
 from flue.events import Event, Listener, Opened, Settled
 from flue.inputs import attach_file, attach_image, parse_json, read_text
 from flue.messages import Attachment
+from flue.project import trust
 from flue.project.config import CACHE_FOLDER, Project, find_root, load_project
 from flue.project.envfile import default_env_file, load_env_file
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from flue.runner.runner import Runner
     from flue.runtime.options import RunInput, RunOptions
     from flue.runtime.run import Middleware
+    from flue.store.store import Store
 
 
 def begin_output(flags: Flags) -> None:
@@ -34,15 +36,20 @@ def begin_output(flags: Flags) -> None:
         console.listeners.insert(-1, _set_reply_apart)
 
 
-def enter_project(flags: Flags, start: Path | None = None, *, needs_trust: bool = False) -> tuple[Project, bool]:
+def enter_project(
+    flags: Flags, start: Path | None = None, *, needs_trust: bool = False, agent_file: Path | None = None
+) -> tuple[Project, bool]:
     """Load the project's `.env` and config. Also says whether it is trusted: if not, neither was loaded."""
-    root, skipped = find_root(start), []
-    if needs_trust:
-        from flue.project.trust import untrusted_files
-
-        if skipped := untrusted_files(root, grant=flags.trust):
-            names = ", ".join(file.name for file in skipped)
-            console.note(f"skipped {names} in {root}: pass --trust if you trust this folder")
+    root = find_root(start)
+    obeyed = [*filter(None, [agent_file, flags.env]), *trust.db_entries(root, flags.db or os.environ.get("FLUE_DB"))]
+    if not needs_trust or trust.was_ever_trusted(root):
+        obeyed += [*trust.config_files_of(root), flags.env or root / ".env"]
+        obeyed += [root / trust.MCP_FILE] if needs_trust else []
+    trust.require_trust(root, obeyed, grant=flags.trust)
+    skipped = trust.untrusted_files(root, grant=flags.trust) if needs_trust or flags.trust else []
+    if skipped:
+        names = ", ".join(file.name for file in skipped)
+        console.note(f"skipped {names} in {root}: pass --trust if you trust this folder")
     if env_file := flags.env or (not skipped and default_env_file(root)):
         for warning in load_env_file(env_file):
             console.note(warning)
@@ -178,12 +185,26 @@ def run_once(agent: "Agent", input: "RunInput", project: Project, options: "RunO
     async def run() -> None:
         async with make_runner(flags, project) as runner:
             console.listeners[-1] = _display(flags, (await runner.store()).location)
-            await runner.submit(agent, input, replace(options, watchdog=lifetime.watchdog), console.listen)
+            resolved = await _resolve_last(await runner.store(), agent, input)
+            await runner.submit(agent, resolved, replace(options, watchdog=lifetime.watchdog), console.listen)
 
     lifetime.run_async(run())
     if audit and audit.failure:
         console.lose_output(audit.failure.message)
     return console.exit_status()
+
+
+async def _resolve_last(store: "Store", agent: "Agent", input: "RunInput") -> "RunInput":
+    """`--conversation last` means the agent's most recently used conversation, unless one has that id."""
+    if not input.must_exist or input.id != "last" or await store.find(agent.name, "last"):
+        return input
+    from flue.store.catalog import Filter, listing
+
+    latest = (await listing(store, Filter(agent=agent.name), 1)).latest
+    if not latest:
+        message = f"there is no last conversation in {store.location}. Start one without --conversation"
+        raise FlueError("agent_instance_not_found", message)
+    return replace(input, id=latest[0].id)
 
 
 def _display(flags: Flags, store: str = "") -> Listener:

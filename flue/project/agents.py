@@ -7,11 +7,13 @@ from types import ModuleType
 from flue.authoring.agent import Agent
 from flue.errors import FlueError
 from flue.project.loader import import_file
+from flue.project.trust import require_trust
 
 
 def load_agent(path: Path, name: str | None, root: Path) -> Agent:
     if not os.path.isfile(path):
         raise FlueError("module_not_found", _not_a_file(path))
+    require_trust(root, [path])
     module = import_file(path, root)
     agents = agents_in(module)
     names = ", ".join(agents)

@@ -10,7 +10,7 @@ import fcntl
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,33 +47,37 @@ def records_folder() -> Path:
     return state_folder() / "sandboxed"
 
 
-def project_settings(root: Path, env_file: Path | None = None) -> list[Path]:
-    """The files that every run in the project obeys. `env_file` takes the place of its `.env`."""
-    return [root / CONFIG_FILE, root / PYPROJECT, env_file or root / ".env"]
+def config_files_of(root: Path) -> list[Path]:
+    """What every run in the project obeys, whether or not it exists."""
+    return [root / CONFIG_FILE, root / PYPROJECT]
 
 
-def require_trust(files: Iterable[Path], *, grant: bool = False) -> None:
-    """Call this before obeying `files`. It raises if one of them, or a file that it names, changed in a sandboxed run.
+def require_trust(root: Path, obeyed: Iterable[Path], *, grant: bool = False) -> None:
+    """Call this before obeying files. It raises if one of them, or a file that it names, changed in a sandboxed run.
 
-    With `grant` they are trusted as they now stand. Where no run has left a record, this costs one system call.
+    The error names all that needs trust in the project at `root`, and `grant` trusts all of that as it now stands.
+    Where no run has left a record, this costs one system call.
     """
     try:
         records = [path for path in records_folder().iterdir() if path.suffix == ".jsonl"]
     except OSError:
         return
-    obeyed = {spelling for file in files for spelling in _spellings(file)} if records else set()
-    changed = sorted({file for record in records for file in _check_record(record, obeyed, grant)})
-    if changed:
+    files = {spelling for file in obeyed for spelling in _spellings(file)} if records else set()
+    if not grant and not any(_check_record(record, files, grant=False) for record in records):
+        return
+    files |= _files_of_project(root, records)
+    if changed := sorted({file for record in records for file in _check_record(record, files, grant=grant)}):
         names = one_line(", ".join(changed), 2000)
-        cure = "pass --trust" if spelling_flags.get() else "run `flue inspect --trust` in the project"
+        cure = ("pass --trust, or " if spelling_flags.get() else "") + f"run `flue inspect --trust` in {root}"
         message = f"{names} changed during a sandboxed run, perhaps by the model. Review the change, then {cure}"
         raise FlueError("config_invalid", message, {"files": changed})
 
 
-def changed_files_under(root: Path) -> list[Path]:
-    """Every file in a project that a record knows, for trusting the whole of it."""
-    records = (_read_record(path) for path in records_folder().glob("*.jsonl"))
-    return [Path(file) for record in records for file in record.before if Path(file).is_relative_to(root)]
+def _files_of_project(root: Path, records: list[Path]) -> set[str]:
+    """Its settings, and the other files in it that the records know. A subfolder's settings are another project's."""
+    known = (Path(file) for record in records for file in _read_record(record).before)
+    others = (file for file in known if file.is_relative_to(root) and file.name not in SETTINGS_NAMES)
+    return {spelling for file in (*others, *(root / name for name in SETTINGS_NAMES)) for spelling in _spellings(file)}
 
 
 def was_ever_trusted(root: Path) -> bool:
@@ -191,13 +195,15 @@ class _Record(Struct):
 class SettingsRecord:
     """The record of one sandboxed run. It is locked while the run lives, and it outlasts a run that is killed."""
 
-    def __init__(self, folders: Iterable[Path], named: Mapping[Path, Iterable[Path]]) -> None:
-        """`named` has each file that a later run may obey, with the files that it names. Raises OSError."""
+    def __init__(self, folders: Iterable[Path], settings: Iterable[Path], others: Iterable[Path]) -> None:
+        """`settings` are the settings files in `folders`, and `others` what else a later run may obey."""
         record = _Record(folders=[str(folder) for folder in folders])
+        named: dict[Path, list[Path]] = {file: [] for file in others}
+        named |= {file: files_named_by(file) for file in settings}
         for file, programs in named.items():
-            others = sorted({spelling for path in (file, *programs) for spelling in _spellings(path)})
-            record.named |= dict.fromkeys(_spellings(file), others)
-            record.before |= {other: _fingerprint(other) for other in others if _can_write(record, other)}
+            spellings = sorted({spelling for path in (file, *programs) for spelling in _spellings(path)})
+            record.named |= dict.fromkeys(_spellings(file), spellings)
+            record.before |= {path: _fingerprint(path) for path in spellings if _can_write(record, path)}
         self._path = records_folder() / f"{os.urandom(8).hex()}.jsonl"
         self._lock = _write_record(self._path, record)
 
@@ -213,7 +219,7 @@ class SettingsRecord:
             os.close(self._lock)
 
 
-def _check_record(path: Path, obeyed: set[str], grant: bool) -> list[str]:
+def _check_record(path: Path, obeyed: set[str], *, grant: bool) -> list[str]:
     """The files that need trust according to one record."""
     record = _read_record(path)
     files = obeyed.union(*(record.named.get(file, ()) for file in obeyed))

@@ -1,6 +1,7 @@
 """The `Runner`, through which every run goes."""
 
 import asyncio
+import os
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -22,6 +23,7 @@ from flue.errors import FlueError, spelling_flags
 from flue.events import Listener
 from flue.interfaces.stand_in import scratch_store
 from flue.project.config import Project, find_root, load_project
+from flue.project.trust import config_files_of, db_entries, require_trust
 from flue.runner.drivers import run_child
 from flue.runner.keywords import Keywords, Settings, listener_for, read_keywords, refuse_unknown
 from flue.runner.stream import RunStream
@@ -66,7 +68,10 @@ class Runner:
 
     @property
     def project(self) -> Project:
-        self._project = self._project or load_project(find_root())
+        if not self._project:
+            root = find_root()
+            require_trust(root, [*config_files_of(root), *db_entries(root, os.environ.get("FLUE_DB"))])
+            self._project = load_project(root)
         return self._project
 
     @overload
@@ -111,6 +116,7 @@ class Runner:
         named = as_agent(agent)
         if source := getattr(getattr(named.function, "__code__", None), "co_filename", None):
             options = replace(options, protected=(Path(source), *options.protected))
+        require_trust(self.project.root, options.protected)
         store = await self.store(merged.get("db") or (scratch_store() if options.stand_in else None))
         envelope = await self.submit(named, input, options, listener_for(merged.get("on_event")), store)
         if envelope.outcome == "aborted":

@@ -9,6 +9,7 @@ from flue.authoring.tools import Tool, ToolContext, ToolError
 from flue.errors import FlueError
 from flue.events import FilesChanged
 from flue.messages import ToolSpec
+from flue.project.trust import program_files, require_trust
 from flue.runtime.history import History
 from flue.runtime.results import finish_tool
 from flue.runtime.run import AgentRun
@@ -78,6 +79,8 @@ async def open_toolset(agent_run: AgentRun) -> AsyncIterator[None]:
         if spec.mcp:
             from flue.mcp.toolset import open_mcp_toolset
 
+            programs = [file for server in spec.mcp.values() for file in program_files(server.command, server.cwd)]
+            require_trust(agent_run.toolset_context().project.root, programs)
             connecting = open_mcp_toolset([*spec.mcp.values()], agent_run.toolset_context())
             toolset.servers = await stack.enter_async_context(connecting)
             toolset.by_name(spec)

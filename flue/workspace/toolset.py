@@ -11,7 +11,7 @@ from flue.authoring.render import AgentSpec, Subagent
 from flue.authoring.tools import Tool
 from flue.errors import FlueError
 from flue.interfaces.sandbox import Sandbox
-from flue.project.config import CACHE_FOLDER, CONFIG_FILE
+from flue.project.config import CACHE_FOLDER
 from flue.project.trust import db_entries, program_files
 from flue.toolset import Toolset, ToolsetContext
 from flue.workspace.context.skills import Skill, catalog, load_skill, skill_tool
@@ -101,7 +101,6 @@ async def open_workspace_toolset(
     toolset.hidden = [*secret_files(context)]
     if isinstance(sandbox, Local):
         sandbox = sandbox.for_run(obeyed_files(context, spec), toolset.hidden)
-        sandbox.obeyed = _obeyed_with_programs(context, spec)
         sandbox.notify = context.notify
     else:
         register_variables(getattr(sandbox, "env", {}))
@@ -128,16 +127,8 @@ def secret_files(context: ToolsetContext) -> Iterator[Path]:
 
 def obeyed_files(context: ToolsetContext, spec: AgentSpec) -> Iterator[Path]:
     """What a later run executes or believes, besides the files that are known by name."""
-    yield Path(sys.prefix)
-    for file, programs in _obeyed_with_programs(context, spec).items():
-        yield from (file, *filter(os.path.isfile, programs))
-
-
-def _obeyed_with_programs(context: ToolsetContext, spec: AgentSpec) -> dict[Path, list[Path]]:
-    """Each file that a later run may obey, with the files that it then runs."""
     project = context.project
-    servers = [file for server in spec.mcp.values() for file in program_files(server.command, server.cwd)]
-    # An agent that comes from no file could be any of the project's runs.
-    agent_files = [path.absolute() for path in context.protected] or [project.root / CONFIG_FILE]
-    entries = db_entries(project.root, project.config.db, os.environ.get("FLUE_DB"))
-    return {entry: [] for entry in entries} | dict.fromkeys(agent_files, servers)
+    yield from (Path(sys.prefix), *(path.absolute() for path in context.protected))
+    yield from db_entries(project.root, project.config.db, os.environ.get("FLUE_DB"))
+    for server in spec.mcp.values():
+        yield from program_files(server.command, server.cwd)

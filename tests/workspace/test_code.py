@@ -55,7 +55,7 @@ def test_it_finds_and_fixes_a_failing_test_in_isolation(shop, code, model):
 def test_ask_and_plan_change_nothing(shop, code, model, mode):
     model.script(*REPAIR)
     assert code("-q", "Fix the tests.", "--mode", mode, "--allow-tool", "*").reply == "Fixed."
-    assert list(model.tools()) == ["read", "grep", "glob"]
+    assert list(model.tools()) == ["read", "grep", "glob", "git"]
     assert git(shop, "status", "-s") == ""
 
 
@@ -132,6 +132,13 @@ def test_a_conversation_must_exist_and_keeps_its_model(code, model):
     code("-m", "three", "-c", id, "--model", "openai-compatible/second")
     assert [request["model"] for request in model.requests] == ["first", "first", "second"]
     assert model.said("user") == ["one", "two", "three"]
+
+
+def test_last_continues_the_most_recently_used_conversation(code):
+    assert "no last conversation" in code("-m", "hi", "-c", "last").error("agent_instance_not_found", "error")
+    for id in "aba":
+        code("-m", "hi", "--id", id)
+    assert code("-m", "again", "-c", "last").envelope["id"] == "a"
 
 
 def test_activated_things_reach_the_model(project, code, model):

@@ -57,9 +57,21 @@ def test_the_target_of_a_linked_env_file_is_hidden_too(project, perform):
     assert (found, "off limits" in shown) == ("No matches found.", True)
 
 
+@pytest.mark.parametrize("name", [".npmrc", ".netrc", "prod.env", ".env-prod", ".dev.vars", ".streamlit/secrets.toml"])
+def test_a_projects_credential_file_is_hidden_and_its_values_are_masked(project, perform, name):
+    project.write(name, f'API_TOKEN="{SECRET}1X"\n')
+    shown, printed = perform(read(name), bash(f"cut -d= -f2 {name}"))
+    assert ("off limits" in shown, printed) == (True, '"[masked]"\n')
+
+
+def test_a_store_without_a_suffix_hides_only_its_own_files(project, perform):
+    project.write("database.py", "")
+    assert perform(glob("data*"), flags=["--db", "data"]) == ["database.py"]
+
+
 def test_a_virtual_environment_named_env_is_an_ordinary_folder(project, perform):
     project.write(".env/lib/x.py", "code")
-    assert perform(read(".env/lib/x.py")) == ["code"]
+    assert perform(read(".env/lib/x.py")) == ["1\tcode"]
 
 
 def test_what_the_next_run_obeys_can_be_read_but_not_written(project, perform):
@@ -70,8 +82,8 @@ def test_what_the_next_run_obeys_can_be_read_but_not_written(project, perform):
     paths += ["sub/flue.config.toml", ".mcp.json", "agent.py", "entry.py"]
     *refused, shown = perform(*map(write, paths), read("flue.config.toml"))
     assert all("is protected" in result for result in refused)
-    assert shown == 'db = "entry.py"'
-    assert list((project.root / ".git").iterdir()) == []
+    assert shown == '1\tdb = "entry.py"'
+    assert not any((project.root / ".git" / name).exists() for name in ("hooks", "config"))
 
 
 @pytest.mark.parametrize("workspace", [".", "web", "../tree"])
@@ -149,7 +161,7 @@ def test_the_mask_is_never_written_into_a_file(project, perform, name):
         edit("settings.py", "debug = 0", "debug = 1"),
         env={"A_TOKEN": SECRET},
     )
-    assert shown == 'key = "[masked]"\ndebug = 0\n'
+    assert shown == '1\tkey = "[masked]"\n2\tdebug = 0\n'
     assert all("stands for a secret" in result for result in refused)
     assert "Edited" in edited
     assert file.read_text() == f'key = "{SECRET}"\ndebug = 1\n'

@@ -1,4 +1,4 @@
-"""The file system that flue offers a harness: the workspace, behind the fence of flue's own file tools."""
+"""The file system that flue offers a harness: the workspace, under the path policy of flue's own file tools."""
 
 import functools
 import itertools
@@ -45,7 +45,7 @@ class Files:
     def check_write(self, request: WriteRequest) -> None:
         """So that nobody is asked to approve what cannot be done."""
         with _as_request_error(request.path):
-            self._workspace.fence.locate(request.path, writing=True)
+            self._workspace.policy.locate(request.path, writing=True)
 
     async def write(self, request: WriteRequest) -> None:
         with _as_request_error(request.path):
@@ -56,7 +56,7 @@ class Files:
         from flue.workspace.sandboxes.local import local
 
         context = self._agent_run.toolset_context()
-        return local(self._root).fenced(obeyed_files(context, self._agent_run.spec), secret_files(context))
+        return local(self._root).for_run(obeyed_files(context, self._agent_run.spec), secret_files(context))
 
 
 @contextmanager

@@ -10,14 +10,14 @@ from flue._util.redaction import mask
 from flue._util.text import one_line, to_json
 from flue.authoring.tools import ToolError
 from flue.messages import Document, Image, Text, ToolCall, UserPart
-from flue.workspace.sandboxes.fence import Fence
 from flue.workspace.sandboxes.files import read_whole
+from flue.workspace.sandboxes.policy import PathPolicy
 
 _KINDS = {"read": "read", "write": "edit", "edit": "edit", "bash": "execute", "grep": "search", "glob": "search"}
 
 
-def describe(call: ToolCall, cwd: Path, fence: Fence | None) -> dict[str, Any]:
-    """The fields of a tool call, in an update or a permission request. `fence` finds what a write replaces."""
+def describe(call: ToolCall, cwd: Path, path_policy: PathPolicy | None) -> dict[str, Any]:
+    """The fields of a tool call, in an update or a permission request. `path_policy` finds what a write replaces."""
     arguments = call.input
     subject = next((arguments[key] for key in ("command", "pattern", "path") if arguments.get(key)), None)
     if call.name not in _KINDS or not isinstance(subject, str):
@@ -29,17 +29,17 @@ def describe(call: ToolCall, cwd: Path, fence: Fence | None) -> dict[str, Any]:
         "kind": _KINDS.get(call.name, "other"),
         "raw_input": arguments,
         "locations": [schema.ToolCallLocation(path=str(cwd / path))] if isinstance(path, str) else None,
-        "content": _diffs(call, cwd, fence) or None,
+        "content": _diffs(call, cwd, path_policy) or None,
     }
 
 
-def _diffs(call: ToolCall, cwd: Path, fence: Fence | None) -> list[Any]:
+def _diffs(call: ToolCall, cwd: Path, path_policy: PathPolicy | None) -> list[Any]:
     match call.name, call.input:
         case "edit", {"path": str(path), "old_text": str(old), "new_text": str(new)}:
             return [schema.FileEditToolCallContent(path=str(cwd / path), old_text=old, new_text=new)]
-        case "write", {"path": str(path), "content": str(new)} if fence:
+        case "write", {"path": str(path), "content": str(new)} if path_policy:
             with suppress(OSError, ValueError, ToolError):  # a diff without the old text would say "new file"
-                place = fence.locate(path)
+                place = path_policy.locate(path)
                 before = mask(read_whole(place).decode()) if place.exists() else None
                 return [schema.FileEditToolCallContent(path=str(cwd / path), old_text=before, new_text=new)]
     return []

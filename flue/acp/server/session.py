@@ -24,7 +24,7 @@ from flue.runner.runner import Runner
 from flue.runtime.options import RunOptions
 from flue.runtime.policy import Answer
 from flue.runtime.values import Values
-from flue.workspace.sandboxes.fence import Fence
+from flue.workspace.sandboxes.policy import PathPolicy
 
 _MODE = "editor_mode"
 _STOP_REASONS: dict[str, Literal["cancelled", "max_tokens", "max_turn_requests", "refusal"]] = {
@@ -46,7 +46,7 @@ class Served(Struct, frozen=True):
     notices: Sequence[str] = ()
     data: Any = UNSET
     around_prompt: Callable[[], AbstractContextManager[object]] = nullcontext
-    fence: Fence | None = None
+    path_policy: PathPolicy | None = None
     """That of the agent's sandbox, where it is known beforehand."""
 
 
@@ -62,7 +62,10 @@ class Session:
         self._prompts: set[asyncio.Task[Any]] = set()
 
     async def prompt(self, blocks: Sequence[Any]) -> schema.PromptResponse:
-        job, updates = job_from(blocks, self.id, self.served.data), Updates(self._update, self.cwd, self.served.fence)
+        job, updates = (
+            job_from(blocks, self.id, self.served.data),
+            Updates(self._update, self.cwd, self.served.path_policy),
+        )
         agent, options = self.served.prepare(self.mode, self.connections)
         if self.served.modes:
             # Save the mode, so that a read-only session stays read-only when it is resumed.
@@ -117,7 +120,7 @@ class Session:
             schema.PermissionOption(option_id="always", name=f"Allow {call.name} in this session", kind="allow_always"),
             schema.PermissionOption(option_id="no", name="Reject", kind="reject_once"),
         ]
-        question = schema.ToolCallUpdate(**describe(call, self.cwd, self.served.fence), status="pending")
+        question = schema.ToolCallUpdate(**describe(call, self.cwd, self.served.path_policy), status="pending")
         try:
             outcome = (await self._editor.request_permission(self.id, question, options)).outcome
         except (RequestError, ConnectionError, ValueError):

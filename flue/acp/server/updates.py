@@ -12,16 +12,21 @@ from flue._util.text import to_json
 from flue.acp.server.content import block, call_content, describe
 from flue.envelope import Envelope
 from flue.messages import Text, ToolCall
-from flue.workspace.sandboxes.fence import Fence
+from flue.workspace.sandboxes.policy import PathPolicy
 
 
 class Updates:
     """A listener. When `replaying`, it shows from the records what would have been shown as it happened."""
 
     def __init__(
-        self, send: Callable[[Any], object], cwd: Path, fence: Fence | None = None, *, replaying: bool = False
+        self,
+        send: Callable[[Any], object],
+        cwd: Path,
+        path_policy: PathPolicy | None = None,
+        *,
+        replaying: bool = False,
     ) -> None:
-        self._send, self._cwd, self._fence, self._replaying = send, cwd, fence, replaying
+        self._send, self._cwd, self._path_policy, self._replaying = send, cwd, path_policy, replaying
         self._open: dict[str, list[Any]] = {}
         """The diffs of each call that has no result yet."""
         self._streaming = self._spoke = False
@@ -93,7 +98,7 @@ class Updates:
 
     def _start(self, call: ToolCall) -> None:
         if call.id not in self._open:
-            fields = describe(call, self._cwd, self._fence)
+            fields = describe(call, self._cwd, self._path_policy)
             self._open[call.id], self._spoke = fields["content"] or [], False
             self._send(schema.ToolCallStart(**fields, status="in_progress"))
 

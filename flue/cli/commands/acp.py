@@ -12,7 +12,8 @@ from flue.cli import options
 @click.argument("path", type=options.FILE, required=False)
 @options.name
 @click.option("--data", metavar="JSON|@FILE", help="Creation data for each new session.")
-@options.group(options.model, options.limits, options.approval, options.store, options.trust, options.environment)
+@options.sandbox
+@options.group(options.model, options.limits, options.approval, options.store, options.environment)
 def command(path: Path | None, name: str | None, data: str | None, **shared: Any) -> int:
     """Serve the agent in the Python file PATH, or else the coding agent, to an editor over ACP.
 
@@ -29,5 +30,7 @@ def command(path: Path | None, name: str | None, data: str | None, **shared: Any
     from flue.cli.serving import serve_editor
 
     flags = options.Flags(**shared)
+    if path and (flags.sandbox or flags.network or flags.pass_env or flags.add_dir):
+        raise click.UsageError("an agent file chooses its own sandbox; drop PATH or the sandbox's flags.")
     flags.approval = flags.approval or "ask"
     return serve_editor(path, name, data, flags)

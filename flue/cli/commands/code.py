@@ -13,7 +13,7 @@ _PROGRAM = click.Path(path_type=Path, exists=True, dir_okay=False, executable=Tr
 @click.command("code")
 @click.option("-m", "--message", metavar="TEXT", help="The message, taken literally; - reads stdin.")
 @click.option("-q", "--query", metavar="TEXT", help="The same as --message.")
-@click.option("-c", "--conversation", metavar="ID", help="Continue this conversation, which must exist.")
+@click.option("-c", "--conversation", metavar="ID", help="Continue this conversation, or with `last` the latest.")
 @click.option("--id", metavar="ID", help="The conversation to create or continue [default: a new ULID].")
 @click.option("--cwd", type=options.FOLDER, metavar="DIR", help="The workspace [default: the current folder].")
 @click.option(
@@ -28,7 +28,7 @@ _PROGRAM = click.Path(path_type=Path, exists=True, dir_okay=False, executable=Tr
 @click.option("--activate-command", multiple=True, metavar="NAME", help="Send this command; the message is $ARGUMENTS.")
 @click.option("--activate-subagent", multiple=True, metavar="NAME", help="Ask for the work to go to this subagent.")
 @click.option("--activate-rule", multiple=True, metavar="PATH", help="Put this rule in force.")
-@options.group(options.trust, options.key, options.model, options.schema, options.attachments, options.output)
+@options.group(options.key, options.model, options.schema, options.attachments, options.output)
 @options.group(
     options.limits, options.approval, options.decisions, options.store, options.recording, options.environment
 )
@@ -76,7 +76,7 @@ def command(
         from flue.workspace.context.activation import activate
 
         text, rules = activate(workspace, text, activate_skill, activate_command, activate_subagent, activate_rule)
-    job = RunInput(
+    input = RunInput(
         message=text,
         attachments=session.read_attachments(flags),
         id=id if conversation is None else conversation,
@@ -89,4 +89,4 @@ def command(
     agent, particular = coding_agent(
         workspace, flags, trusted=trusted, mode=mode, whole_checkout=cwd is None, ripgrep=ripgrep, rules=rules
     )
-    return session.run_once(agent, job, project, session.make_options(flags, project, **particular), flags)
+    return session.run_once(agent, input, project, session.make_options(flags, project, **particular), flags)

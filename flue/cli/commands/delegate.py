@@ -24,7 +24,7 @@ from flue.errors import FlueError
 @click.option("--minutes", type=options.POSITIVE, metavar="N", help="--timeout, in minutes.")
 @click.option("--timeout-secs", type=options.POSITIVE, metavar="SECONDS", help="--timeout; overrides --minutes.")
 @options.group(options.limits, options.key, options.attachments, options.output, options.approval)
-@options.group(options.store, options.environment, options.trust)
+@options.group(options.store, options.environment)
 def command(
     harness: str,
     arg: tuple[str, ...],

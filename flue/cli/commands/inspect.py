@@ -14,7 +14,7 @@ from flue.cli import lifetime, options
 @options.name
 @click.option("--data", metavar="JSON|@FILE", help="Creation data, for an agent that needs it.")
 @click.option("--cwd", type=options.FOLDER, metavar="DIR", help="The workspace [default: the current folder].")
-@options.group(options.json, options.trust, options.environment)
+@options.group(options.json, options.environment)
 def command(path: Path | None, name: str | None, data: str | None, cwd: Path | None, **shared: Any) -> int:
     """Show what the agent in the file PATH would load, or without PATH what `flue code` would.
 
@@ -32,7 +32,7 @@ def command(path: Path | None, name: str | None, data: str | None, cwd: Path | N
     if path and cwd:
         raise click.UsageError("PATH and --cwd conflict; drop one.")
     if path and not os.path.isdir(path):
-        project, trusted = session.enter_project(flags)
+        project, trusted = session.enter_project(flags, agent_file=path)
         console.detach_stdin()
         lifetime.before_user_code()
         agent = load_agent(path, name, project.root)
@@ -40,7 +40,7 @@ def command(path: Path | None, name: str | None, data: str | None, cwd: Path | N
         raise click.UsageError("--name and --data are for an agent file; give its PATH.")
     else:
         project, trusted = session.enter_project(flags, path or cwd, needs_trust=True)
-        agent, _ = coding_agent(path or cwd or Path.cwd(), trusted=trusted)
+        agent, _ = coding_agent(path or cwd or Path.cwd(), flags, trusted=trusted, whole_checkout=not (path or cwd))
     report = inspect_agent(agent, None if data is None else session.read_data(data), project.config.default_model)
     report["trusted"] = trusted
     for warning in report["warnings"]:

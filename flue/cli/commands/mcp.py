@@ -15,7 +15,6 @@ _server_options = options.group(
     click.option("--url", metavar="URL", help="The server's URL, in place of looking NAME up."),
     options.name,
     click.option("--data", metavar="JSON|@FILE", help="Creation data, for an agent that needs it."),
-    options.trust,
     options.environment,
 )
 
@@ -75,7 +74,7 @@ def _find_server(
         raise click.UsageError("PATH and --url conflict; drop one.")
     if not path and (name is not None or data is not None):
         raise click.UsageError("--name and --data are for an agent file; give its PATH.")
-    project, trusted = session.enter_project(options.Flags(**shared), needs_trust=not path)
+    project, trusted = session.enter_project(options.Flags(**shared), needs_trust=not path, agent_file=path)
     if url:
         return project.root, McpConnection(server, url=url)
 

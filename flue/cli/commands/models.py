@@ -21,7 +21,7 @@ _NOTHING_SET_UP = "no provider is set up; set a key such as ANTHROPIC_API_KEY"
 @click.option("--check", is_flag=True, help="Try tools, reasoning, images, typed results and caching on each provider.")
 @click.option("--model", metavar="PROVIDER/MODEL", help="With --ping or --check: try this model alone.")
 @click.option("--cwd", type=options.FOLDER, metavar="DIR", help="Use this folder's project [default: the current one].")
-@options.group(options.json, options.trust, options.environment)
+@options.group(options.json, options.environment)
 def command(search: str | None, everything: bool, ping: bool, check: bool, cwd: Path | None, **shared: Any) -> int:
     """List the models of the providers that are set up, or all whose id or name holds SEARCH.
 

@@ -58,7 +58,7 @@ def command(
         approve=flags.approve,
         reject=flags.reject,
     )
-    project, _ = session.enter_project(flags)
+    project, _ = session.enter_project(flags, agent_file=path)
     run_options = session.make_options(flags, project, protected=(path.absolute(),))
     agent = session.import_agent(path, name, project, run_options)
     return session.run_once(agent, input, project, run_options, flags)

@@ -66,8 +66,6 @@ class Local(ToolSandbox):
         for name, value in self.env.items():
             if not isinstance(value, str):
                 raise TypeError(f"env[{name!r}] must be text, not {type(value).__name__}")
-        self.obeyed: Mapping[Path, Iterable[Path]] = {}
-        """The files that a later run may obey, each with the files that it names."""
         self.notify: Callable[[str], object] = lambda line: None
         self._reset()
 
@@ -86,12 +84,6 @@ class Local(ToolSandbox):
         sandbox.policy = PathPolicy(self.root, protected, hidden, self.folders)
         sandbox._changes = Changes(sandbox.policy, sandbox._git)
         return sandbox
-
-    fenced = for_run
-
-    @property
-    def fence(self) -> PathPolicy:
-        return self.policy
 
     @property
     def folders(self) -> list[Path]:

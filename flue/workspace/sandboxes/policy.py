@@ -94,10 +94,11 @@ class PathPolicy:
         folders = [self.root / name for name in HIDDEN_FOLDERS]
         self.hidden = self._spellings([*self._given, *credentials, *self._link_targets(), *folders, state_folder()])
         """What is hidden by its path, besides what is hidden by its name."""
-        self.protected = self._spellings([*protected, *git.user_config_files()])
+        self.obeyed = list(protected)
+        """The files that a later run may obey, besides those that are known by name."""
         self._hidden = (*_as_prefixes(self.hidden), *map(str.lower, self._hidden_prefixes))
         by_name = self._spellings(self.root / name for name in PROTECTED_NAMES)  # Each may be a link.
-        self._protected = _as_prefixes([*self.protected, *by_name])
+        self._protected = _as_prefixes([*self._spellings([*self.obeyed, *git.user_config_files()]), *by_name])
 
     def allow_reading(self, paths: Iterable[Path]) -> None:
         """Let the tools and the shell read these files and folders, which lie outside the workspace."""

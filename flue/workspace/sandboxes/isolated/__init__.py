@@ -107,7 +107,7 @@ class Isolated(Local):
         search_programs = [Path(__file__).parents[1], *([Path(self.ripgrep)] if self.ripgrep else [])]
         shell = await in_thread(lambda: Shell(self.policy, scratch, env, search_programs, self.network))
         self._mask_secrets(shell.survey)
-        await self._resources.enter_async_context(shell.started(bubblewrap, self.obeyed, self.notify))
+        await self._resources.enter_async_context(shell.started(bubblewrap, self.notify))
         self._shell = shell
         if self._host_searches:
             await asyncio.wait(self._host_searches)

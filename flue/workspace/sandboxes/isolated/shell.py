@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from flue._util.concurrency import in_thread
-from flue.project.trust import SettingsRecord, files_named_by
+from flue.project.trust import SettingsRecord
 from flue.workspace.sandboxes import git
 from flue.workspace.sandboxes.files import inside_any, outermost, real
 from flue.workspace.sandboxes.isolated.container import Container, Mount, open_container
@@ -52,13 +52,8 @@ class Shell:
         """What was set aside and has not been told yet."""
 
     @asynccontextmanager
-    async def started(
-        self, bubblewrap: str, named: Mapping[Path, Iterable[Path]], notify: Callable[[str], object]
-    ) -> AsyncIterator[None]:
-        """`named` has the files that a later run may obey, each with the files that it names."""
-        settings = {file: files_named_by(file) for file in self.survey.settings}
-        settings |= {file: [*others, *settings.get(file, ())] for file, others in named.items()}
-        record = SettingsRecord(self._policy.writable, settings)
+    async def started(self, bubblewrap: str, notify: Callable[[str], object]) -> AsyncIterator[None]:
+        record = SettingsRecord(self._policy.writable, self.survey.settings, self._policy.obeyed)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._finish, record, notify)
             self._container = await stack.enter_async_context(open_container(bubblewrap, self._prepare()))
