@@ -5,11 +5,11 @@ from pathlib import Path
 
 from flue._util.text import digest
 from flue.authoring.mcp_connection import McpConnection
-from flue.project.trust import trust_folder
+from flue.project.trust import state_folder
 
 
 def mcp_folder() -> Path:
-    return trust_folder().with_name("mcp")
+    return state_folder() / "mcp"
 
 
 def remember_url(root: Path, connection: McpConnection) -> None:

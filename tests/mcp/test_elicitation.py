@@ -1,10 +1,15 @@
 import asyncio
 import json
+import os
+import pty
+import select
 from types import SimpleNamespace
 
 import pytest
 
-from tests.mcp.support import scripted, use
+from tests.mcp.support import SERVER, scripted, use
+from tests.support.command import finish
+from tests.support.model import call, say
 
 FIELDS = {
     "name": {"type": "string", "title": "Your name", "minLength": 2},
@@ -79,3 +84,19 @@ def test_without_a_user_the_defaults_are_sent(elicit):
 def test_without_a_user_what_the_defaults_cannot_answer_is_declined(elicit, question):
     asked = elicit(question)
     assert asked.result == {"action": "decline"} and "nobody can be asked" in asked.logs[0]
+
+
+def test_the_command_asks_on_its_terminal(project, model):
+    project.agent(f"@agent\ndef helper():\n    use_mcp_connection('s', command={[*SERVER, 'more']!r})\n")
+    model.script(call(("mcp__s__elicit", form("name"))), say("done"))
+    terminal, stdin = pty.openpty()
+    process = project.start_run(stdin=stdin)
+    shown = b""
+    while b"Your name [optional]: " not in shown:
+        assert select.select([terminal], [], [], 30)[0], shown
+        shown += os.read(terminal, 4096)
+    os.write(terminal, b"Ada\n")
+    assert finish(process).reply == "done"
+    assert json.loads(model.said("tool")[0])["content"] == {"name": "Ada"}
+    os.close(terminal)
+    os.close(stdin)

@@ -191,3 +191,11 @@ def test_a_name_that_cannot_be_logged_in_to_is_refused(project, name, words):
     project.write(".mcp.json", json.dumps({"mcpServers": {"local": {"command": SERVER}}}))
     finished = project.flue("mcp", "login", name, "--trust")
     assert finished.status == 1 and words in finished.stderr
+
+
+def test_a_shared_servers_token_is_masked_in_every_run(project, model, server):
+    project.agent(f"@agent\ndef helper():\n    use_mcp_connection('docs', url={server.url!r}, shared=True)\n")
+    log_in(project, "agent.py")
+    model.script(lambda request: say("done") if request["messages"][-1]["role"] == "tool" else call(CALL))
+    assert project.flue("batch", "agent.py", "--concurrency", "1", input='{"message": "hi"}\n' * 2).status == 0
+    assert [model.said("tool", request) for request in (1, 3)] == [[ANSWER], [ANSWER]]
