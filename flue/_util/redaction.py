@@ -34,6 +34,7 @@ class Redactor:
         """Whether this redactor, or one that was made under it, has changed a text."""
         self._parent = _active.get()
         self._secrets: frozenset[Secret] = frozenset()
+        self._file_secrets: frozenset[Secret] = frozenset()
         self.read_environment()
 
     @contextmanager
@@ -59,10 +60,10 @@ class Redactor:
 
     def register_file(self, path: Path) -> None:
         """Mask the secrets in a credential file. A file that cannot be read holds none."""
-        self._learn(find_in_text(_start_of_file(path)))
+        self._file_secrets = self._file_secrets.union(find_in_text(_start_of_file(path)))
 
     def mask(self, text: str) -> str:
-        masked = _mask(text, self._known())
+        masked = _mask(text, _union(self._known(), *(redactor._file_secrets for redactor in self._lineage())))
         if masked != text:
             for redactor in self._lineage():
                 redactor.has_masked = True
@@ -93,10 +94,10 @@ class _ProcessSecrets:
         self._in_environment = _find_in_environment(tuple(os.environb.items()))
         return self._in_environment
 
-    def learn(self, secrets: Iterable[Secret]) -> None:
+    def _learn(self, secrets: Iterable[Secret]) -> None:
         self.secrets = self.secrets.union(secrets)
 
-    def known(self) -> frozenset[Secret]:
+    def _known(self) -> frozenset[Secret]:
         in_environment = self.read_environment() if self._in_environment is None else self._in_environment
         return _union(self.secrets, in_environment)
 
@@ -104,20 +105,22 @@ class _ProcessSecrets:
 _process = _ProcessSecrets()
 
 
-def mask(text: str, also: Iterable[str] = ()) -> str:
-    """`also` are secrets for this text alone."""
-    if also:
-        redactor = Redactor()
-        redactor.register(*also)
-        return redactor.mask(text)
+def mask(text: str) -> str:
     active = _active.get()
-    return active.mask(text) if active else _mask(text, _process.known())
+    return active.mask(text) if active else _mask(text, _process._known())
+
+
+def mask_shown(text: str) -> str:
+    """For showing what the model did. A run's credential files do not count here.
+
+    The model never saw their values, and a stranger's file could otherwise hide a command from the user.
+    """
+    return _mask(text, (_active.get() or _process)._known())
 
 
 def unfinished(text: str) -> str:
     """The end of `text`, if more text could make a secret of it."""
-    active = _active.get()
-    forms = _written_forms(active._known() if active else _process.known())
+    forms = _written_forms((_active.get() or _process)._known())
     longest = max(map(len, forms), default=0)
     ends = (text[-size:] for size in range(min(longest, len(text)), 0, -1))
     return next((end for end in ends if any(form.startswith(end) for form in forms)), "")
@@ -135,12 +138,15 @@ def register_variables(variables: Mapping[str, str]) -> None:
 
 def register_file(path: Path) -> None:
     """Mask the secrets in a credential file: dotenv, npmrc, netrc, INI, TOML, YAML, JSON or PEM."""
-    _learn(find_in_text(_start_of_file(path)))
+    if active := _active.get():
+        active.register_file(path)
+    else:
+        _process._learn(find_in_text(_start_of_file(path)))
 
 
 def register_for_process(variables: Mapping[str, str]) -> None:
     """Mask the secrets among these variables in every run and on every thread, from now on."""
-    _process.learn(find_in_variables(variables.items()))
+    _process._learn(find_in_variables(variables.items()))
 
 
 def read_environment() -> None:
@@ -148,16 +154,8 @@ def read_environment() -> None:
     (_active.get() or _process).read_environment()
 
 
-def secrets_in(variables: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """The values among these variables that are masked wherever they stand."""
-    return (secret.value for secret in find_in_variables(variables) if not secret.name and not secret.login)
-
-
 def _learn(secrets: Iterable[Secret]) -> None:
-    if active := _active.get():
-        active._learn(secrets)
-    else:
-        _process.learn(secrets)
+    (_active.get() or _process)._learn(secrets)
 
 
 @functools.lru_cache(maxsize=1)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
-from flue._util.redaction import mask, unfinished
+from flue._util.redaction import mask_shown, unfinished
 from flue._util.text import one_line, printable, to_json
 from flue.envelope import Envelope, Usage
 from flue.events import (
@@ -96,7 +96,7 @@ class Activity:
     def _start_call(self, event: ToolStarted) -> None:
         call, (depth, task) = event.call, self._place(event.parent)
         if call.name == "task" and (agent := call.input.get("agent")):
-            task = self._task_label(_word(mask(str(agent))))
+            task = self._task_label(_word(mask_shown(str(agent))))
         self._places[call.id] = _Place(depth + 1, task)
         name = _word(call.name)
         arguments = self._brief(event, name, format_arguments(call))
@@ -121,7 +121,7 @@ class Activity:
         if parent in self._held and self._held[parent][0] is not kind:
             self._end_stream(parent)
         _, held = self._held.get(parent, (kind, ""))
-        text = mask(held + delta.text)
+        text = mask_shown(held + delta.text)
         open_end = re.search(_OPEN_ENDED, text[-1300:])
         ready = text.removesuffix(max(unfinished(text), open_end[0] if open_end else "", key=len))
         if parent:  # subagents run side by side, so they show whole lines only
@@ -163,7 +163,7 @@ class Activity:
             self._line(event, mark, style, self._paint(envelope.outcome, "bold", style) + facts)
 
     def _note(self, event: Event, mark: str, style: str, text: str) -> None:
-        self._line(event, mark, style, self._paint(printable(mask(text)).replace("\n", " "), style))
+        self._line(event, mark, style, self._paint(printable(mask_shown(text)).replace("\n", " "), style))
 
     def _line(self, event: Event, mark: str, style: str, text: str) -> None:
         self._write(f"{self._break()}{self._margin(event.parent, mark, style)}{text}\n")
@@ -190,7 +190,7 @@ class Activity:
         """As much of `text` as fits on the line after `head`."""
         depth, task = self._place(event.parent)
         room = self._width - len(f"{_INDENT * depth}  ✓ {task}{head}()")
-        return one_line(printable(mask(text[:8192])), max(room, 20))
+        return one_line(printable(mask_shown(text[:8192])), max(room, 20))
 
     def _paint(self, text: str, *styles: str) -> str:
         if not (self._colour and text):

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flue._util.redaction import mask
+from flue._util.redaction import mask_shown
 from flue._util.text import from_json, to_json
 from flue.envelope import HarnessInfo, Outcome, Usage
 from flue.errors import FlueError
@@ -67,7 +67,7 @@ class Audit:
         own = self._folder / submitted.submission_id
         if not self._events:
             own.mkdir(mode=0o700)
-        _append(own / "events.jsonl", rewrite(event, lambda text: mask(self._conceal(text))))
+        _append(own / "events.jsonl", rewrite(event, lambda text: mask_shown(self._conceal(text))))
         self._events += 1
         if isinstance(event, Settled):
             envelope = event.envelope

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from flue._util.redaction import mask
+from flue._util.redaction import mask_shown
 from flue._util.text import digest
 from flue.display.outputs import Write, json_line
 from flue.display.trace import Call, Step, Trace
@@ -69,7 +69,7 @@ def closing_nodes(settled: Settled, steps: Iterable[Step]) -> Iterator[Node]:
 
 def _text(type: str, text: str, event: Event, seconds: float = 0.0) -> Node:
     head = {"id": f"node_{digest([type, event.at, event.parent])[:16]}", "type": type, "end": True}
-    return head | {"content": mask(text)} | _times(event.at - seconds, event.at)
+    return head | {"content": mask_shown(text)} | _times(event.at - seconds, event.at)
 
 
 def _tool(step: Call, with_user: bool) -> Node:
@@ -79,7 +79,7 @@ def _tool(step: Call, with_user: bool) -> Node:
         "type": "TOOL",
         "end": result is not None,
         "toolName": step.call.name,
-        "params": replace(step.call, arguments=mask(step.call.arguments)).input,
+        "params": replace(step.call, arguments=mask_shown(step.call.arguments)).input,
         "toolState": step.state,
         "result": {"content": result.text, "isError": result.is_error} if result else {},
         "children": list(nodes_of(step.children, with_user=with_user)),

@@ -3,15 +3,12 @@
 import io
 import os
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from flue._util.redaction import register_for_process, secrets_in
+from flue._util.redaction import register_for_process
 from flue.errors import FlueError
 from flue.inputs import TEXT_BYTES, read_text
-
-_SEARCHED_BYTES = 2**16  # it may be a stranger's, and each secret costs a pass over the text
 
 
 def default_env_file(root: Path) -> Path | None:
@@ -28,15 +25,6 @@ def load_env_file(file: Path) -> list[str]:
             # As bytes, which any locale can hold.
             os.environb.setdefault(name.encode(), value.encode(errors="surrogateescape"))
     return warnings
-
-
-def secrets_of(files: Iterable[Path]) -> list[str]:
-    """For files that may not have been loaded, but that a command on the host could print."""
-    secrets: list[str] = []
-    for file in filter(os.path.isfile, files):
-        with suppress(OSError), open(file, encoding="utf-8-sig", errors="replace") as text:
-            secrets += secrets_in([("", text.read(_SEARCHED_BYTES))])
-    return secrets
 
 
 def read_env_file(file: Path) -> tuple[dict[str, str], list[str]]:

@@ -223,7 +223,7 @@ def test_creation_data_is_refused_only_where_json_would_change_its_meaning(in_pr
 
     assert run(dict, ..., {"at": (1, 2)}).outcome == "completed"
     for case in (pydantic.SecretStr, ..., "made-up"), (int, pydantic.Field(0, serialization_alias="other"), 7):
-        with pytest.raises(FlueError, match="its JSON does not give it back"):
+        with pytest.raises(FlueError, match="does not survive a JSON round trip"):
             run(*case)
 
 

@@ -12,7 +12,6 @@ from flue.acp.client.sdk import RequestError
 from flue.acp.client.wire import FAILED, ReadRequest, WriteRequest
 from flue.authoring.tools import ToolError
 from flue.inputs import TEXT_BYTES
-from flue.project.envfile import secrets_of
 from flue.runtime.run import AgentRun
 from flue.workspace.toolset import obeyed_files, secret_files
 
@@ -23,8 +22,9 @@ if TYPE_CHECKING:
 class Files:
     def __init__(self, agent_run: AgentRun, root: Path) -> None:
         self._agent_run, self._root = agent_run, root
-        self.secrets = secrets_of(folder / ".env" for folder in {root, agent_run.run.project.root})
-        """What the harness's own tools may come across, whether or not flue has loaded it."""
+        # The harness's own tools may come across these files, whether or not flue has loaded them.
+        for folder in {root, agent_run.run.project.root}:
+            agent_run.run.redactor.register_file(folder / ".env")
 
     async def read(self, request: ReadRequest) -> str:
         """Exactly what is there, neither masked nor mended, because the harness will write it back."""

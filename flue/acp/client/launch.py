@@ -44,7 +44,7 @@ def plan_launch(agent_run: AgentRun) -> Launch:
     preset, cwd = preset_for(program), Path(os.path.realpath(os.path.expanduser(harness.cwd or ".")))
     if not os.path.isdir(cwd):
         raise FlueError("harness_unavailable", f"the harness's folder {cwd} does not exist; make it, or change cwd")
-    redaction.register(*redaction.secrets_in(harness.env.items()))
+    redaction.register_variables(harness.env)
     for connection in agent_run.spec.mcp.values():
         register_secrets(connection)
     # The whole environment, because that is where many harnesses find their login.

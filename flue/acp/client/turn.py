@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec import ValidationError, convert
 
-from flue._util.redaction import mask
 from flue._util.text import fix_surrogates
 from flue.acp.client import wire
 from flue.acp.client.artifacts import Artifacts
@@ -209,7 +208,7 @@ class Turn:
             self._last_words = ""
         self._between_model_calls, self._since = not (self._open or self._announced), time.monotonic()
         self.wrote_unnamed_files |= call.may_write_unnamed_files and not denial
-        result = ToolResult(call.id, call.started.name, result_text(mask(text, self._files.secrets))[0], failed)
+        result = ToolResult(call.id, call.started.name, result_text(text)[0], failed)
         self._draft.show()
         await self._agent_run.record(
             ToolFinished(

@@ -25,13 +25,12 @@ def command(id: str, name: str | None, full: bool, html: Path | None, **shared: 
       flue show support-4821 --json | jq '.submissions[].outcome'
       flue show support-4821 --html run.html
     """
-    from flue._util.redaction import register
+    from flue._util.redaction import register_file
     from flue.cli.console import console
     from flue.cli.history import with_store
     from flue.display.show import show
     from flue.display.transcript import read_transcript
     from flue.project.config import find_root
-    from flue.project.envfile import secrets_of
 
     flags = options.Flags(**shared)
     display = flags.display or ("json" if flags.json else None)
@@ -39,7 +38,7 @@ def command(id: str, name: str | None, full: bool, html: Path | None, **shared: 
     if (flags.json and display != "json") or (display and page_to_stdout):
         raise click.UsageError("stdout holds one thing; give just one of --json, --display and --html -.")
     transcript = with_store(flags, lambda store: read_transcript(store, id, name))
-    register(*secrets_of([find_root() / ".env"]))  # it may be a stranger's, so only now, for what is shown
+    register_file(find_root() / ".env")  # it may be a stranger's, so only now, for what is shown
     if html:
         from flue.display.page import page
 
