@@ -118,7 +118,7 @@ class Console:
         terminal = os.isatty(2)
         colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         columns = os.get_terminal_size(2).columns if terminal else 0
-        return Activity(self.err, colour=colour, width=columns or 200, quiet=quiet)
+        return Activity(self.err, colour=colour, width=columns or None, quiet=quiet)
 
     def debug(self) -> None:
         log.setLevel(logging.DEBUG)

@@ -11,10 +11,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flue._util.redaction import mask_shown
-from flue._util.text import from_json, to_json
+from flue._util.text import from_json
+from flue.display.outputs import json_line
 from flue.envelope import HarnessInfo, Outcome, Usage
 from flue.errors import FlueError
-from flue.events import Compacted, Event, Opened, ReasoningDelta, Settled, Submitted, TextDelta
+from flue.events import (
+    Compacted,
+    Event,
+    Instructed,
+    Opened,
+    ReasoningDelta,
+    Settled,
+    Submitted,
+    TextDelta,
+    ToolCallDelta,
+)
 from flue.privacy import Concealer, rewrite
 
 INDEX = "index.jsonl"
@@ -43,7 +54,8 @@ class Audit:
     def __init__(self, folder: Path, task: str) -> None:
         check_folder(folder)
         self.failure: FlueError | None = None
-        self._folder, self._task_length = folder.absolute(), len(task)
+        self._folder = folder.absolute()
+        self._task_length = len(task)
         self._conceal = Concealer(task)
         self._submitted: Submitted | None = None
         self._model: str | None = None
@@ -52,12 +64,15 @@ class Audit:
     def __call__(self, event: Event) -> None:
         if isinstance(event, Submitted):
             self._submitted = event = replace(event, message=None)
-        elif isinstance(event, Opened):
+        elif isinstance(event, Instructed):  # instructions can hold anything that the agent's code knows
+            event = replace(event, text="")
+        elif isinstance(event, Opened) and not event.parent:
             self._model = event.model
         elif isinstance(event, Compacted):  # it holds the messages of earlier runs
             event = replace(event, messages=[])
-        # A turn holds the text of its deltas whole, and only in whole text can a secret or the task be found.
-        if self._submitted and not self.failure and not isinstance(event, TextDelta | ReasoningDelta):
+        # Deltas are left out: a secret or the task can be found only in the whole text, which the turn has.
+        is_delta = isinstance(event, TextDelta | ReasoningDelta | ToolCallDelta)
+        if self._submitted and not self.failure and not is_delta:
             try:
                 self._write(self._submitted, event)
             except OSError as error:
@@ -113,7 +128,7 @@ def summaries(folder: Path) -> Iterator[Summary]:
 def _append(path: Path, value: object) -> None:
     # One write to a file opened for appending, so that the lines of runs side by side do not mix.
     with open(path, "ab", opener=_open) as file:
-        file.write(to_json(value) + b"\n")
+        file.write(json_line(value).encode())
 
 
 def _open(path: str | Path, flags: int) -> int:

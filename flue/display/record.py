@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from flue._util.redaction import mask_shown
 from flue._util.text import digest
 from flue.display.outputs import Write, json_line
-from flue.display.trace import Call, Step, Trace
+from flue.display.trace import Call, Step, Trace, returned_text
 from flue.envelope import Envelope
-from flue.events import Answered, Event, Opened, Prompted, Settled, Submitted
+from flue.events import Answered, Event, Opened, Prompted, Returned, Settled, Submitted
 from flue.messages import Reasoning
 
 Node = dict[str, Any]
@@ -19,20 +19,22 @@ Node = dict[str, Any]
 
 class RecordDisplay:
     def __init__(self, write: Write, *, streaming: bool) -> None:
-        self._write, self._streaming = write, streaming
+        self._write = write
+        self._streaming = streaming
         self._trace = Trace()
         self._id: str | None = None
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Opened):
-            self._id = event.id
+            self._id = self._id or event.id
         elif isinstance(event, Settled):
             self._close(event)
         elif (step := self._trace.apply(event)) and self._streaming:
             self._write(record_lines(self._id, list(nodes_of([step])), streaming=True))
 
     def _close(self, settled: Settled) -> None:
-        envelope, steps = settled.envelope, self._trace.steps
+        envelope = settled.envelope
+        steps = self._trace.steps
         unwritten = [step for step in steps if not self._streaming or (isinstance(step, Call) and not step.finished)]
         nodes = [*nodes_of(unwritten), *closing_nodes(settled, steps)]
         self._write(record_lines(envelope.id or self._id, nodes, envelope, streaming=self._streaming))
@@ -56,14 +58,16 @@ def nodes_of(steps: Iterable[Step], *, with_user: bool = False) -> Iterator[Node
             for type, text in (("REASON", thoughts), ("TEXT", step.message.text)):
                 if text.strip():
                     yield _text(type, text, step, step.seconds) | {"end": step.stop == "end"}
-        elif with_user and isinstance(step, Submitted | Prompted) and step.message:
+        elif isinstance(step, Returned):
+            yield _text("TEXT", returned_text(step), step)
+        elif with_user and isinstance(step, Submitted | Prompted) and step.message and not step.message.status:
             yield _text("USER", step.message.text, step)
 
 
 def closing_nodes(settled: Settled, steps: Iterable[Step]) -> Iterator[Node]:
     if problem := settled.envelope.error:
         yield _text("EXCEPTION", problem.message, settled) | {"errorType": problem.type}
-    elif not any(isinstance(step, Answered | Call) for step in steps):  # a key whose work was done before
+    elif not any(isinstance(step, Answered | Call | Returned) for step in steps):  # a key whose work was done before
         yield _text("TEXT", settled.envelope.reply, settled)
 
 

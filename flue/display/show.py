@@ -7,28 +7,30 @@ import msgspec
 
 from flue._util.redaction import mask
 from flue._util.text import one_line, printable
-from flue.display.activity import format_arguments, format_seconds, format_usage
+from flue.display import calls
+from flue.display.activity import format_seconds, format_usage
 from flue.display.outputs import Write, json_line, output
 from flue.display.record import Node, closing_nodes, nodes_of, record_lines
-from flue.display.trace import Call, Step, describe
+from flue.display.terminal import defuse
+from flue.display.trace import Call, Step, WholeInstructions, describe, prompt_kind, returned_text
 from flue.display.transcript import Transcript, format_moment
-from flue.events import Answered, Prompted, Record, Submitted
-from flue.messages import Image, Reasoning, UserMessage
+from flue.events import Answered, Instructed, Prompted, Record, Returned, Submitted
+from flue.messages import Document, Image, ProviderBlock, Reasoning, UserMessage
 from flue.store.catalog import moment
 
-_CALL_MARKS = {"executed": "✓", "failed": "✗", "denied": "⊘", "interrupted": "■", "running": "…"}
-_STATUS_MARKS = {"completed": "✓", "running": "…"}
+_CALL_MARKS = {"executed": "✓", "failed": "✗", "denied": "⊘", "interrupted": "■", "running": "…", "waiting": "…"}
+_STATUS_MARKS = {"completed": "✓", "running": "…", "waiting": "…"}
 _BRIEF = 160
 
 
 def show(transcript: Transcript, display: str, write: Write, *, full: bool = False) -> None:
     last = transcript.exchanges[-1]
     if display == "text":
-        write("".join(f"{line}\n" for line in _lines(transcript, full)))
+        write(defuse("".join(f"{line}\n" for line in _lines(transcript, full))))
     elif display == "json":
         write(json_line(_as_json(transcript)))
     elif display == "task":
-        output(display, write, transcript.store)(last.ending)
+        output(display, lambda text: write(defuse(text)), transcript.store)(last.ending)
     elif display == "event-stream":
         listener = output(display, write)
         for event in _events(transcript):
@@ -39,8 +41,10 @@ def show(transcript: Transcript, display: str, write: Write, *, full: bool = Fal
 
 
 def _events(transcript: Transcript) -> Iterator[Record]:
+    instructions = WholeInstructions()
     for exchange in transcript.exchanges:
-        yield from exchange.records
+        for record in exchange.records:
+            yield instructions.restore(record) if isinstance(record, Instructed) else record
         if exchange.status != "running":
             yield exchange.ending
 
@@ -82,6 +86,10 @@ def _lines(transcript: Transcript, full: bool) -> Iterator[str]:
             if full and problem.dev:
                 yield from _block("┊", problem.dev)
         yield _facts(_STATUS_MARKS.get(exchange.status, "■"), exchange.status, *format_usage(exchange.usage))
+    if (last := transcript.exchanges[-1].envelope).pending:
+        for call in last.pending:
+            yield from _block("…", f"{call.call_id}: {call.tool}({calls.format_values(call.arguments)})", "┊")
+        yield _facts("·", f"to go on, run the agent without a message, and with {calls.approval_advice(last)}")
 
 
 def _step(step: Step, full: bool) -> Iterator[str]:
@@ -89,12 +97,22 @@ def _step(step: Step, full: bool) -> Iterator[str]:
         case Submitted(message=UserMessage() as message):
             yield from _block(">", message.text)
             yield from (f"> [{part.media_type}]" for part in message.parts if isinstance(part, Image))
+            yield from (_facts(">", f"[{part.name}]") for part in message.parts if isinstance(part, Document))
+        case Prompted() if step.message.status or step.reminder:
+            yield from _detail("»", f"{prompt_kind(step)}: {step.message.text}", full, "»")
         case Prompted():
             yield from _block("»", step.message.text)
+        case Instructed():
+            if full:
+                yield from _block("§", step.text)
+        case Returned():
+            yield from _block("=", returned_text(step))
         case Answered():
             for part in step.message.parts:
                 if isinstance(part, Reasoning):
                     yield from _detail("┊", part.text, full)
+                elif isinstance(part, ProviderBlock):
+                    yield from _detail("○", part.text, full)
             yield from _block("│", step.message.text)
         case Call():
             yield from _call(step, full)
@@ -103,11 +121,25 @@ def _step(step: Step, full: bool) -> Iterator[str]:
 
 
 def _call(step: Call, full: bool) -> Iterator[str]:
-    yield from _detail("●", f"{step.call.name}({format_arguments(step.call)})", full)
+    mark = "◆" if step.is_nested_run else "●"
+    yield from _detail(mark, f"{step.call.name}({calls.format_arguments(step.call)})", full)
+    if full:
+        yield from _block("  ┊", "\n".join(calls.diff_lines(step.call)))
     yield from (f"    {line}" for child in step.children for line in _step(child, full))
     finished = step.finished
-    ending = f"{format_seconds(finished.seconds)} · {finished.result.text}" if finished else step.state
+    ending: str = step.state
+    if finished:
+        text = finished.result.text
+        if full:
+            text = finished.whole or text
+        elif len(output := calls.output_lines(finished.result)) > 1:
+            text = "… " + " ⏎ ".join(one_line(line, _BRIEF // 2 - 10) for line in output[-2:])
+        ending = f"{format_seconds(finished.seconds)} · {text}"
     yield from _detail(f"  {_CALL_MARKS[step.state]}", ending, full, "  ┊")
+    if full and finished and finished.whole:
+        yield "  · the result was cut for the model"
+    if full and finished and finished.traceback:
+        yield from _block("  ┊", finished.traceback)
 
 
 def _detail(mark: str, text: str, full: bool, gutter: str = "┊") -> Iterator[str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from flue._util.text import fix_surrogates, printable
+from flue.display.terminal import defuse
 
 _NOTHING = "-"
 _QUANTITY = re.compile(r"[-+≥]?\$?\d[\d,.]*(?:[kKM%]| ms| s| min \d+ s| h \d+ min)?")
@@ -21,8 +22,12 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _cells(values: Sequence[object]) -> list[str]:
-    cells = [value if isinstance(value, str) else _text(value) for value in values]
-    return [cell if cell.isprintable() else " ".join(printable(fix_surrogates(cell)).split()) for cell in cells]
+    cells = [defuse(value) if isinstance(value, str) else _text(value) for value in values]
+    return [cell if cell.isprintable() else _on_one_line(cell) for cell in cells]
+
+
+def _on_one_line(cell: str) -> str:
+    return defuse(" ".join(printable(fix_surrogates(cell)).split()))
 
 
 def _holds_quantities(cells: list[str]) -> bool:

@@ -3,49 +3,64 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
+from flue._util.text import to_json
+from flue.display.calls import nested_as_call, nested_as_result
 from flue.events import (
     Answered,
     Compacted,
+    Deferred,
     Event,
     FilesChanged,
     HarnessConnected,
+    Instructed,
+    NestedFinished,
+    NestedStarted,
     Planned,
     Prompted,
     Repaired,
+    Resumed,
+    Returned,
     Submitted,
     Summarized,
     ToolFinished,
     ToolStarted,
+    Withdrawn,
 )
 from flue.messages import ToolCall
 
-CallState = Literal["executed", "failed", "denied", "interrupted", "running"]
+CallState = Literal["executed", "failed", "denied", "interrupted", "running", "waiting"]
 
 
 class Call(Struct):
-    """A tool call. It has no `finished` while it runs, or if its run ended first."""
+    """A tool call or a nested run. It has no `finished` while it runs or waits, or if its run ended first."""
 
     call: ToolCall
     start: float
     end: float
+    parent: str | None = None
     finished: ToolFinished | None = None
     children: "list[Step]" = []
+    is_nested_run: bool = False
+    deferred: bool = False
+    """Whether the call waits for approval, its own or that of a call before it."""
     running: bool = False
     """Whether its run is still going."""
 
     @property
     def state(self) -> CallState:
         if not (finished := self.finished):
+            if self.deferred or any(isinstance(child, Call) and child.state == "waiting" for child in self.children):
+                return "waiting"
             return "running" if self.running else "interrupted"
         if finished.interrupted:
             return "interrupted"
         return "denied" if finished.denial else "failed" if finished.result.is_error else "executed"
 
 
-Notice = Compacted | Summarized | Repaired | HarnessConnected | Planned | FilesChanged
-Step = Submitted | Prompted | Answered | Call | Notice
+Notice = Compacted | Summarized | Repaired | HarnessConnected | Planned | FilesChanged | Withdrawn
+Step = Submitted | Prompted | Instructed | Answered | Returned | Call | Notice
 
 
 class Trace:
@@ -53,54 +68,85 @@ class Trace:
         self.steps: list[Step] = []
         """The top level of the current submission, in the order in which things began."""
         self._calls: dict[str, Call] = {}
-        self._earlier: dict[str, Call] = {}
-        """Calls that an earlier submission left open."""
+        self._left_open: dict[str, Call] = {}
+        """Calls that an earlier submission did not finish."""
+        self._instructions = WholeInstructions()
 
     def apply(self, event: Event) -> Step | None:
         """Gives the step that `event` completes, if it completes one at the top level."""
         step: Step
         match event:
             case Submitted():
-                self._earlier |= {id: call for id, call in self._calls.items() if not call.finished}
-                self.steps, self._calls, step = [event], {}, event
+                self._left_open |= {id: call for id, call in self._calls.items() if not call.finished}
+                self._calls = {}
+                self.steps = [event]
+                step = event
             case ToolStarted():
-                started = self._call(event.call, event)
-                started.call, started.start, started.end = event.call, event.at, event.at
+                self._start(event.call, event)
                 return None
-            case ToolFinished(result=result) if event.interrupted and result.call_id in self._earlier:
-                self._earlier.pop(result.call_id).finished = event
+            case NestedStarted():
+                self._start(nested_as_call(event), event).is_nested_run = True
+                return None
+            case Deferred():
+                self._start(event.call, event).deferred = True
+                return None
+            case Resumed():
+                self._call(event.call_id, event.parent, event.at).deferred = False
+                return None
+            case NestedFinished():
+                return self.apply(nested_as_result(event))
+            case ToolFinished(result=result) if event.interrupted and result.call_id in self._left_open:
+                self._left_open.pop(result.call_id).finished = event
                 return None
             case ToolFinished(result=result):
-                step = self._call(self._recalled(result.call_id, result.name), event)
-                step.finished, step.start, step.end = event, event.at - event.seconds, event.at
-            case _ if isinstance(event, Prompted | Answered | Notice):
-                self._siblings(event).append(step := event)
+                step = self._call(result.call_id, event.parent, event.at, result.name)
+                step.finished = event
+                step.start = event.at - event.seconds
+                step.end = event.at
+            case _ if isinstance(event, Prompted | Instructed | Answered | Returned | Notice):
+                step = self._instructions.restore(event) if isinstance(event, Instructed) else event
+                self._children_of(event.parent, event.at).append(step)
                 if isinstance(event, Answered) and event.stop == "end":  # the calls of a cut turn are never run
                     for call in event.message.calls:
-                        self._call(call, event).call = call
+                        self._start(call, event)
             case _:
                 return None
         return None if event.parent else step
 
-    def _call(self, call: ToolCall, event: Event) -> Call:
-        if call.id not in self._calls:
-            self._calls[call.id] = Call(call, event.at, event.at)
-            self._siblings(event).append(self._calls[call.id])
-        return self._calls[call.id]
+    def _start(self, call: ToolCall, event: Event) -> Call:
+        step = self._call(call.id, event.parent, event.at)
+        step.call = call
+        step.start = step.end = event.at
+        return step
 
-    def _recalled(self, id: str, name: str = "") -> ToolCall:
-        earlier = self._earlier.pop(id, None)
-        return earlier.call if earlier else ToolCall(id, name, "")
+    def _call(self, id: str, parent: str | None, at: float, name: str = "") -> Call:
+        """The step of a call in this submission. One that an earlier submission left open is shown anew."""
+        if id not in self._calls:
+            step = Call(ToolCall(id, name, ""), at, at, parent)
+            if earlier := self._left_open.pop(id, None):
+                step = Call(earlier.call, at, at, parent or earlier.parent, is_nested_run=earlier.is_nested_run)
+            self._calls[id] = step
+            self._children_of(step.parent, at).append(step)
+        return self._calls[id]
 
-    def _siblings(self, event: Event) -> list[Step]:
-        if event.parent is None:
+    def _children_of(self, parent: str | None, at: float) -> list[Step]:
+        if parent is None:
             return self.steps
-        if event.parent not in self._calls:  # a durable tool of an earlier submission is being run again
-            self._calls[event.parent] = Call(self._recalled(event.parent), event.at, event.at)
-            self.steps.append(self._calls[event.parent])
-        above = self._calls[event.parent]
-        above.end = max(above.end, event.at)
+        above = self._call(parent, None, at)
+        above.end = max(above.end, at)
         return above.children
+
+
+class WholeInstructions:
+    """Restores instructions from the store, which keeps only the part that changed. Give it every such record."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str | None, str] = {}
+
+    def restore(self, event: Instructed) -> Instructed:
+        text = event.whole(self._latest.get(event.parent, ""))
+        self._latest[event.parent] = text
+        return Instructed(text, at=event.at, parent=event.parent)
 
 
 def walk(steps: Sequence[Step], depth: int = 0) -> Iterator[tuple[Step, int]]:
@@ -111,12 +157,12 @@ def walk(steps: Sequence[Step], depth: int = 0) -> Iterator[tuple[Step, int]]:
 
 
 def describe(step: Notice | Submitted) -> str:
-    """A step in which nobody speaks, as a line."""
+    """One line for a step that is neither a message nor a call."""
     match step:
         case Submitted():
             return "the unfinished key was taken up again"
         case Compacted():
-            return "compacted: older turns gave way to a summary"
+            return "compacted: a summary replaces the older turns"
         case Summarized():
             return f"{step.model} wrote a summary"
         case Repaired():
@@ -125,5 +171,16 @@ def describe(step: Notice | Submitted) -> str:
             return f"{harness.id} {harness.version or ''} · session {harness.session_id}"
         case Planned():
             return "plan: " + "; ".join(f"{item.text} ({item.status})" for item in step.steps)
+        case Withdrawn():
+            return "the message was withdrawn, and is no longer sent to the model"
         case FilesChanged():
             return f"changed {', '.join(step.paths)}"
+
+
+def prompt_kind(step: Prompted) -> str:
+    """What to call a message that flue sent in the user's place."""
+    return "status" if step.message.status else "reminder" if step.reminder else "prompt"
+
+
+def returned_text(step: Returned) -> str:
+    return step.text if step.value is UNSET else to_json(step.value).decode()

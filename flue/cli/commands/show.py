@@ -11,7 +11,7 @@ from flue.cli import history_options, options
 @click.command("show")
 @click.argument("id", type=history_options.name)
 @history_options.agent
-@click.option("--full", is_flag=True, help="Show tool arguments, results and reasoning uncut.")
+@click.option("--full", is_flag=True, help="Show instructions and tracebacks, and cut nothing.")
 @click.option("--html", type=options.FILE, metavar="FILE", help="Write one self-contained page; - is stdout.")
 @options.group(options.display, history_options.store)
 def command(id: str, name: str | None, full: bool, html: Path | None, **shared: Any) -> int:

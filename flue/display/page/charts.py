@@ -59,7 +59,9 @@ def turns(exchanges: Sequence[Exchange]) -> list[Turn]:
 
 def timeline(exchanges: Sequence[Exchange]) -> Timeline:
     bars: dict[tuple[int, str], list[Bar]] = defaultdict(list)
-    starts, elapsed, numbers = [], 0.0, count(1)
+    starts = []
+    elapsed = 0.0
+    numbers = count(1)
     for exchange in exchanges:
         starts.append(elapsed)
         origin = exchange.submitted.at - elapsed
@@ -68,7 +70,7 @@ def timeline(exchanges: Sequence[Exchange]) -> Timeline:
             if isinstance(step, Call):
                 end = last if step.state in ("running", "interrupted") and step.start < last else step.end
                 bar = Bar(step, step.call.name, step.state, step.start - origin, end - step.start)
-                bars[depth, "tools"].append(bar)
+                bars[depth, "agents" if step.is_nested_run else "tools"].append(bar)
             elif isinstance(step, Answered | Summarized):
                 start = step.at - step.seconds - origin
                 bars[depth, "model"].append(Bar(step, f"turn {next(numbers)}", "model", start, step.seconds))

@@ -1,12 +1,13 @@
 """The workspace tools of one agent. A method's docstring is what the model reads, so each word there costs tokens."""
 
+import asyncio
 import itertools
 import os
 import posixpath
 import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Annotated
 
@@ -16,7 +17,7 @@ from msgspec.structs import replace
 from flue._util.concurrency import in_thread
 from flue._util.redaction import MASK, mask
 from flue._util.text import digest, fix_surrogates
-from flue.authoring.tools import Tool, ToolError, tool_from
+from flue.authoring.tools import Tool, ToolContext, ToolError, tool_from
 from flue.messages import Image
 from flue.workspace.context.guides import FolderGuides
 from flue.workspace.context.loading import Context
@@ -35,6 +36,8 @@ MAX_MATCHES = 100
 MAX_PATHS = 1000
 
 _MATCH_WIDTH = 400
+_FIRST_SIGNS_OF_LIFE = (3, 10)  # seconds after a command's start
+_SIGN_OF_LIFE_INTERVAL = 30
 _CHANGE_OF_FOLDER = re.compile(r"""(?:^|[;&|(\n])\s*cd\s+["']?([\w./@+-]+)""")
 
 Location = Annotated[str, "Relative to the workspace, or absolute."]
@@ -125,7 +128,9 @@ class Toolbox:
             await self._sandbox.update(path, change)
         return f"Edited {path}: {count} replacement{'s' * (count != 1)}.{self._guides.take(place)}"
 
-    async def bash(self, command: str, timeout: Annotated[float, Meta(gt=0, le=86_400), "In seconds."] = 120) -> str:
+    async def bash(
+        self, context: ToolContext, command: str, timeout: Annotated[float, Meta(gt=0, le=86_400), "In seconds."] = 120
+    ) -> str:
         """Run a command in a new shell in the workspace, without input or a terminal.
 
         What it starts in the background lasts until the run ends. Long output is cut, and saved whole in a file.
@@ -135,7 +140,7 @@ class Toolbox:
         _refuse_nul(command)
         self._deny_rules.check_command(command)
         deadline = time.monotonic() + timeout
-        with os_errors_as_results("the command"):
+        with os_errors_as_results("the command"), _signs_of_life(context):
             done = await self._sandbox.exec(fix_surrogates(command), timeout)
         output = mask(fix_surrogates(done.output))
         if len(output.encode()) > OUTPUT_BYTES:
@@ -259,6 +264,25 @@ class Toolbox:
         if items:
             items[0] = items[0].removeprefix("--\n")
         return items
+
+
+@contextmanager
+def _signs_of_life(context: ToolContext) -> Iterator[None]:
+    """Tell the user now and then that a command is still running."""
+
+    async def report() -> None:
+        elapsed = 0
+        later = itertools.count(_SIGN_OF_LIFE_INTERVAL, _SIGN_OF_LIFE_INTERVAL)
+        for seconds in itertools.chain(_FIRST_SIGNS_OF_LIFE, later):
+            await asyncio.sleep(seconds - elapsed)
+            elapsed = seconds
+            context.log(f"still running after {seconds} s")
+
+    task = asyncio.create_task(report())
+    try:
+        yield
+    finally:
+        task.cancel()
 
 
 def _context_items(file: str, matched: dict[int, str], around: dict[int, str]) -> Iterator[str]:
