@@ -34,7 +34,7 @@ from flue.events import (
     Waiting,
     Withdrawn,
 )
-from flue.messages import ProviderBlock, ToolCall
+from flue.messages import ToolCall
 
 _STYLES = {"bold": 1, "dim": 2, "italic": 3, "red": 31, "green": 32, "yellow": 33, "magenta": 35, "cyan": 36}
 _DIFF_STYLES = {"+": "green", "-": "red"}
@@ -212,9 +212,6 @@ class Activity:
         if event.parent is None:
             self._last_turn = "".join(self._streamed).strip()
             self._streamed.clear()
-        for part in event.message.parts:
-            if isinstance(part, ProviderBlock) and part.text:
-                self._note(event, "○", "dim", self._brief(event, "○", part.text))
 
     def _write_text(self, kind: type, parent: str | None, text: str) -> None:
         if not (text := printable(text)):

@@ -10,7 +10,8 @@ from flue.workspace.context.arguments import expand_command
 from flue.workspace.context.documents import read_document
 from flue.workspace.context.loading import Context, load_context, rule_from
 from flue.workspace.context.skills import activated
-from flue.workspace.sandboxes.policy import PathPolicy, real
+from flue.workspace.sandboxes.files import real
+from flue.workspace.sandboxes.policy import PathPolicy
 
 T = TypeVar("T")
 

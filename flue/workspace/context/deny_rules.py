@@ -11,7 +11,7 @@ from msgspec import Struct
 from flue._util.text import from_json
 from flue.authoring.tools import ToolError
 from flue.workspace.context.documents import read_file_text
-from flue.workspace.sandboxes.policy import inside
+from flue.workspace.sandboxes.files import inside
 
 SETTINGS_NAMES = ("settings.json", "settings.local.json")
 

@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from flue._util.redaction import mask
 from flue.workspace.context.documents import READ_ERRORS, read_document, skip_warning
-from flue.workspace.sandboxes.policy import PathPolicy, inside
+from flue.workspace.sandboxes.files import inside
+from flue.workspace.sandboxes.policy import PathPolicy
 
 GUIDE_NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md", ".cursorrules")
 

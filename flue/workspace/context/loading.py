@@ -15,8 +15,9 @@ from flue.workspace.context.frontmatter import Document, parse
 from flue.workspace.context.grants import granted_tools
 from flue.workspace.context.guides import GUIDE_NAMES, Guide, GuideReader, display_path
 from flue.workspace.context.skills import SKILL_FILE, Skill, skill_from
+from flue.workspace.sandboxes.files import inside, real
 from flue.workspace.sandboxes.git import checkout_of
-from flue.workspace.sandboxes.policy import PathPolicy, inside, real
+from flue.workspace.sandboxes.policy import PathPolicy
 
 _CONFIG_FOLDERS = (".agents", ".claude")
 _USER_GUIDES = (".agents/AGENTS.md", ".claude/CLAUDE.md")

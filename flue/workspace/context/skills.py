@@ -15,8 +15,8 @@ from flue.messages import Image
 from flue.workspace.context.arguments import expand_skill
 from flue.workspace.context.documents import read_document
 from flue.workspace.context.frontmatter import Document
-from flue.workspace.sandboxes.files import open_regular
-from flue.workspace.sandboxes.policy import PathPolicy, real
+from flue.workspace.sandboxes.files import open_regular, real
+from flue.workspace.sandboxes.policy import PathPolicy
 from flue.workspace.tools import LineNumber, os_errors_as_results
 from flue.workspace.tools.reading import PAGE_LINES, read_page
 

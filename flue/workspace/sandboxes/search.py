@@ -9,10 +9,12 @@ from typing import TypeVar
 
 from flue._util.processes import child_environment
 from flue.authoring.tools import ToolError
+from flue.interfaces.sandbox import TIMED_OUT
+from flue.workspace.sandboxes.files import inside
 from flue.workspace.sandboxes.git import checkout_of
 from flue.workspace.sandboxes.globs import Glob
-from flue.workspace.sandboxes.interface import SEARCH_SECONDS, TIMED_OUT, Match
-from flue.workspace.sandboxes.policy import PathPolicy, inside
+from flue.workspace.sandboxes.interface import SEARCH_SECONDS, Match
+from flue.workspace.sandboxes.policy import PathPolicy
 from flue.workspace.sandboxes.programs import host_program, stream
 
 T = TypeVar("T", str, Match)

@@ -18,13 +18,14 @@ from flue._util.concurrency import in_thread
 from flue._util.redaction import MASK, mask
 from flue._util.text import digest, fix_surrogates
 from flue.authoring.tools import Tool, ToolContext, ToolError, tool_from
+from flue.interfaces.sandbox import TIMED_OUT
 from flue.messages import Image
 from flue.workspace.context.guides import FolderGuides
 from flue.workspace.context.loading import Context
+from flue.workspace.sandboxes.files import inside
 from flue.workspace.sandboxes.git import checkout_of
 from flue.workspace.sandboxes.globs import Glob
-from flue.workspace.sandboxes.interface import TIMED_OUT, Match, ToolSandbox
-from flue.workspace.sandboxes.policy import inside
+from flue.workspace.sandboxes.interface import Match, ToolSandbox
 from flue.workspace.tools import NAMES, LineNumber, os_errors_as_results
 from flue.workspace.tools.editing import Replacement, replace_each, replace_whole
 from flue.workspace.tools.git import GitCommand, ReadOnlyGit
