@@ -5,16 +5,14 @@ import os
 import statistics
 import time
 
-from flue.runtime.execution import execute
-from flue.runtime.job import Job, Setup
-
 import flue
 from flue.project.config import Project
-from flue.store.opening import open_store
 from tests.benchmarks.stress import empty_store
 from tests.support.command import HELLO
 
-REPEATS, RUNS, TOGETHER = 30, 2000, 200
+REPEATS = 30
+RUNS = 2000
+TOGETHER = 200
 
 
 def cold(project, variants):
@@ -30,16 +28,16 @@ def cold(project, variants):
 
 async def throughput(project, db):
     agent = flue.agent(name="parrot")(lambda: None)
-    setup, ids = Setup(project=Project(project.root), model="flue/echo"), iter(range(RUNS))
+    ids = iter(range(RUNS))
 
-    async def work(store):
+    async def work(runner):
         for id in ids:
-            envelope = await execute(agent, Job(message="hi", id=str(id)), setup, store, lambda event: None)
-            assert envelope.outcome == "completed", envelope
+            await runner.arun(agent, "hi", id=str(id))
 
-    async with open_store(setup.project, db) as store:
+    async with flue.Runner(project=Project(project.root), model="flue/echo", db=db) as runner:
+        await runner.store()
         began = time.perf_counter()
-        await asyncio.gather(*(work(store) for _ in range(TOGETHER)))
+        await asyncio.gather(*(work(runner) for _ in range(TOGETHER)))
         return RUNS / (time.perf_counter() - began)
 
 

@@ -13,7 +13,7 @@ from flue.events import Record
 from flue.project.config import Project
 from flue.store import schema
 from flue.store.opening import open_store
-from tests.durability.formats.make import AGENT, HERE
+from tests.durability.formats.make import AGENT, HERE, LATER_AGENTS, run_later
 from tests.durability.stored import records
 from tests.support.databases import sql
 
@@ -52,6 +52,28 @@ def test_the_conversations_of_a_stored_format_go_on(project, model, store, versi
     assert project.run("--id", "killed").reply == "done"
     shipped, noted = model.said("tool")
     assert (shipped, "effects unknown" in noted) == ("packed by format", True)
+
+
+@pytest.mark.parametrize("version", FORMATS[1:])
+def test_a_call_that_waited_in_a_stored_format_can_be_approved(project, model, store, version):
+    load(version, store)
+    project.agent(LATER_AGENTS, "later.py")
+    assert run_later(project, "clerk", "--id", "waiting", "--approve", "all").reply == "done"
+    assert model.said("system") == ["Refunds: [1, 2, 3]"]
+
+
+@pytest.mark.parametrize("version", FORMATS[1:])
+def test_a_batch_of_a_stored_format_is_not_run_again(project, store, version):
+    load(version, store)
+    before = records(store)
+    project.agent(LATER_AGENTS, "later.py")
+    lines = project.write("lines.jsonl", '{"id": "line", "message": "sum up"}')
+    batch = project.flue("batch", "later.py", "--name", "digest", "--input", lines, "--key", "nightly")
+    assert (batch.reply, records(store)) == ("DONE.", before)
+
+
+def test_the_current_format_has_a_fixture():
+    assert list(range(1, len(schema.MIGRATIONS) + 1)) == FORMATS
 
 
 @pytest.mark.parametrize("version", FORMATS)

@@ -1,6 +1,7 @@
 """A store with `outage_patience` waits for a PostgreSQL server that is down."""
 
 import asyncio
+import threading
 import time
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -14,8 +15,9 @@ from flue.project.config import Project
 from flue.store.database import Outage
 from flue.store.opening import open_store
 from flue.store.store import Conversation, Submission
-from tests.durability.stored import records
+from tests.durability.stored import outcomes, records
 from tests.support.databases import server_url, sql
+from tests.support.model import say
 
 
 def set_down(url, down):
@@ -110,3 +112,17 @@ def test_a_server_that_stays_down_is_waited_for_once(postgres):
             return time.monotonic() - began
 
     assert 0.5 <= asyncio.run(main()) < 15
+
+
+def test_a_batch_outlasts_an_outage(project, model, postgres):
+    def answer(request):
+        if request["messages"][-1]["content"] == "3":
+            set_down(postgres, True)
+            threading.Timer(1, set_down, (postgres, False)).start()
+        return say("done")
+
+    model.script(answer)
+    lines = project.write("lines.jsonl", "".join(f'{{"message": "{number}"}}\n' for number in range(12)))
+    batch = project.flue("batch", "agent.py", "--input", lines, "--concurrency", "3", "--db", postgres)
+    assert (batch.status, len(model.requests), outcomes(postgres)) == (0, 12, ["completed"] * 12)
+    assert "waiting up to" in batch.stderr

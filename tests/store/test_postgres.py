@@ -5,12 +5,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from flue.runtime.execution import execute
-from flue.runtime.job import Job, Setup
 
 import flue
 from flue.project.config import Project
-from flue.runtime import journal
+from flue.runtime import conversation
+from flue.runtime.options import RunInput, RunOptions
 from flue.store import postgres as backend
 from flue.store import postgres_connection
 from flue.store.opening import open_store
@@ -35,9 +34,8 @@ def url(request, project):
 
 def run(store, id, during=lambda: None, message="hi"):
     agent = flue.agent(name="a")(lambda: flue.use_agent_start(during) and None)
-    return execute(
-        agent, Job(message=message, id=id), Setup(project=HERE, model="flue/echo"), store, lambda event: None
-    )
+    runner = flue.Runner(project=HERE)
+    return runner.submit(agent, RunInput(message=message, id=id), RunOptions(model="flue/echo"), store=store)
 
 
 def drop_connections(postgres):
@@ -208,7 +206,7 @@ def test_a_run_stops_though_the_server_is_silent(project, model, postgres, stop)
 def test_a_cancel_at_any_moment_reports_the_outcome_that_is_stored(url, postgres, monkeypatch):
     # A stopped run gives up on a slow server, and then cannot know what was stored.
     monkeypatch.setattr(backend, "_GRACE_SECONDS", 30)
-    monkeypatch.setattr(journal, "_STOPPING_SECONDS", 30)
+    monkeypatch.setattr(conversation, "_STOPPING_SECONDS", 30)
 
     async def main():
         async with open_store(HERE, url) as store:
