@@ -107,7 +107,8 @@ class Reader:
         try:
             for row in read_rows(self.source.pieces(), self.source.name, self._template):
                 if self._template and not is_template_checked and isinstance(row.fields, dict):
-                    _fill(self._template, row.fields, f"the first row of {self.source.name}")
+                    if not row.is_from_table:  # a table's header has been checked
+                        _fill(self._template, row.fields, f"the first row of {self.source.name}")
                     is_template_checked = True
                 number = row.number
                 yield row

@@ -134,7 +134,7 @@ def test_expected_tells_a_cell_from_json(read):
         ('["a", "b"]', None, "is not JSON Lines"),
         (b"PK\x03\x04\x14\x00\x06\x00\xff", None, "not UTF-8"),
         ("message\na\n".encode("utf-16-le"), None, "not UTF-8"),
-        ("Title;Body\na;b\n", "{Title} {body}", "names {body}, but the first row"),
+        ("Title;Body\na;b\n", "{Title} {Text}", "names {Text}, but the first row"),
         ('[{"title": "a"}]', "{title.text}", "names {title.text}, but the first row"),
         ("a,Expected\n1,2\n", "{a} {Expected}", "expected answer"),
         ("a\n1\n", "Triage this", "names no field"),
@@ -151,6 +151,14 @@ def test_a_template_takes_any_json_value(read):
     row = {"a b": "{n}", "n": 1.5, "user": {"login": "me"}, "tags": ["x"], "body": None, "id": [], "expected": 1}
     (line,) = read(json.dumps([row]), "{{{a b}}} {n} {user.login} {tags}{body}")
     assert (line.work.message, line.meta, line.expected) == ('{{n}} 1.5 me ["x"]', row, 1)
+
+
+def test_a_templates_name_may_differ_in_letter_case(read):
+    assert messages(read("TITLE,a,A\nx,1,2\n", "{title} {a} {A}")) == {2: "x 1 2"}
+
+
+def test_a_footer_does_not_fill_a_template(read):
+    assert messages(read("a,b,c\n1,2\nTotal: 1\n", "{a}{c}")) == {2: "1", 3: None}
 
 
 def test_a_later_row_that_lacks_a_field_of_the_template_fails_alone(read):

@@ -62,8 +62,9 @@ def read_table(
             problem = f"the row has {len(cells)} cells, but the header has {len(columns)}"
             yield Row(number, invalid(f"{problem}; put a cell that holds {header.delimiter!r} in double quotes"))
         elif any(cell.strip() for cell in cells) and not _repeats(names, cells):
-            # Many programs leave out the empty cells at the end of a row.
-            cells += [""] * (len(columns) - len(cells))
+            # Many programs leave out the empty cells at the end of a row, but a single cell may be a footer.
+            if len(cells) > 1:
+                cells += [""] * (len(columns) - len(cells))
             fields = {column: cell for column, name, cell in zip(columns, names, cells, strict=False) if name or cell}
             yield Row(number, fields, size, is_from_table=True)
 

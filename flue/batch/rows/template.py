@@ -24,7 +24,7 @@ class Template:
 
     def missing_from(self, fields: Collection[str]) -> list[str]:
         """The names that a row with these fields could not fill."""
-        return [name for name in self.names if name not in fields]
+        return [name for name in self.names if _spelling_in(fields, name) is None]
 
     def fill(self, fields: dict[str, Any]) -> str:
         """Raises KeyError with the name of a field that the row lacks."""
@@ -35,16 +35,23 @@ class Template:
         return _TOKEN.sub(replacement, self._text)
 
 
-def _look_up(name: str, fields: dict[str, Any]) -> Any:
+def _spelling_in(fields: Collection[str], name: str) -> str | None:
+    """The field with exactly this name, or else the only one that differs from it in letter case."""
     if name in fields:
-        return fields[name]
+        return name
+    alike = [field for field in fields if field.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _look_up(name: str, fields: dict[str, Any]) -> Any:
     value: Any = fields
-    for step in name.split("."):
+    for step in [name] if _spelling_in(fields, name) else name.split("."):
         if value is None:
             break
-        if not isinstance(value, dict) or step not in value:
+        spelling = _spelling_in(value, step) if isinstance(value, dict) else None
+        if spelling is None:
             raise KeyError(name)
-        value = value[step]
+        value = value[spelling]
     return value
 
 
