@@ -7,15 +7,13 @@ whatever would obey one that differs is refused until the user trusts it.
 """
 
 import fcntl
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct
-from msgspec.structs import asdict
+import msgspec
 
 from flue._util.text import decode, digest, one_line
 from flue.errors import FlueError, spelling_flags
@@ -181,7 +179,7 @@ def db_entries(root: Path, *settings: object) -> list[Path]:
     return [path for path in paths if path.suffix == ".py"]
 
 
-class _Record(Struct):
+class _Record(msgspec.Struct):
     """A record's file has this on its first line. Each further line adds to `before` what the user trusted since."""
 
     before: dict[str, str | None] = {}
@@ -233,7 +231,7 @@ def _check_record(path: Path, obeyed: set[str], *, grant: bool) -> list[str]:
     with suppress(OSError):  # With a read-only home the flag still holds for this run.
         if changed and _is_locked(path):
             with path.open("a") as appended:
-                print(json.dumps(changed), file=appended)
+                appended.write(_as_line(changed))
         elif watched and not _is_locked(path):
             record = _read_record(path)
             record.before = {file: old for file, old in record.before.items() if file not in files}
@@ -264,12 +262,21 @@ def _write_record(path: Path, record: _Record) -> int:
     draft = path.with_suffix(f".{os.urandom(4).hex()}")
     with draft.open("x") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        print(json.dumps(asdict(record)), file=file, flush=True)  # Unlike msgspec, json can hold any file's name.
+        file.write(_as_line(msgspec.structs.asdict(record)))
+        file.flush()
         draft.replace(path)
         return os.dup(file.fileno())
 
 
+def _as_line(value: object) -> str:
+    import json  # Unlike msgspec, it can hold a file name that is not UTF-8.
+
+    return json.dumps(value) + "\n"
+
+
 def _read_record(path: Path) -> _Record:
+    import json
+
     try:
         first, *trusted = map(json.loads, path.read_text().split("\n")[:-1])
         record = _Record(**first)

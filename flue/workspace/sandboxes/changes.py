@@ -3,6 +3,7 @@
 In a checkout, git lists the files that differ from its index, so the others need not be read or even looked at.
 """
 
+import asyncio
 import os
 import stat
 from collections.abc import Awaitable, Callable, Iterator
@@ -76,13 +77,14 @@ class Changes:
         return sorted(map(fix_surrogates, names))
 
     async def _snapshot(self, folder: Path) -> _Snapshot:
-        staged = await self._run_git(["ls-files", "-z", "--stage"], folder)
         skipped = [f"--exclude={name}" for name in (*DEPENDENCY_FOLDERS, *HIDDEN_FOLDERS)]
         listing = ["ls-files", "-z", "--modified", "--others", "--exclude-standard", *skipped]
-        unstaged = await self._run_git(listing, folder) if staged else None
+        staged, unstaged = await asyncio.gather(
+            self._run_git(["ls-files", "-z", "--stage"], folder), self._run_git(listing, folder)
+        )
 
         def read() -> _Snapshot:
-            if staged is None or unstaged is None:
+            if not staged or unstaged is None:  # Git knows nothing of this folder.
                 return _Snapshot(set(), self._versions(list(_all_files(folder))))
             paths = [f"{folder}/{os.fsdecode(name)}" for name in unstaged.split(b"\0")[:-1]]
             return _Snapshot(set(staged.split(b"\0")[:-1]), self._versions(paths))

@@ -66,6 +66,8 @@ class Local(ToolSandbox):
         for name, value in self.env.items():
             if not isinstance(value, str):
                 raise TypeError(f"env[{name!r}] must be text, not {type(value).__name__}")
+        self.parents_folders: list[Path] = []
+        """For a subagent, the wider workspace of its parents, whose secrets it must not see either."""
         self.notify: Callable[[str], object] = lambda line: None
         self._reset()
 

@@ -26,6 +26,7 @@ def narrowed(parent: Sandbox, wanted: Sandbox) -> Local | None:
         sandbox.cwd = wanted.cwd
         sandbox.names_folder = True
         sandbox.add_dirs = wanted.add_dirs
+        sandbox.parents_folders = [*parent.parents_folders, *parent.folders]
     if isinstance(sandbox, Isolated) and isinstance(wanted, Isolated) and sandbox.network and not wanted.network:
         sandbox.network = False
     elif sandbox.root == parent.root and set(sandbox.folders) == set(parent.folders):

@@ -1,10 +1,9 @@
 """Which paths the file tools and the isolated shell may read and write. Every such rule is in the table below."""
 
-import fnmatch
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from flue.authoring.tools import ToolError
@@ -17,10 +16,10 @@ from flue.workspace.sandboxes.files import real as real
 
 # Names are globs. They hold at any depth and in any letter case, since some file systems ignore case.
 
-SECRET_NAMES = """.env .env[._-]* *.env .envrc .dev.vars .dev.vars.* .npmrc .pypirc .netrc _netrc .pgpass
+SECRET_NAMES = """.env .env.* .env-* .env_* *.env .envrc .dev.vars .dev.vars.* .npmrc .pypirc .netrc _netrc .pgpass
 .git-credentials .secrets .secrets.* secrets.toml secrets.json secrets.yaml secrets.yml credentials.json
-credentials.toml client_secret*.json service-account*.json local.settings.json terraform.tfvars *.auto.tfvars *.tfstate
-*.tfstate.backup id_rsa id_ecdsa id_ed25519""".split()  # noqa: SIM905
+credentials.toml client_secret*.json service-account*.json local.settings.json terraform.tfvars *.auto.tfvars
+*.tfstate *.tfstate.backup id_rsa id_ecdsa id_ed25519""".split()  # noqa: SIM905
 """Files that are hidden, unless they are committed and unchanged."""
 
 TEMPLATE_NAMES = [
@@ -42,18 +41,26 @@ PROTECTED_NAMES = (".git", "flue.config.*", CONFIG_FILE, MCP_FILE)
 DEPENDENCY_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__"})
 """Folders of published or generated files. They are not searched for secrets, settings or repositories."""
 
-
-def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(fnmatch.translate, patterns)), re.IGNORECASE)
-
-
-_SECRET = _any_of(SECRET_NAMES)
-_TEMPLATE = _any_of(TEMPLATE_NAMES)
-_PROTECTED = _any_of(PROTECTED_NAMES)
+_SECRET_STARTS = tuple(pattern.removesuffix("*") for pattern in SECRET_NAMES if pattern.endswith("*"))
+_SECRET_ENDS = tuple(pattern.rpartition("*")[2] for pattern in SECRET_NAMES if not pattern.endswith("*"))
 
 
 def is_secret_name(name: str) -> bool:
-    return bool(_SECRET.match(name)) and not _TEMPLATE.match(name)
+    """This is asked of every file in a workspace, so a quick look at the name's ends comes first."""
+    name = name.lower()
+    if not (name.startswith(_SECRET_STARTS) or name.endswith(_SECRET_ENDS)):
+        return False
+    return _matches(name, SECRET_NAMES) and not _matches(name, TEMPLATE_NAMES)
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(
+        fnmatchcase(name.lower(), pattern) if "*" in pattern else name.lower() == pattern for pattern in patterns
+    )
+
+
+def _has_protected_name(path: PurePosixPath | Path) -> bool:
+    return any(_matches(name, PROTECTED_NAMES) for name in path.parts)
 
 
 def is_hidden_name(path: str) -> bool:
@@ -65,7 +72,7 @@ def check_names(given: str, within: PurePosixPath, *, writing: bool) -> None:
     """Raises ToolError if the names alone put a path off limits. `given` is the path as the model wrote it."""
     if is_hidden_name(str(within)):
         raise _hidden_error(given)
-    if writing and any(map(_PROTECTED.match, within.parts)):
+    if writing and _has_protected_name(within):
         raise protected_error(given)
 
 
@@ -133,7 +140,7 @@ class PathPolicy:
     def is_secret(self, file: Path, index: git.Index) -> bool:
         """Whether a file that has a secret's name must be hidden."""
         target = real(file)
-        if os.path.isdir(target) or _TEMPLATE.match(target.name):  # A folder named .env is a virtual environment.
+        if os.path.isdir(target) or _matches(target.name, TEMPLATE_NAMES):  # A .env folder is a virtual environment.
             return False
         if self.tmp and inside(file, self.tmp):  # The shell wrote it, and the shell sees no secrets.
             return False
@@ -183,9 +190,7 @@ class PathPolicy:
         folder = self._folder_of(path)
         if folder is None or folder == self.tmp:
             return False
-        return f"{path}/".lower().startswith(self._protected) or any(
-            map(_PROTECTED.match, path.relative_to(folder).parts)
-        )
+        return f"{path}/".lower().startswith(self._protected) or _has_protected_name(path.relative_to(folder))
 
     def _link_targets(self) -> Iterator[Path]:
         """The files that secret names at the top of the workspace link to."""

@@ -49,10 +49,11 @@ _OTHER_VARIABLES = """AR CARGO_BUILD_JOBS CARGO_INCREMENTAL CC CFLAGS CGO_ENABLE
 CPATH CPPFLAGS CXX CXXFLAGS GIT_AUTHOR_EMAIL GIT_AUTHOR_NAME GIT_COMMITTER_EMAIL GIT_COMMITTER_NAME GOARCH GOFLAGS GOOS
 GOTOOLCHAIN LDFLAGS LD_LIBRARY_PATH LIBRARY_PATH MAKEFLAGS NODE_ENV NODE_OPTIONS NODE_PATH NO_COLOR PKG_CONFIG_PATH
 PYENV_VERSION RBENV_VERSION RUSTFLAGS RUSTUP_TOOLCHAIN RUST_BACKTRACE SDKROOT SOURCE_DATE_EPOCH UV_PYTHON"""
+_USUAL = {*FOLDERS, *PROGRAM_VARIABLES.split(), *CACHE_VARIABLES.split(), *_OTHER_VARIABLES.split()}
 
 
 def shell_environment(patterns: Iterable[str]) -> dict[str, str]:
     """The variables that a shell gets: the usual ones, and those that match one of the globs in `patterns`."""
-    usual = {*FOLDERS, *PROGRAM_VARIABLES.split(), *CACHE_VARIABLES.split(), *_OTHER_VARIABLES.split()}
-    names = [name for name in os.environ if name in usual or any(fnmatchcase(name, glob) for glob in patterns)]
-    return child_environment({name: os.environ[name] for name in names})
+    present = list(os.environ)
+    asked_for = (name for pattern in patterns for name in present if fnmatchcase(name, pattern))
+    return child_environment({name: os.environ[name] for name in (*_USUAL.intersection(present), *asked_for)})

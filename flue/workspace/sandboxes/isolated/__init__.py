@@ -105,7 +105,9 @@ class Isolated(Local):
         scratch = self._make_scratch()
         env = self._environment()
         search_programs = [Path(__file__).parents[1], *([Path(self.ripgrep)] if self.ripgrep else [])]
-        shell = await in_thread(lambda: Shell(self.policy, scratch, env, search_programs, self.network))
+        shell = await in_thread(
+            lambda: Shell(self.policy, scratch, env, search_programs, self.parents_folders, network=self.network)
+        )
         self._mask_secrets(shell.survey)
         await self._resources.enter_async_context(shell.started(bubblewrap, self.notify))
         self._shell = shell

@@ -1,6 +1,7 @@
 """One bubblewrap sandbox that stays up, and runs many commands."""
 
 import asyncio
+import functools
 import marshal
 import os
 import re
@@ -85,14 +86,13 @@ class Container:
             raise OSError(int(number), os.strerror(int(number)))
         return int(number)
 
-    def mount_points(self) -> dict[str, str]:
+    def mount_points(self) -> Mapping[str, str]:
         """Each path at which something is mounted now, with the path of that thing in its own file system."""
         try:
             with open(f"/proc/{self._pid}/mountinfo", "rb") as file:
-                rows = [line.split(b" ", 5) for line in file]
+                return _parse_mounts(file.read())
         except OSError:
             raise OSError(_ENDED) from None
-        return {_unescape(row[4]): _unescape(row[3]) for row in rows}
 
     async def mount(self, mounts: Sequence[Mount]) -> str:
         """Add mounts, and give the reasons for those that failed."""
@@ -180,6 +180,12 @@ def _python() -> list[str]:
 
 def _python_environment() -> dict[str, str]:
     return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+
+
+@functools.lru_cache(maxsize=8)  # The table is read twice for each command, and seldom changes.
+def _parse_mounts(table: bytes) -> Mapping[str, str]:
+    rows = (line.split(b" ", 5) for line in table.split(b"\n")[:-1])
+    return {_unescape(row[4]): _unescape(row[3]) for row in rows}
 
 
 def _unescape(path: bytes) -> str:

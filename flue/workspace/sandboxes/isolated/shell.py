@@ -26,15 +26,27 @@ class Shell:
     _container: Container
 
     def __init__(
-        self, policy: PathPolicy, scratch: Path, env: Mapping[str, str], needed: Iterable[Path], network: bool
+        self,
+        policy: PathPolicy,
+        scratch: Path,
+        env: Mapping[str, str],
+        needed: Iterable[Path],
+        around: Iterable[Path],
+        *,
+        network: bool,
     ) -> None:
-        """`scratch` is the run's own folder on the host. `needed` are more paths that the shell must see."""
+        """
+        Args:
+            scratch: The run's own folder on the host.
+            needed: More paths that the shell must see.
+            around: More folders whose secrets it must not see.
+        """
         self._policy = policy
         self._scratch = scratch
         self._network = network
         self._git_config = UserConfig(policy.root)
         self._layout = Layout(policy, scratch, env, [*needed, *self._git_config.files])
-        self.survey = Survey(outermost([*policy.writable, self._layout.checkout]))
+        self.survey = Survey(outermost([*policy.writable, self._layout.checkout, *around]))
         self._covers = Covers(policy, self._layout)
         self._covers.add(self.survey)
         self._covers.add_sockets()
@@ -131,7 +143,7 @@ class Shell:
             if missing := self._covers.missing(read_only, self._mount_points()):
                 raise OSError(f"{missing[0].target} changed on the host and could not be covered again ({reason})")
 
-    def _mount_points(self) -> dict[str, str]:
+    def _mount_points(self) -> Mapping[str, str]:
         mount_points = self._container.mount_points()
         if not all(str(folder) in mount_points for folder in self._layout.writable):
             raise OSError("the workspace, or a folder above it, was renamed, so no more commands can run")
