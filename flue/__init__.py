@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from flue.interfaces.model import Response as Response
     from flue.interfaces.sandbox import Executed as Executed
     from flue.interfaces.sandbox import Sandbox as Sandbox
+    from flue.interfaces.skill import Skill as Skill
     from flue.messages import AssistantMessage as AssistantMessage
     from flue.messages import Attachment as Attachment
     from flue.messages import Document as Document
@@ -65,7 +66,6 @@ if TYPE_CHECKING:
     from flue.runtime.run import Middleware as Middleware
     from flue.runtime.run import ModelCall as ModelCall
     from flue.runtime.run import ToolInvocation as ToolInvocation
-    from flue.workspace.context.skills import Skill as Skill
     from flue.workspace.hooks import use_sandbox as use_sandbox
     from flue.workspace.hooks import use_skill as use_skill
     from flue.workspace.sandboxes.isolated import isolated as isolated
@@ -93,7 +93,7 @@ _NAMES = {
     "models.failures": "ProviderError",
     "runner.runner": "Runner",
     "runtime.run": "AgentRun Middleware ModelCall ToolInvocation",
-    "workspace.context.skills": "Skill",
+    "interfaces.skill": "Skill",
     "workspace.hooks": "use_sandbox use_skill",
     "interfaces.sandbox": "Executed Sandbox",
     "workspace.sandboxes.isolated": "isolated",

@@ -44,9 +44,9 @@ def work(sandbox: Sandbox, mode: str = "agent") -> str:
     """The agent's body."""
     use_instruction(MODES[mode])
     if mode == "agent":
-        use_sandbox(sandbox)
+        use_sandbox(sandbox, status=True)
     else:
-        use_sandbox(sandbox, tools=["read", "grep", "glob", "git"])
+        use_sandbox(sandbox, tools=["read", "grep", "glob", "git"], status=True)
     return INSTRUCTIONS
 
 

@@ -1,6 +1,6 @@
 """A source of tools besides the agent's own functions, such as a workspace or an MCP server."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from msgspec import Struct
 from flue._util.shared import SharedContexts
 from flue.authoring.render import AgentSpec, Subagent
 from flue.authoring.tools import Tool
+from flue.envelope import CallSummary
 from flue.errors import FlueError
 from flue.project.config import Project
 
@@ -42,6 +43,10 @@ class Toolset:
     def subagents(self, spec: AgentSpec) -> dict[str, Subagent]:
         return {}
 
+    async def status(self, spec: AgentSpec) -> list[str]:
+        """Facts for the end of the history, as from `use_status(text, volatile=True)`."""
+        return []
+
     async def changed_files(self) -> list[str] | None:
         """Asked once, when the work has ended, for the envelope's `artifacts`. None if the toolset has no files."""
         return None
@@ -62,3 +67,5 @@ class ToolsetContext(Struct, frozen=True, kw_only=True):
     hidden: tuple[Path, ...] = ()
     """Files with secrets that the command was given, such as that of `--env`."""
     ask_user: AskUser | None = None
+    finished_calls: Callable[[], Sequence[CallSummary]] = list
+    """The agent's calls for the current message, those from before a pause or a crash included."""

@@ -21,7 +21,7 @@ from flue.schemas.schema import Schema
 
 if TYPE_CHECKING:
     from flue.interfaces.sandbox import Sandbox
-    from flue.workspace.context.skills import Skill
+    from flue.interfaces.skill import Skill
 
 
 class Delivery(Struct, frozen=True):
@@ -87,6 +87,7 @@ class AgentSpec(Struct):
     sandbox: "Sandbox | None" = None
     sandbox_tools: frozenset[str] | None = None
     """The workspace tools to offer, if not all."""
+    sandbox_status: bool = False
     skills: "list[Skill | Path]" = []
     status: dict[str, list[str]] = {}
     """The texts of `use_status`, by the kind of message that they go into."""

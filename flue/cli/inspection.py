@@ -55,7 +55,7 @@ def _listings(
         "subagents": toolset.subagents(first),
     }
     return {
-        "context": [{"path": context.guide.path}] if context.guide else [],
+        "context": [{"path": guide.path} for guide in context.guides],
         "rules": [{"path": rule.path, "always": rule.always, "description": rule.when} for rule in context.rules],
         **{
             kind: [{"name": name, "description": item.description} for name, item in items.items()]

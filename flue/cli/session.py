@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from flue.cli import lifetime
 from flue.cli.console import console
 from flue.cli.options import Flags
+from flue.display.activity import Activity
 from flue.display.outputs import output
 from flue.errors import FlueError, user_code_error
 from flue.events import Event, Listener, Opened, Settled
@@ -32,8 +33,6 @@ def begin_output(flags: Flags) -> None:
         raise FlueError("usage_error", f"--json and --display {flags.display} conflict; drop one")
     console.guard()
     console.listeners = [_end_children_on_timeout, console.activity(quiet=flags.quiet), _display(flags)]
-    if not flags.quiet and os.isatty(2) and os.isatty(console.stdout_descriptor):
-        console.listeners.insert(-1, _set_reply_apart)
 
 
 def enter_project(
@@ -208,7 +207,21 @@ async def _resolve_last(store: "Store", agent: "Agent", input: "RunInput") -> "R
 
 
 def _display(flags: Flags, store: str = "") -> Listener:
-    return output("json" if flags.json else flags.display or "text", console.out, store)
+    display = "json" if flags.json else flags.display or "text"
+    write_output = output(display, console.out, store)
+    if flags.quiet or not (os.isatty(2) and os.path.sameopenfile(2, console.stdout_descriptor)):
+        return write_output
+
+    def on_shared_terminal(event: Event) -> None:
+        """Do not repeat a reply that the user has just watched arrive. Set any other output apart."""
+        if isinstance(event, Settled) and not event.envelope.error:
+            activities = (listener for listener in console.listeners if isinstance(listener, Activity))
+            if display == "text" and any(activity.has_shown(event.envelope.reply) for activity in activities):
+                return
+            console.err("\n")
+        write_output(event)
+
+    return on_shared_terminal
 
 
 def _notice_unread_stdin(event: Event) -> None:
@@ -220,8 +233,3 @@ def _notice_unread_stdin(event: Event) -> None:
 def _end_children_on_timeout(event: Event) -> None:
     if isinstance(event, Settled) and (problem := event.envelope.error) and problem.type == "submission_timeout":
         lifetime.kill_children()
-
-
-def _set_reply_apart(event: Event) -> None:
-    if isinstance(event, Settled) and not event.envelope.error:
-        console.err("\n")

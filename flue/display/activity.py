@@ -109,7 +109,7 @@ class Activity:
                 self._note(event, "  …", "yellow", f"{_word(event.call.name)} waits for {reason}")
             case Prompted(message=message) if message.status or event.reminder or not event.parent:
                 kind = "status: " if message.status else "reminder: " if event.reminder else ""
-                self._note(event, "»", "dim", self._brief(event, "»", kind + message.text))
+                self._note(event, "»", "dim", self._brief(event, "»", kind + re.sub("</?status>", "", message.text)))
             case Opened(parent=None):
                 self._opened = True
                 facts = [event.id, "new" if event.created else "continuing", event.model, _short_path(event.store)]

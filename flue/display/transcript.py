@@ -40,7 +40,7 @@ class Exchange(Struct, frozen=True):
     def status(self) -> Status:
         if self.envelope.error and self.envelope.error.type == "submission_interrupted":
             return "interrupted"
-        return self.envelope.outcome
+        return "waiting" if self.envelope.pending else self.envelope.outcome
 
 
 class Transcript(Struct, frozen=True):

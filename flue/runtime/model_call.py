@@ -45,7 +45,9 @@ async def call_model(agent_run: AgentRun, tools: Mapping[str, Tool]) -> None:
 async def record_status(agent_run: AgentRun) -> None:
     """Add the text of `use_status` to the end of the history, unless the history already says the same."""
     known = agent_run.history.status
-    current = agent_run.spec.status
+    current = dict(agent_run.spec.status)
+    if facts := await agent_run.toolset.status(agent_run.spec):
+        current["volatile"] = [*facts, *current.get("volatile", [])]
     for kind in ("volatile", "recorded"):
         if kind in current or kind in known:
             text = "\n\n".join(current.get(kind, ["(nothing)"]))

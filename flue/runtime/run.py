@@ -232,6 +232,7 @@ class AgentRun:
         run = self.run
         location = run.conversation.store.location
         return ToolsetContext(
+            finished_calls=lambda: self.history.progress.calls,
             project=run.project,
             notify=self.notify,
             shared=run.services.shared,

@@ -49,6 +49,9 @@ class AgentToolset(Toolset):
     def subagents(self, spec: AgentSpec) -> dict[str, Subagent]:
         return self._workspace(spec).subagents(spec) | spec.subagents
 
+    async def status(self, spec: AgentSpec) -> list[str]:
+        return await self._workspace(spec).status(spec)
+
     def _workspace(self, spec: AgentSpec) -> Toolset:
         if spec.skills and not self.workspace:  # skills need no sandbox, and any render may bring them
             from flue.workspace.toolset import WorkspaceToolset

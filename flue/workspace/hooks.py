@@ -8,13 +8,18 @@ from msgspec.structs import replace
 
 from flue.authoring.render import current
 from flue.interfaces.sandbox import Sandbox
-from flue.workspace.context.skills import Skill
+from flue.interfaces.skill import Skill
 from flue.workspace.sandboxes.files import real
 from flue.workspace.tools import NAMES
 
 
-def use_sandbox(sandbox: Sandbox, *, tools: Iterable[str] | None = None) -> None:
-    """Give the agent a workspace: its context, and the six tools or those in `tools`. It is opened once per run."""
+def use_sandbox(sandbox: Sandbox, *, tools: Iterable[str] | None = None, status: bool = False) -> None:
+    """Give the agent a workspace, with its tools and its context. It is opened once per run.
+
+    Args:
+        tools: The tools to offer, if not read, write, edit, bash, grep and glob. `git` is offered only if named here.
+        status: Tell the model the date, the platform and git's state, as they are when the run begins.
+    """
     render = current("use_sandbox")
     render.claim("use_sandbox")
     if not isinstance(sandbox, Sandbox):
@@ -24,6 +29,7 @@ def use_sandbox(sandbox: Sandbox, *, tools: Iterable[str] | None = None) -> None
         raise ValueError(f"there is no workspace tool {min(unknown)!r}; they are {', '.join(NAMES)}")
     render.sandbox = sandbox
     render.sandbox_tools = chosen
+    render.sandbox_status = status
 
 
 def use_skill(skill: Skill | str | os.PathLike[str]) -> None:

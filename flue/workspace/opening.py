@@ -1,11 +1,12 @@
 """A workspace as one run has it: a started sandbox, its tools, and the context that it holds."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from flue._util.concurrency import uninterrupted
 from flue._util.redaction import mask
 from flue.authoring.tools import Tool
+from flue.envelope import CallSummary
 from flue.errors import FlueError, user_code_error
 from flue.interfaces.sandbox import Sandbox
 from flue.workspace.context.loading import Context, context_from_guide, load_context
@@ -26,9 +27,9 @@ class Workspace:
         place = f"# Workspace\n\nYou work in {sandbox.cwd}. {sandbox.notes}".strip()
         self.instructions = [place, *map(mask, context.instructions())]
 
-    def new_tools(self) -> list[Tool]:
+    def new_tools(self, finished_calls: Callable[[], Sequence[CallSummary]]) -> list[Tool]:
         """Each agent needs tools of its own, because they remember which guides they have shown."""
-        return Toolbox(self.tool_sandbox, self.context, self._seen).tools()
+        return Toolbox(self.tool_sandbox, self.context, self._seen, finished_calls).tools()
 
 
 @asynccontextmanager

@@ -2,22 +2,26 @@
 
 import os
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from flue._util.concurrency import in_thread
 from flue._util.redaction import mask, register_variables
 from flue.authoring.render import AgentSpec, Subagent
 from flue.authoring.tools import Tool
+from flue.envelope import CallSummary
 from flue.errors import FlueError
 from flue.interfaces.sandbox import Sandbox
+from flue.interfaces.skill import Skill
 from flue.project.config import CACHE_FOLDER
 from flue.project.trust import db_entries, program_files
 from flue.toolset import Toolset, ToolsetContext
-from flue.workspace.context.skills import Skill, catalog, load_skill, skill_tool
+from flue.workspace.context.skills import catalog, load_skill, skill_tool
 from flue.workspace.opening import Workspace, open_workspace
 from flue.workspace.sandboxes.local import Local
 from flue.workspace.sandboxes.policy import PathPolicy
+from flue.workspace.status import describe_start
 from flue.workspace.tools import DEFAULT_NAMES
 
 
@@ -34,6 +38,8 @@ class WorkspaceToolset(Toolset):
         self._ceiling: set[str] | None = parent._offered if parent and parent.workspace else None
         self._offered: set[str] = set()
         self._tools: list[Tool] = []
+        self._status = ""
+        self.finished_calls: Callable[[], Sequence[CallSummary]] = list
         self._loaded: dict[Path, Skill] = {}
 
     @property
@@ -42,7 +48,7 @@ class WorkspaceToolset(Toolset):
 
     def tools(self, spec: AgentSpec) -> list[Tool]:
         if self.workspace and not self._tools:
-            self._tools = self.workspace.new_tools()
+            self._tools = self.workspace.new_tools(self.finished_calls)
         chosen = spec.sandbox_tools
         if chosen is None:
             chosen = frozenset(DEFAULT_NAMES if self._ceiling is None else self._ceiling)
@@ -63,6 +69,14 @@ class WorkspaceToolset(Toolset):
     def subagents(self, spec: AgentSpec) -> dict[str, Subagent]:
         """The workspace's are offered to the agent that opened it, and not to one another."""
         return self.workspace.context.subagents if self.workspace and not self._inherited else {}
+
+    async def status(self, spec: AgentSpec) -> list[str]:
+        if not spec.sandbox_status:
+            return []
+        if not self._status:
+            folder = self.sandbox.root if isinstance(self.sandbox, Local) else None
+            self._status = await in_thread(lambda: describe_start(folder))
+        return [self._status]
 
     async def changed_files(self) -> list[str] | None:
         if not self.workspace:
@@ -90,6 +104,7 @@ async def open_workspace_toolset(
 ) -> AsyncIterator[WorkspaceToolset]:
     """Open the sandbox that an agent's first render asks for. A subagent passes the toolset of its `parent`."""
     toolset = WorkspaceToolset(parent)
+    toolset.finished_calls = context.finished_calls
     sandbox = spec.sandbox
     if sandbox and toolset.sandbox:
         from flue.workspace.sandboxes.narrowing import narrowed

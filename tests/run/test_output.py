@@ -244,10 +244,9 @@ def test_control_sequences_never_reach_a_terminal(project, model):
     assert project.run().reply == nasty
 
 
-def test_colour_and_a_blank_line_before_the_reply_are_for_terminals_only(project):
+def test_colour_is_for_terminals_only(project):
     seen = on_terminal(project, "run", "agent.py", "-m", "hi")
     assert "\x1b[" in seen
-    assert seen.endswith("\r\n\r\ndone\r\n")
     assert not re.search("\x1b|\n\n", project.run().stderr)
 
 

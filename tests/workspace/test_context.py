@@ -229,5 +229,4 @@ def test_a_subagent_that_asks_for_isolation_is_not_given_the_host(project, model
             use_subagent(helper)
     """)
     model.script(call(("task", {"agent": "helper", "prompt": "Go."})), say("done"))
-    assert project.run().reply == "done"
-    assert "another kind of sandbox" in model.said("tool")[0]
+    assert "another kind of sandbox" in project.run().error("sandbox_unavailable")

@@ -180,3 +180,65 @@ def test_runs_that_edit_one_file_at_once_lose_nothing(project, model):
 def test_a_folders_name_does_not_become_a_file(project, perform):
     assert "names a folder" in perform(write("new/"))[0]
     assert not (project.root / "new").exists()
+
+
+def test_read_lists_a_folder(project, perform):
+    for name in ("src/b.py", "src/a/deep.py", "src/.env"):
+        project.write(name, "x")
+    (project.root / "empty").mkdir()
+    assert perform(read("src"), read("src", offset=2), read("empty")) == ["a/\nb.py", "b.py", "[The folder is empty.]"]
+
+
+def test_a_secret_over_several_lines_is_masked_without_shifting_the_numbers(project, perform):
+    secret = "first-9f8e7d6c5b4a\nsecond-1a2b3c4d5e6f"
+    project.write("a.txt", f"top\n{secret}\nbottom\n")
+    assert perform(read("a.txt"), env={"MY_SECRET": secret}) == ["1\ttop\n2\t[masked]\n3\t[masked]\n4\tbottom\n"]
+
+
+def edits(path, *pairs):
+    return "edit", {"path": path, "edits": [{"old_text": old, "new_text": new} for old, new in pairs]}
+
+
+def test_several_replacements_are_made_in_order(project, perform):
+    file = project.write("a.txt", "one two")
+    assert perform(edits("a.txt", ("one", "1"), ("1 two", "1 2"))) == ["Edited a.txt: 2 replacements."]
+    assert file.read_text() == "1 2"
+
+
+def test_no_replacement_is_made_if_one_fails(project, perform):
+    file = project.write("a.txt", "one two")
+    (result,) = perform(edits("a.txt", ("one", "1"), ("three", "3")))
+    assert "edit 2 of 2: old_text was not found" in result
+    assert file.read_text() == "one two"
+
+
+def test_an_edit_without_new_text_deletes_nothing(project, perform):
+    file = project.write("a.txt", "one")
+    assert "Give old_text and new_text" in perform(("edit", {"path": "a.txt", "old_text": "one"}))[0]
+    assert file.read_text() == "one"
+
+
+def test_line_numbers_in_old_text_are_pointed_out(project, perform):
+    project.write("a.txt", "one\ntwo\n")
+    assert "Leave out the number" in perform(edit("a.txt", "1\tone\n2\ttwo", "x"))[0]
+
+
+def test_write_does_not_replace_a_file_that_the_run_has_not_seen(project, perform):
+    file = project.write("a.txt", "a day's work")
+    assert "Read it first" in perform(write("a.txt"))[0]
+    assert file.read_text() == "a day's work"
+
+
+def test_write_replaces_a_file_that_was_read_or_written(project, perform):
+    file = project.write("a.txt", "old")
+    perform(read(file), write("./a.txt", "new"), write("b.txt", "one"), write("b.txt", "two"))
+    assert (file.read_text(), (project.root / "b.txt").read_text()) == ("new", "two")
+
+
+def test_a_read_before_a_pause_counts_for_the_approved_write(project, model):
+    file = project.write("a.txt", "old")
+    project.agent("@agent\ndef worker():\n    use_sandbox(local())\n")
+    model.script(call(read("a.txt")), call(write("a.txt", "new")), say("done"))
+    project.run("--id", "c", "--approval", "ask").error("approval_unavailable")
+    assert project.flue("run", "agent.py", "--id", "c", "--approve", "all", "--json").reply == "done"
+    assert file.read_text() == "new"

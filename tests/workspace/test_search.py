@@ -116,14 +116,31 @@ def test_results_past_the_limit_are_the_first_by_path(project, search):
     assert [result.replace(":1:needle", "").split("\n")[:-1] for result in results] == expected
 
 
-@needs_ripgrep
-def test_what_git_ignores_is_left_out_unless_it_is_the_path(project, perform):
+def test_what_git_ignores_is_left_out_unless_it_is_the_path(project, search):
     project.write(".gitignore", "build/\n*.log\n")
     project.write("build/out.js", "needle")
     project.write("a.log", "needle")
-    assert perform(glob("*.js", path="build")) == ["build/out.js"]
-    results = perform(glob("**/*"), grep("needle", include="*.log"), grep("needle", path="build"))
+    assert search(glob("*.js", path="build")) == ["build/out.js"]
+    results = search(glob("**/*"), grep("needle", include="*.log"), grep("needle", path="build"))
     assert results == [".gitignore\nagent.py", "No matches found.", "build/out.js:1:needle"]
+
+
+def test_inner_ignore_rules_override_outer_ones(project, search):
+    project.write(".gitignore", "*.log\n[broken\n/top.txt\n")
+    project.write("pkg/.gitignore", "!keep.log\nout/\n")
+    for name in ("top.txt", "pkg/top.txt", "pkg/keep.log", "pkg/drop.log", "pkg/out/a.txt"):
+        project.write(name, "")
+    assert search(glob("*.{log,txt}"), glob("*.{log,txt}", path="pkg")) == ["pkg/keep.log\npkg/top.txt"] * 2
+
+
+def test_grep_shows_the_lines_around_a_match(project, search):
+    project.write("a.txt", "hit\n2\nhit\n4\n5\n6\nhit")
+    project.write("b.txt", "1\r\nhit\r\n")
+    (result,) = search(grep("hit", context=1))
+    assert result.split("\n") == [
+        *("a.txt:1:hit", "a.txt-2-2", "a.txt:3:hit", "a.txt-4-4", "--", "a.txt-6-6", "a.txt:7:hit"),
+        *("--", "b.txt-1-1", "b.txt:2:hit"),
+    ]
 
 
 @needs_ripgrep

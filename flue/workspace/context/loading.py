@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from flue.authoring.agent import Agent
 from flue.authoring.render import Subagent, current
+from flue.interfaces.skill import Skill
 from flue.workspace.context.deny_rules import SETTINGS_NAMES, DenyRules
 from flue.workspace.context.documents import READ_ERRORS, decode_file_text, read_document, skip_warning
 from flue.workspace.context.frontmatter import Document, parse
 from flue.workspace.context.grants import granted_tools
 from flue.workspace.context.guides import GUIDE_NAMES, Guide, GuideReader, display_path
-from flue.workspace.context.skills import SKILL_FILE, Skill, skill_from
+from flue.workspace.context.skills import SKILL_FILE, skill_from
 from flue.workspace.sandboxes.files import inside, real
 from flue.workspace.sandboxes.git import checkout_of
 from flue.workspace.sandboxes.policy import PathPolicy
@@ -48,10 +49,6 @@ class Context(Struct, kw_only=True):
     warnings: list[str] = []
     policy: PathPolicy | None = None
     """That of the workspace, if the workspace is on this machine."""
-
-    @property
-    def guide(self) -> Guide | None:
-        return self.guides[-1] if self.guides else None
 
     def instructions(self) -> list[str]:
         in_force = [*self.guides, *(rule for rule in self.rules if rule.always)]

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Struct
-
 from flue._util.text import one_line
 from flue.authoring.tools import Tool, ToolError, tool, tool_from
 from flue.errors import FlueError
+from flue.interfaces.skill import Skill
 from flue.messages import Image
 from flue.workspace.context.arguments import expand_skill
 from flue.workspace.context.documents import read_document
@@ -22,25 +21,6 @@ from flue.workspace.tools.reading import PAGE_LINES, read_page
 
 SKILL_FILE = "SKILL.md"
 _LISTED_RESOURCES = 100
-
-
-class Skill(Struct, frozen=True):
-    """Instructions that the model loads when a task calls for them."""
-
-    name: str
-    description: str
-    """What it is for and when to use it; all that the model sees at first."""
-    instructions: str
-    folder: str | os.PathLike[str] | None = None
-    """Where its resource files are."""
-    user_only: bool = False
-    """The model is not told of it, and cannot activate it."""
-
-    def __post_init__(self) -> None:
-        if not self.name.strip() or not self.name.isprintable():
-            raise ValueError(f"a skill's name must be printable text, not {self.name!r}")
-        if not self.description.strip():
-            raise ValueError("it has no description, so the model could not know when to use it")
 
 
 def skill_from(document: Document, folder: Path) -> Skill:

@@ -26,7 +26,8 @@ def files(path: str, checkout: str) -> Iterator[str]:
     for folder in reversed(Path(os.path.abspath(path)).parents):
         if folder.is_relative_to(checkout):
             rules = _add_rules(str(folder), rules)
-    yield from _walk(path, rules)
+    is_ignored = _is_ignored(os.path.join(os.path.abspath(path), ""), rules)
+    yield from _walk(path, [] if is_ignored else rules)  # an ignored folder is searched when it is asked for
 
 
 def _walk(folder: str, rules: IgnoreRules) -> Iterator[str]:

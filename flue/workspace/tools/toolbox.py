@@ -6,7 +6,7 @@ import os
 import posixpath
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Annotated
@@ -18,6 +18,7 @@ from flue._util.concurrency import in_thread
 from flue._util.redaction import MASK, mask
 from flue._util.text import digest, fix_surrogates
 from flue.authoring.tools import Tool, ToolContext, ToolError, tool_from
+from flue.envelope import CallSummary
 from flue.interfaces.sandbox import TIMED_OUT
 from flue.messages import Image
 from flue.workspace.context.guides import FolderGuides
@@ -45,8 +46,18 @@ Location = Annotated[str, "Relative to the workspace, or absolute."]
 
 
 class Toolbox:
-    def __init__(self, sandbox: ToolSandbox, context: Context, seen: set[str]) -> None:
-        """`seen` holds the files that the run has read or written. An agent shares that set with its subagents."""
+    def __init__(
+        self,
+        sandbox: ToolSandbox,
+        context: Context,
+        seen: set[str],
+        finished_calls: Callable[[], Sequence[CallSummary]],
+    ) -> None:
+        """`seen` holds the files that the run has read or written. An agent shares that set with its subagents.
+
+        `finished_calls` also covers the part of the run before a pause or a crash.
+        """
+        self._finished_calls = finished_calls
         self._sandbox = sandbox
         self._policy = context.policy
         self._deny_rules = context.deny_rules
@@ -89,7 +100,7 @@ class Toolbox:
                 if content.count(MASK) > before.count(MASK) or mask(before) != before:
                     raise _mask_error()
             data = replace_whole(old or b"", fix_surrogates(content))
-            if old and old != data and place not in self._seen:
+            if old and old != data and not self._has_seen(place):
                 raise ToolError(f"Nothing was done: {path} exists, and you have not read it. Read it first.")
             return data
 
@@ -232,6 +243,10 @@ class Toolbox:
     def _absolute(self, path: str) -> str:
         expanded = os.path.expanduser(path) if path.startswith("~/") else path
         return posixpath.normpath(posixpath.join(self._sandbox.cwd, expanded))
+
+    def _has_seen(self, place: str) -> bool:
+        earlier = (call for call in self._finished_calls() if call.name in ("read", "write") and not call.is_error)
+        return place in self._seen or any(self._absolute(str(call.args.get("path"))) == place for call in earlier)
 
     def _is_denied(self, file: str) -> bool:
         return self._deny_rules.hides(self._absolute(file))
