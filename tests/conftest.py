@@ -44,3 +44,9 @@ def in_project(project, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(project.root)
     return project
+
+
+@pytest.fixture
+def script(in_project, flue_model):
+    """A scripted model that answers every `flue.run` of the test, in the scratch project."""
+    return flue_model

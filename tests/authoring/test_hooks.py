@@ -247,18 +247,18 @@ def test_a_results_json_holds_the_defaults_that_the_model_left_out(flue_model):
 def test_arguments_that_miss_every_field_are_no_result_of_defaults(flue_model):
     flue_model.add(call("finish", value={"safe": False}), call("finish", safe=False))
     assert flue.run(offering(), "go", result=Report).result == Report(safe=False)
-    assert "none of the fields safe, findings" in results(flue_model)[0][0]
+    assert "(the fields: safe, findings)" in results(flue_model)[0][0]
 
 
 def test_silence_after_a_failed_call_is_no_success_whatever_came_before(flue_model):
-    flue_model.add(call("add", name="a"), call("add", name="b", fail=True), "")
+    flue_model.add(call("add", name="a"), call("add", name="b", fail=True), "", "")
     assert failure(counter).type == "empty_run"
-    flue_model.add([call("add", name="a"), call("add", name="b", fail=True)], "")
+    flue_model.add([call("add", name="a"), call("add", name="b", fail=True)], "", "")
     assert flue.run(counter, "go").message == ""
 
 
 def test_a_subagent_that_ends_on_a_terminal_tool_answers_with_its_result(flue_model):
-    flue_model.add(call("task", agent="offers", prompt="go"), [call("submit"), call("missing")], "done")
+    flue_model.add(call("task", agent="offers", prompt="go"), call("submit"), "done")
     flue.run(lambda: flue.use_subagent(offering(tool(lambda: "42", name="submit", terminal=True))) and None, "go")
     assert results(flue_model) == [("42", False)]
 

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from flue.runtime.tally import Tally
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,6 +14,7 @@ import flue
 from flue import ToolContext, use_agent_finish, use_agent_start, use_persistent_state, use_subagent, use_tool
 from flue._util.text import to_json
 from flue.events import Changed, Changes
+from flue.runtime.values import Values
 from flue.testing import call
 
 
@@ -135,7 +135,7 @@ VALUES = ITEMS | st.lists(ITEMS, max_size=3) | st.dictionaries(st.sampled_from("
 
 @given(st.lists(VALUES))
 def test_shortened_records_fold_to_the_very_values_that_were_written(values):
-    tally = Tally()
+    fold = Values()
     for value in values:
-        tally.apply(tally.shortened(Changed(Changes({"it": value}))))
-        assert to_json(tally.state["it"]) == to_json(value)
+        fold.apply(fold.shortened(Changed(Changes({"it": value}))))
+        assert to_json(fold.state["it"]) == to_json(value)

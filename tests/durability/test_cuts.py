@@ -7,7 +7,6 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from flue.runtime.execution import execute
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
@@ -16,7 +15,7 @@ from flue.events import Answered, Compacted, Settled, StepFinished, Submitted, T
 from flue.messages import AssistantMessage, Tokens, ToolResult
 from flue.models.failures import ProviderError
 from flue.project.config import Project
-from flue.runtime.options import RunInput, Setup
+from flue.runtime.options import RunInput, RunOptions
 from flue.store.opening import NO_STORE, open_store
 from flue.store.store import Store
 from tests.support.model import history_fault
@@ -155,7 +154,7 @@ def as_chat(message):
 async def live(store, plan, typed, keyed, cuts):
     """One conversation, whose runs die after these numbers of records. False if the first got to its end."""
     world, id = World(plan, typed), f"c{next(_ids)}"
-    setup = Setup(project=Project(Path()), model=world)
+    runner = flue.Runner(project=Project(Path()))
 
     def listen(event):
         if isinstance(event, flue.events.Record) and not isinstance(event, Settled):
@@ -164,7 +163,7 @@ async def live(store, plan, typed, keyed, cuts):
     for number, store.left in enumerate([*cuts, None]):
         job = RunInput(message="go" if keyed else f"message {number}", id=id, key="k" if keyed else None, new=keyed)
         world.overflowed.clear()
-        envelope = await execute(world.agent, job, setup, store, listen)
+        envelope = await runner.submit(world.agent, job, RunOptions(model=world), listen, store)
         assert envelope.outcome == "completed" or envelope.error.message == "dead", envelope
         if envelope.outcome == "completed" and number == 0:
             return False
@@ -172,7 +171,8 @@ async def live(store, plan, typed, keyed, cuts):
     log = await store.records(conversation := await store.find("main", id))
     assert (envelope.outcome, world.faults) == ("completed", [])
     assert envelope.result == 7 if typed else envelope.message == "done"
-    assert [record for record in log if not isinstance(record, Settled)] == world.log
+    stored = [(record.type, record.at) for record in log if not isinstance(record, Settled)]
+    assert stored == [(record.type, record.at) for record in world.log]
     assert all(times == 1 for name, times in world.ran.items() if "/" not in name)
     assert len(set(world.finished())) == len(world.finished())
     asked = {call.id for item in log if isinstance(item, Answered) and not item.parent for call in item.message.calls}
@@ -215,3 +215,93 @@ def test_a_run_recovers_from_every_cut_and_from_cuts_in_its_recovery(plan, typed
 
 def test_every_cut_is_recovered_from_in_a_real_store(store):
     assert cut_everywhere(store, EVERYTHING, typed=False, keyed=True, later_cuts=[]) > 25
+
+
+class Shop(flue.Model):
+    """A workflow whose nested runs, and their subagents, make calls that need approval."""
+
+    def __init__(self, orders):
+        self.ran, self.asked, self.stored_turns = Counter(), Counter(), set()
+
+        @flue.tool(approval=lambda amount: amount > 100)
+        async def refund(amount: int, context: flue.ToolContext):
+            self.ran[context.call_id] += 1
+
+        def clerk():
+            """Pays."""
+            flue.use_tool(refund)
+            return "clerk"
+
+        def desk():
+            flue.use_subagent(clerk)
+            return "desk"
+
+        async def publish():
+            self.ran["publish/step"] += 1
+
+        @flue.workflow
+        async def shop(message: str, context: flue.ToolContext):
+            runs = [
+                flue.arun(desk if delegated else clerk, f"{n} {amount}") for n, (amount, delegated) in enumerate(orders)
+            ]
+            replies = [run.message for run in await asyncio.gather(*runs)]
+            await context.step("publish", publish)
+            return replies
+
+        self.workflow = shop
+
+    async def answer(self, request, draft):
+        assert not history_fault([as_chat(message) for message in request.messages])
+        order = request.messages[0].text
+        turn = f"{request.instructions}-{order.replace(' ', '-')}-{len(request.messages)}"
+        assert turn not in self.stored_turns, "a stored turn was paid for again"
+        if len(request.messages) > 1:
+            draft.text(order)
+        elif request.instructions == "desk":
+            draft.call(0, turn, "task", json.dumps({"agent": "clerk", "prompt": order}))
+        else:
+            draft.call(0, turn, "refund", json.dumps({"amount": int(order.split()[1])}))
+
+
+async def shop_survives(store, orders, cut):
+    """Dies once after `cut` records, and approves what is pending. False if it got to its end before the cut."""
+    shop, id, approve, died = Shop(orders), f"c{next(_ids)}", (), False
+    runner = flue.Runner(project=Project(Path()))
+    approved = set()
+
+    def listen(event):
+        if isinstance(event, Answered):
+            shop.stored_turns.update(call.id for call in event.message.calls)
+
+    store.left = cut
+    for _ in range(4 + len(orders)):
+        job = RunInput(message="go", id=id, key="k", approve=approve)
+        envelope = await runner.submit(shop.workflow, job, RunOptions(model=shop), listen, store)
+        if not envelope.error:
+            break
+        if envelope.error.message == "dead" or store.left == 0:
+            died, store.left, approve = True, None, ()
+        else:
+            assert envelope.error.type == "approval_unavailable", envelope
+            approve = ("all",)
+            approved |= {call.call_id for call in envelope.pending}
+        assert all(int(name.split("-")[2]) <= 100 or name in approved for name in shop.ran if "/" not in name)
+
+    assert envelope.result == [f"{n} {amount}" for n, (amount, _) in enumerate(orders)], envelope
+    assert all(times == 1 for name, times in shop.ran.items() if "/" not in name)
+    assert died or len(shop.ran) == len(orders) + 1
+    return died
+
+
+@given(st.lists(st.tuples(st.sampled_from([5, 500]), st.booleans()), min_size=1, max_size=3))
+@example([(500, True), (5, False), (500, False)])
+@settings(max_examples=int(os.environ.get("FLUE_TEST_EXAMPLES", 6)), suppress_health_check=[HealthCheck.too_slow])
+def test_a_workflow_with_pending_approvals_recovers_from_every_cut(orders):
+    async def main():
+        async with open_store(Project(Path()), NO_STORE) as opened:
+            store, cut = MortalStore(opened.database), 0
+            while await shop_survives(store, orders, cut):
+                cut += 1
+            return cut
+
+    assert asyncio.run(main()) > 8

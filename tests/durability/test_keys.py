@@ -16,7 +16,7 @@ def test_a_completed_key_prints_the_same_envelope_and_calls_no_model(project, mo
     project.run("--id", "c", message="later")
     again = project.run(*KEY, "--new", "--data", '{"b": 2, "a": 1}', env={"FLUE_MODEL": None})
     assert (again.status, again.stdout) == (0, first.stdout)
-    assert "completed earlier, by openai-compatible/scripted" in again.stderr
+    assert "the stored outcome of this key" in again.stderr
     assert (len(model.requests), outcomes(store)) == (2, ["completed"] * 2)
 
 
@@ -93,7 +93,7 @@ def test_a_repeated_key_gives_the_typed_result_again(in_project, model):
 
 
 def test_a_key_whose_run_was_empty_asks_again(project, model):
-    model.script(say(""), say("done"))
+    model.script(say(""), say(""), say("done"))
     project.run(*KEY).error("empty_run")
     assert project.run(*KEY).reply == "done"
 
@@ -113,9 +113,54 @@ def test_a_repeated_key_gives_the_result_as_the_type_that_it_had_then(in_project
     assert flue.run(judge, "go", id="c", key="k").result == first.result == verdict(user_id=7)
 
 
-def test_a_call_that_a_stopped_run_could_not_make_is_put_to_the_model_again(project, model):
+def test_a_pending_call_runs_when_its_key_is_repeated_with_approval_waived(project, model):
     project.agent("@agent\ndef a(): use_tool(tool(lambda: 'acted', name='act'))")
     model.script(call("act"), say("done"))
     project.run(*KEY, "--approval", "ask").error("approval_unavailable")
-    project.run(*KEY, "--approval", "allow")
-    assert "make this call again" in model.said("tool")[0] and "Do not try" not in model.said("tool")[0]
+    assert project.run(*KEY, "--approval", "allow").reply == "done"
+    assert model.said("tool") == ["acted"]
+
+
+def test_a_real_model_neither_gets_nor_sees_the_dry_run_of_its_key(project, model):
+    project.run(*KEY, "--model", "flue/echo", message="the question")
+    assert project.run(*KEY, message="the question").reply == "done"
+    assert (model.said("user"), model.said("assistant")) == (["the question"], [])
+    assert project.run(*KEY, message="the question").reply == "done"
+    assert len(model.requests) == 1
+
+
+def test_a_dry_run_repeats_its_own_key(project):
+    first = project.run(*KEY, "--model", "flue/echo")
+    assert project.run(*KEY, "--model", "flue/echo").envelope == first.envelope
+
+
+def test_a_completed_key_is_bound_to_its_model(project, model):
+    project.run(*KEY)
+    message = project.run(*KEY, "--model", "openai-compatible/other").error("invalid_request", "error")
+    assert "openai-compatible/scripted, not openai-compatible/other" in message
+
+
+def test_a_completed_key_is_bound_to_its_schema(project, model):
+    project.write("s.json", '{"type": "object"}')
+    project.run(*KEY)
+    assert "no result schema" in project.run(*KEY, "--schema", "s.json").error("invalid_request", "error")
+
+
+def test_an_unfinished_key_may_go_on_with_another_model(project, model):
+    model.script(say(""), say(""), say("done"))
+    project.run(*KEY).error("empty_run")
+    assert project.run(*KEY, "--model", "openai-compatible/other").reply == "done"
+
+
+def test_a_key_is_repeated_although_its_run_changed_the_model(project, model):
+    project.agent("""
+        @agent
+        def desk():
+            team, set_team = use_persistent_state("team", "router")
+            use_model(f"openai-compatible/{team}")
+            use_tool(tool(lambda: set_team("billing"), name="hand_over"))
+    """)
+    model.script(call("hand_over"), say("done"))
+    first = project.run(*KEY)
+    assert first.envelope["model"] == "openai-compatible/billing"
+    assert project.run(*KEY).envelope == first.envelope

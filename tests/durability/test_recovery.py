@@ -1,12 +1,12 @@
 import signal
 
 import pytest
-from flue.runtime.tally import Tally
 
 from flue.envelope import HarnessInfo
 from flue.events import Answered, HarnessConnected, Submitted, ToolFinished
 from flue.messages import AssistantMessage, Text, Tokens, ToolCall, ToolResult, UserMessage
 from flue.runtime.history import History
+from flue.runtime.totals import Totals
 from tests.durability import abuse
 from tests.durability.stored import assert_one_outcome_each, outcomes, records
 from tests.support.command import finish, wait_until
@@ -191,9 +191,9 @@ def test_a_harness_that_died_mid_turn_has_all_its_calls_open_and_no_known_cost()
     def begun(id):
         return Answered(AssistantMessage((ToolCall(id, "bash", ""),)), "end", Tokens(cost=0.0), 0.0)
 
-    history, tally = History(), Tally()
+    history, totals = History(), Totals()
     opening = [Submitted("sub", UserMessage((Text("Go."),))), HarnessConnected(HarnessInfo("fake", None, "session"))]
     for record in (*opening, begun("a"), begun("b"), begun("c"), ToolFinished(ToolResult("b", "bash", "ok"))):
         history.apply(record)
-        tally.apply(record)
-    assert (list(history.open_calls), history.done, tally.usage(0).cost) == (["a", "c"], False, None)
+        totals.apply(record)
+    assert (list(history.open_calls), history.done, totals.usage(0).cost) == (["a", "c"], False, None)

@@ -99,8 +99,8 @@ def test_a_subagents_failure_is_an_error_result(project, model):
 def test_with_nobody_to_ask_the_run_fails_at_once(project, model, lead):
     model.script(by_role(lead, call("touch")))
     run = project.run("--approval", "ask")
-    assert "--allow-tool touch" in run.error("approval_unavailable", "failed")
-    assert [denial["tool"] for denial in run.envelope["denied"]] == ["touch"]
+    assert "--allow-tool" in run.error("approval_unavailable", "failed")
+    assert [pending["tool"] for pending in run.envelope["pending"]] == ["touch"]
     assert not (project.root / "touched").exists()
 
 

@@ -12,7 +12,7 @@ import anyio
 import pytest
 
 import flue
-from flue import concurrency
+from flue._util import concurrency
 from tests.support.command import wait_until
 from tests.support.model import call, chunk, refuse, say, turn
 

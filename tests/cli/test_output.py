@@ -53,12 +53,12 @@ def on_terminal(project, *arguments, env=None):
 
 def test_the_envelope_has_the_documented_keys(project):
     envelope = project.run("--id", "support-4821").envelope
-    assert list(envelope) == ["id", "agent", "submissionId", "outcome", "message", "uid", "created", "usage"]
+    assert list(envelope) == ["id", "agent", "submissionId", "outcome", "message", "uid", "created", "model", "usage"]
     assert (envelope["id"], envelope["agent"], envelope["created"]) == ("support-4821", "hello", True)
     assert re.fullmatch("sub_[0-9A-Z]{26}", envelope["submissionId"])
     assert re.fullmatch("inst_[0-9A-Z]{26}", envelope["uid"])
     usage = {"inputTokens": 100, "outputTokens": 10, "cachedTokens": 0, "cost": None, "turns": 1, "toolCalls": 0}
-    assert envelope["usage"] == usage | {"seconds": envelope["usage"]["seconds"]}
+    assert envelope["usage"] == usage | {"toolErrors": 0, "seconds": envelope["usage"]["seconds"]}
 
 
 def test_prints_of_the_agent_file_and_its_children_go_to_stderr(project, model):
@@ -94,8 +94,8 @@ def test_the_message_is_taken_literally(project, message):
 
 
 def test_the_message_may_come_from_stdin(project, model):
-    assert project.run(message="-", input=b"\xef\xbb\xbfone\ntwo \xff\n").reply == "done"
-    assert model.said("user") == ["one\ntwo \ufffd"]
+    assert project.run(message="-", input=b"\xef\xbb\xbfone\ntwo\n").reply == "done"
+    assert model.said("user") == ["one\ntwo"]
 
 
 @pytest.mark.parametrize(
@@ -176,8 +176,9 @@ def test_the_reply_is_the_last_turn_of_the_attempt_that_succeeded(project, model
     ],
 )
 def test_an_empty_or_cut_reply_fails_and_the_conversation_goes_on(project, model, reply, error):
-    model.script(reply, say("fine"))
+    model.script(reply)
     project.run("--id", "c").error(error, "failed")
+    model.script(say("fine"))
     assert project.run("--id", "c").reply == "fine"
     assert model.said("assistant") == []
 

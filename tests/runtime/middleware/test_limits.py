@@ -31,7 +31,8 @@ def test_the_last_allowed_turns_tools_run_and_the_conversation_goes_on(project, 
 
 
 def test_there_is_a_default_limit_of_500_turns(project, model):
-    model.script(call("missing", id="call_0"))
+    project.agent("@agent\ndef a(): use_tool(tool(lambda: 'ok', name='act'))")
+    model.script(call("act", id="call_0"))
     run = project.run("--quiet")
     run.error("limit_exceeded")
     assert run.envelope["usage"]["turns"] == 500

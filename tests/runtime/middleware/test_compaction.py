@@ -31,7 +31,7 @@ def reader(options="", instructions="Read."):
 
 
 def is_summary_request(request):
-    return request["messages"][0]["content"].startswith("Write a summary")
+    return any(request["messages"][end]["content"].count("Write a summary") for end in (0, -1))
 
 
 def small_model(reads, window=8000, size=1500):
@@ -137,17 +137,37 @@ def test_a_file_that_is_no_image_is_refused_before_the_run(project, model):
     assert "missing.txt" in project.run("--attach-file", "missing.txt").error("invalid_request", "error")
 
 
-def test_attachments_reach_the_model_and_a_rejected_image_gives_way_to_a_note(project, model):
+def refuses_images(request):
+    return refuse(400, "Invalid image.") if "image_url" in str(request) else say("seen")
+
+
+def test_a_rejected_image_of_the_current_message_fails_the_run(project, model):
     project.write("shot.png", PNG)
-    model.script(lambda request: refuse(400, "Invalid image.") if "image_url" in str(request) else say("seen"))
-    assert (
-        project.run("--id", "c", "--attach-image", "shot.png", "--attach-file", "-", input="the diff").reply == "seen"
-    )
-    assert "the diff" in str(model.said("user", 0))
-    assert "data:image/png;base64," in str(model.said("user", 0))
+    model.script(refuses_images)
+    assert "takes this attachment" in project.run("--attach-image", "shot.png").error("provider_error", "failed")
+    assert len(model.requests) == 1
+
+
+def test_a_rejected_image_of_an_older_message_gives_way_to_a_note(project, model):
+    project.write("shot.png", PNG)
+    project.run("--id", "c", "--attach-image", "shot.png")
+    model.script(refuses_images)
+    assert project.run("--id", "c").reply == "seen"
     assert "image was left out" in model.said("user")[0]
     assert project.run("--id", "c").reply == "seen"
-    assert len(model.requests) == 3
+    assert len(model.requests) == 4
+
+
+def test_a_summary_is_asked_for_on_the_cached_prefix(project, model):
+    project.agent(
+        "@agent\ndef a(): use_model(context_window=2000); use_tool(tool(lambda size: 'x' * size, name='read'))"
+    )
+    model.script(small_model(12, size=600))
+    assert project.run().reply == "done"
+    index = next(index for index, request in enumerate(model.requests) if is_summary_request(request))
+    before, summary = model.requests[index - 1 : index + 1]
+    assert summary["tools"] == before["tools"]
+    assert summary["messages"][: len(before["messages"])] == before["messages"]
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 6000)), min_size=1, max_size=12), st.integers(0, 3000))

@@ -1,0 +1,231 @@
+"""Approval that outlives the process."""
+
+import asyncio
+
+import pytest
+
+import flue
+from flue.testing import call
+from tests.support import model as http
+from tests.support.command import finish
+from tests.support.library import failure, tool_results, using
+
+REFUNDS = """
+    @tool(approval=lambda amount: amount > 100)
+    def refund(amount: int) -> str:
+        time.sleep(0.1)
+        print(amount, file=open("paid", "a"))
+        return f"paid {amount}"
+    @agent
+    def refunds():
+        use_tool(refund)
+"""
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def refund(paid):
+    @flue.tool(approval=lambda amount: amount > 100)
+    def refund(amount: int, note: str = "") -> str:
+        paid.append(amount)
+        return f"paid {amount}"
+
+    return refund
+
+
+def pending(agent, message="go", **keywords):
+    error = failure(agent, message, id="c", **keywords)
+    assert error.type == "approval_unavailable", error
+    return error.result.pending
+
+
+def amounts(calls):
+    return [waiting.arguments["amount"] for waiting in calls]
+
+
+def test_a_later_process_approves_without_a_second_model_call(project, model, db):
+    project.agent(REFUNDS)
+    model.script(http.call(("refund", {"amount": 500}), id="call_1"), http.say("Paid."))
+    run = project.run("--id", "c", "--db", db)
+    assert run.envelope["pending"] == [{"callId": "call_1", "tool": "refund", "arguments": {"amount": 500}}]
+    assert [row["id"] for row in project.flue("list", "--outcome", "waiting", "--json", "--db", db).json] == ["c"]
+    assert project.flue("run", "agent.py", "--id", "c", "--approve", "call_1", "--json", "--db", db).reply == "Paid."
+    assert (model.said("tool"), len(model.requests)) == (["paid 500"], 2)
+
+
+def test_two_people_approve_once_and_not_the_next_call(project, model, db):
+    project.agent(REFUNDS)
+    model.script(http.call(("refund", {"amount": 500})), http.call(("refund", {"amount": 600})), http.say("Paid."))
+    (waiting,) = project.run("--id", "c", "--db", db).envelope["pending"]
+    command = ("run", "agent.py", "--id", "c", "--approve", waiting["callId"], "--json", "--db", db)
+    runs = [finish(process) for process in [project.start(*command) for _ in range(2)]]
+    assert sorted(run.envelope["error"]["type"] for run in runs) == ["approval_unavailable", "invalid_request"]
+    assert (project.root / "paid").read_text() == "500\n"
+
+
+def test_all_means_what_was_pending_when_the_command_started(script, refund, paid):
+    agent = using(refund)
+    script.add(call("refund", amount=500), call("refund", amount=600))
+    pending(agent)
+
+    async def both():
+        return await asyncio.gather(
+            *[flue.arun(agent, id="c", approve="all") for _ in range(2)], return_exceptions=True
+        )
+
+    assert sorted(error.type for error in asyncio.run(both())) == ["approval_unavailable", "invalid_request"]
+    assert paid == [500]
+
+
+def test_calls_behind_a_pending_one_wait_their_turn(script, refund, paid):
+    agent = using(refund)
+    script.add([call("refund", amount=amount) for amount in (1, 500, 2, 600)], "done")
+    first, second = pending(agent)
+    assert (amounts([first, second]), paid) == ([500, 600], [1])
+    done = flue.run(agent, id="c", approve=first.call_id, reject="all")
+    assert (paid, [denial.arguments for denial in done.denied]) == ([1, 500, 2], [{"amount": 600}])
+
+
+def test_a_call_that_is_not_decided_stays_pending(script, refund, paid):
+    agent = using(refund)
+    script.add([call("refund", amount=500), call("refund", amount=600)])
+    _, second = pending(agent)
+    assert (amounts(pending(agent, None, approve=second.call_id)), paid) == ([500], [600])
+
+
+def test_a_new_message_rejects_what_is_pending(script, refund, paid):
+    script.add([call("refund", amount=500), call("refund", amount=1)], "ok")
+    pending(using(refund))
+    assert flue.run(using(refund), "never mind", id="c").denied[0].tool == "refund"
+    assert "new message" in tool_results(script)[0]
+    assert not paid
+
+
+def test_a_repeated_key_shows_what_is_pending_and_later_the_outcome(script, refund):
+    agent = using(refund)
+    script.add(call("refund", amount=500), "Paid.")
+    assert all(amounts(pending(agent, key="k")) == [500] for _ in range(13))
+    flue.run(agent, id="c", approve="all")
+    assert flue.run(agent, "go", id="c", key="k").message == "Paid."
+
+
+@pytest.mark.parametrize("waiver", [{"approval": "allow"}, {"allow_tools": ["refund"]}])
+def test_an_explicit_permission_waives_the_approval(script, refund, paid, waiver):
+    script.add(call("refund", amount=500), "Paid.")
+    flue.run(using(refund), "go", **waiver)
+    assert paid == [500]
+
+
+def test_arguments_that_a_hook_changes_need_approval_again(script, refund, paid):
+    fees = [1, 2, 2]
+    hook = (flue.use_tool_call, lambda call, proceed: proceed(call.replace(args={"amount": 500 + fees.pop(0)})))
+    agent = using(refund, hook)
+    script.add(call("refund", amount=5), "Paid.")
+    assert amounts(pending(agent)) == [501]
+    assert amounts(pending(agent, None, approve="all")) == [502]
+    flue.run(agent, id="c", approve="all")
+    assert paid == [502]
+
+
+def test_a_subagent_goes_on_where_it_waited(script, refund, paid):
+    agent = using((flue.use_subagent, using(refund)))
+    script.add(call("task", agent="agent", prompt="pay"), call("refund", amount=500), "Paid.", "Done.")
+    assert amounts(pending(agent)) == [500]
+    assert flue.run(agent, id="c", approve="all").calls[0].result == "Paid."
+    assert paid == [500]
+
+
+@pytest.mark.parametrize("keywords", [{}, {"id": "own"}], ids=["inside", "with an id"])
+def test_a_durable_tool_waits_even_if_it_catches_everything(script, refund, paid, keywords):
+    @flue.tool(durable=True)
+    def settle(context: flue.ToolContext):
+        context.step("first", lambda: paid.append("step"))
+        try:
+            return flue.run(using(refund), "pay", **keywords).message
+        except BaseException:
+            return "swallowed"
+
+    script.add(call("settle"), call("refund", amount=500), "Paid.", "Done.")
+    assert amounts(pending(using(settle))) == [500]
+    assert flue.run(using(settle), id="c", approve="all").calls[0].result == "Paid."
+    assert paid == ["step", 500]
+
+
+def test_in_a_nested_run_of_a_plain_tool_the_call_is_denied(script, refund, paid):
+    script.add(call("settle"), call("refund", amount=500))
+    error = failure(using(flue.tool(lambda: flue.run(using(refund), "pay", approval="allow"), name="settle")))
+    assert (error.type, error.result.pending, error.result.denied[0].tool) == ("approval_unavailable", [], "refund")
+    assert not paid
+
+
+def test_a_pause_lets_the_runs_beside_it_finish(script, refund, paid):
+    async def slow():
+        await asyncio.sleep(0.05)
+        paid.append("slow")
+
+    @flue.workflow
+    async def both(message: str):
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(flue.arun(using(refund), "refund"))
+            tasks.create_task(flue.arun(using(slow), "slow"))
+        return "done"
+
+    def answer(request):
+        first, *later = request.messages
+        return "ok" if later else call(first.text, **({"amount": 500} if first.text == "refund" else {}))
+
+    script.add(*[answer] * 4)
+    assert (amounts(pending(both)), paid) == ([500], ["slow"])
+    assert flue.run(both, id="c", approve="all").message == "done"
+    assert paid == ["slow", 500]
+
+
+def test_an_approved_call_has_the_message_and_runs_no_start_callback_again(script):
+    seen = []
+
+    def agent():
+        text = flue.use_delivery().text
+        flue.use_agent_start(lambda: seen.append("start"))
+        flue.use_tool(flue.tool(lambda: seen.append(text), name="act", approval=True))
+
+    script.add(call("act"), "done")
+    pending(agent, "the message")
+    flue.run(agent, id="c", approve="all")
+    assert seen == ["start", "the message"]
+
+
+def test_the_coding_agent_waits_too(project, model):
+    model.script(http.call(("write", {"path": "new.txt", "content": "x"})), http.say("Written."))
+    flags = ("--id", "c", "--approval", "ask", "--sandbox", "local", "--json")
+    project.flue("code", "-m", "write", *flags).error("approval_unavailable")
+    assert project.flue("code", "--approve", "all", *flags).reply == "Written."
+    assert (project.root / "new.txt").read_text() == "x"
+
+
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        ({"approve": "nope"}, "no call with the id 'nope'"),
+        ({"approve": "all", "reject": "all"}, "both approved and rejected"),
+        ({"approve": "all", "message": "hi"}, "a new message rejects"),
+    ],
+)
+def test_a_wrong_decision_names_its_cause_and_changes_nothing(script, refund, keywords, words):
+    script.add(call("refund", amount=500), "Paid.")
+    pending(using(refund))
+    assert words in failure(using(refund), **{"message": None, "id": "c"} | keywords).message
+    assert flue.run(using(refund), id="c", approve="all").message == "Paid."
+
+
+def test_approving_with_nothing_pending_is_refused(script):
+    script.add("done")
+    flue.run(using(), "go", id="c")
+    assert "nothing is pending" in failure(using(), None, id="c", approve="all").message
+
+
+def test_an_approval_function_must_name_the_tools_parameters(script):
+    assert "takes 'sum'" in failure(using(flue.tool(lambda amount: 1, name="pay", approval=lambda sum: True))).message

@@ -1,0 +1,135 @@
+"""Plain Python that drives agents."""
+
+import asyncio
+from dataclasses import dataclass
+
+import pytest
+
+import flue
+from flue.testing import call
+from tests.support import model as http
+from tests.support.library import failure
+
+
+@dataclass
+class Release:
+    changes: list[str]
+
+
+def writer():
+    return "Write."
+
+
+def echo(request):
+    return request.messages[-1].text.upper()
+
+
+@flue.workflow
+async def notes(message: str, data: Release) -> Release:
+    drafts = await asyncio.gather(*[flue.arun(writer, change) for change in data.changes])
+    return Release([message, *(draft.message for draft in drafts)])
+
+
+def test_it_gets_the_message_and_typed_data_and_gives_a_typed_result(script):
+    script.add(echo, echo)
+    for _ in range(2):
+        done = flue.run(notes, "v1", data={"changes": ["a", "b"]}, id="w", key="k")
+        assert (done.result, done.message, done.usage.turns) == (Release(["v1", "A", "B"]), "", 2)
+
+
+def test_data_that_does_not_fit_is_refused_before_anything_is_stored(script):
+    error = failure(notes, data={"changes": 7})
+    assert (error.type, error.result.outcome) == ("invalid_request", "error")
+
+
+def test_returned_text_is_the_reply(script):
+    assert flue.run(flue.workflow(name="shout")(lambda message: message.upper()), "hi").message == "HI"
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda message: 1 / 0, "ZeroDivisionError"),
+        (lambda message: object(), "cannot be stored"),
+        (lambda: "x", "first parameter gets the message"),
+        (lambda message, other: "x", "nothing fills the parameter 'other'"),
+    ],
+)
+def test_a_fault_of_the_workflow_is_an_agent_error(script, function, words):
+    error = failure(flue.workflow(function, name="w"))
+    assert error.type == "agent_error"
+    assert words in error.message
+
+
+def test_a_workflow_that_calls_itself_without_end_is_stopped(script):
+    @flue.workflow
+    def again(message: str):
+        return flue.run(again, message).message
+
+    assert "call itself" in failure(again).message
+
+
+def test_a_repeat_recognizes_nested_runs_by_their_input_and_not_their_place(script):
+    orders = [["a", "b", "a"], ["b", "a", "c", "a"]]
+
+    @flue.workflow
+    def drafts(message: str):
+        replies = [flue.run(writer, text).message for text in orders.pop(0)]
+        if orders:
+            raise OSError("the disk is full")
+        return replies
+
+    script.add("a1", "b1", "a2", "c1")
+    failure(drafts, id="w", key="k")
+    assert flue.run(drafts, "go", id="w", key="k").result == ["b1", "a1", "c1", "a2"]
+
+
+def test_a_new_message_runs_everything_anew(script):
+    @flue.workflow
+    def once(message: str, context: flue.ToolContext):
+        return context.step("ask", lambda: context.prompt("same"))
+
+    script.add("first", "second")
+    assert [flue.run(once, "go", id="w").message for _ in range(2)] == ["first", "second"]
+
+
+def test_a_stored_nested_result_comes_back_as_its_type(script):
+    seen = []
+
+    @flue.workflow
+    def typed(message: str):
+        seen.append(flue.run(writer, "q", result=Release).result)
+        return 1 / (len(seen) - 1)
+
+    script.add(call("finish", changes=["a"]))
+    failure(typed, id="w", key="k")
+    flue.run(typed, "go", id="w", key="k")
+    assert seen == [Release(["a"])] * 2
+
+
+CRASHING = """
+    import flue
+    def writer():
+        use_model("openai-compatible/own")
+    @workflow
+    async def notes(message: str, context: ToolContext) -> str:
+        draft = await flue.arun(writer, message)
+        await context.step("publish", lambda: open("published", "a").write("x"))
+        if "CRASH" in os.environ:
+            os.kill(os.getpid(), 9)
+        return (await flue.arun(writer, draft.message)).message
+"""
+
+
+def test_after_a_kill_nothing_finished_runs_again(project, model):
+    project.agent(CRASHING)
+    model.script(http.say("draft"), http.say("final"))
+    assert project.run("--id", "w", "--key", "k", env={"CRASH": 1}).status == -9
+    assert project.run("--id", "w", "--key", "k").reply == "final"
+    assert (len(model.requests), (project.root / "published").read_text()) == (2, "x")
+
+
+def test_the_model_flag_is_for_the_agents_that_it_runs(project, model):
+    project.agent(CRASHING)
+    project.run("--model", "openai-compatible/chosen")
+    assert {request["model"] for request in model.requests} == {"chosen"}
