@@ -149,7 +149,7 @@ def _advice(status: int, whole: str, key: Key | None) -> str:
 def _kind(status: int, whole: str, words: str) -> Kind:
     if status == 429 or (status < 500 and re.search(_RATE_LIMIT, whole)):
         return "rate_limit"
-    if status == 503 and re.search(_LOADING, whole):
+    if status == 503 and re.search(_LOADING, words) and not words.startswith("<"):  # a web page may hold any word
         return "loading"
     if status in _BAD_REQUEST:
         if re.search(_REASONING, whole):

@@ -45,6 +45,7 @@ from flue.models.failures import classify
         (400, "The prompt exceeds the token budget of this model", "overflow"),
         (400, "The PDF specified was not valid.", "images"),
         (503, "Loading model", "loading"),
+        (503, '<html>Down for maintenance <img loading="lazy"></html>', "transient"),
         (503, "The server is overloaded", "transient"),
         (400, "Output blocked by content filtering policy", "refused"),
         (402, "Insufficient Balance", "fatal"),

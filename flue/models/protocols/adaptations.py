@@ -44,6 +44,8 @@ _ADAPTATIONS = (
     # Some servers that refuse null refuse "" too.
     Adaptation((_EMPTY_CONTENT,), {"empty_content": "(calling tools)"}),
     Adaptation((r"tool.?choice|tool.?config|function.?calling|forc\w+ (tool|function)",), {"forced_calls": "never"}),
+    Adaptation((r"thinking\.type\.enabled|budget_tokens", "adaptive"), {"thinking_budget": False}),
+    Adaptation(("adaptive thinking is not supported",), {"thinking_budget": True}),
     Adaptation(("temperature", _REFUSED), {"temperature": "never"}, loses="temperature"),
     Adaptation(("think|reasoning|effort|chat_template_kwargs", _REFUSED), {"efforts": ()}, loses="thinking"),
 )

@@ -39,6 +39,13 @@ def test_a_refused_field_costs_one_request_in_a_run(project, model, speak, proto
     assert len(model.requests) == 3
 
 
+def test_a_claude_under_an_alias_gets_adaptive_thinking_once_it_refuses_a_budget(project, model, speak):
+    speak("anthropic", "'anthropic/our-alias', thinking='high'")
+    two_turns(model, "anthropic", "budget_tokens", '"thinking.type.enabled" is not supported. Use "adaptive".')
+    assert project.run().reply == "done"
+    assert model.requests[-1]["output_config"] == {"effort": "high"}
+
+
 def test_the_token_limit_is_renamed_but_never_dropped(project, model, speak):
     speak("openai-chat", "max_tokens=50")
     two_turns(model, "openai-chat", '"max_', "max_tokens and max_completion_tokens are unsupported")
