@@ -141,8 +141,8 @@ def _hint(error: BaseException, file: str | None) -> str:
         return f". {sibling} has the name of a module that Python or flue needs; rename it"
     if isinstance(error, ModuleNotFoundError):
         return (
-            f". flue ran on {sys.executable}. If the package is in your project's environment, install flue there too"
-            " and run it as `python -m flue` with that environment's python"
+            f". flue ran on {sys.executable}. Install the package in the project's .venv, or list it in a"
+            " `# /// script` block. For any other environment, install flue there and run `python -m flue`"
         )
     return ""
 

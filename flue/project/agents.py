@@ -6,15 +6,16 @@ from types import ModuleType
 
 from flue.authoring.agent import Agent
 from flue.errors import FlueError
-from flue.project.loader import import_file
+from flue.project.loader import add_project_to_path, import_file
 from flue.project.trust import require_trust
+from flue.project.venv import add_to_path, find_venv
 
 
 def load_agent(path: Path, name: str | None, root: Path) -> Agent:
     if not os.path.isfile(path):
         raise FlueError("module_not_found", _not_a_file(path))
     require_trust(root, [path])
-    module = import_file(path, root)
+    module = _import_with_venv(path, root)
     agents = agents_in(module)
     names = ", ".join(agents)
     if not agents:
@@ -38,6 +39,21 @@ def agents_in(module: ModuleType) -> dict[str, Agent]:
             message = f"{module.__file__} has two agents with the duplicate name {value.name!r}; rename one"
             raise FlueError("agent_ambiguous", message)
     return agents
+
+
+def _import_with_venv(path: Path, root: Path) -> ModuleType:
+    if not (venv := find_venv(path, root)):
+        return import_file(path, root)
+    add_project_to_path(path, root)  # first, so that no package hides one of the project's own modules
+    add_to_path(venv)
+    try:
+        return import_file(path, root)
+    except FlueError as error:
+        from flue.project.environment import explain_failure
+
+        if advice := explain_failure(error, venv):
+            raise FlueError(error.type, f"{error.message}. {advice}", error.details, error.dev) from error.__cause__
+        raise
 
 
 def _not_a_file(path: Path) -> str:

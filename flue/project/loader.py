@@ -34,17 +34,23 @@ class _OwnFolderFirst:
         return spec if spec and spec.origin else None  # a plain folder does not hide an installed package
 
 
+def add_project_to_path(path: Path, root: Path) -> None:
+    """Let the file import its neighbours and the modules in the project's root."""
+    folder = top_module(path.resolve()).parent
+    if str(folder) not in sys.path:
+        sys.meta_path.insert(0, _OwnFolderFirst(folder))
+    sys.path += [entry for entry in dict.fromkeys(map(str, (folder, root))) if entry not in sys.path]
+
+
 def import_file(path: Path, root: Path, failure: ErrorType = "module_load_failed") -> ModuleType:
     """Import `path`: under its dotted name if it lies in a package, else with its folder on the search path."""
     path = path.resolve()
-    target = top = path.parent if path.name == "__init__.py" else path
-    while (top.parent / "__init__.py").is_file() and top.parent != top:
-        top = top.parent
-    if str(top.parent) not in sys.path:
-        sys.meta_path.insert(0, _OwnFolderFirst(top.parent))
-    sys.path += [folder for folder in dict.fromkeys(map(str, (top.parent, root))) if folder not in sys.path]
+    add_project_to_path(path, root)
+    target = path.parent if path.name == "__init__.py" else path
+    top = top_module(path)
     try:
-        place, module = top, _execute(_source_of(top), _free_name(top))
+        place = top
+        module = _execute(_source_of(top), _free_name(top))
         for part in target.relative_to(top).parts:
             place /= part
             name = part if place.is_dir() else place.stem.replace(".", "_")
@@ -56,13 +62,22 @@ def import_file(path: Path, root: Path, failure: ErrorType = "module_load_failed
     return module
 
 
+def top_module(path: Path) -> Path:
+    """The outermost package that holds the file, or the file itself."""
+    top = path.parent if path.name == "__init__.py" else path
+    while (top.parent / "__init__.py").is_file() and top.parent != top:
+        top = top.parent
+    return top
+
+
 def _source_of(module: Path) -> Path:
     return module / "__init__.py" if module.is_dir() else module
 
 
 def _free_name(top: Path) -> str:
     """The module's own name, unless that would replace another module."""
-    name, origin = top.stem, str(_source_of(top))
+    name = top.stem
+    origin = str(_source_of(top))
     if name in sys.modules:
         taken = getattr(sys.modules[name], "__file__", None) != origin
     else:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from flue.cli import options
+from flue.cli.environment import in_agent_environment
 
 
 @click.command("acp")
@@ -14,6 +15,7 @@ from flue.cli import options
 @click.option("--data", metavar="JSON|@FILE", help="Creation data for each new session.")
 @options.sandbox
 @options.group(options.model, options.limits, options.approval, options.store, options.environment)
+@in_agent_environment
 def command(path: Path | None, name: str | None, data: str | None, **shared: Any) -> int:
     """Serve the agent in the Python file PATH, or else the coding agent, to an editor over ACP.
 

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from flue.cli import options
+from flue.cli.environment import in_agent_environment
 
 CONCURRENCY = click.IntRange(1, 1000)
 task_queue = click.option("--task-queue", metavar="NAME", help="Temporal's task queue [default: flue-AGENT].")
@@ -26,6 +27,7 @@ _FOR_WORKERS = ("approval", "allow_tool", "deny_tool", "audit", "record", "repla
 @options.group(options.quiet, options.audit, options.recording, options.environment)
 @click.option("--temporal", metavar="ADDRESS", help="Hand the lines to `flue worker` through this Temporal server.")
 @task_queue
+@in_agent_environment
 def command(
     path: Path,
     input: Path,

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from flue.cli import lifetime, options
+from flue.cli.environment import in_agent_environment
 
 
 @click.command("inspect")
@@ -15,6 +16,7 @@ from flue.cli import lifetime, options
 @click.option("--data", metavar="JSON|@FILE", help="Creation data, for an agent that needs it.")
 @click.option("--cwd", type=options.FOLDER, metavar="DIR", help="The workspace [default: the current folder].")
 @options.group(options.json, options.environment)
+@in_agent_environment
 def command(path: Path | None, name: str | None, data: str | None, cwd: Path | None, **shared: Any) -> int:
     """Show what the agent in the file PATH would load, or without PATH what `flue code` would.
 

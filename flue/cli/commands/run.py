@@ -7,6 +7,7 @@ import click
 from msgspec import UNSET
 
 from flue.cli import options
+from flue.cli.environment import in_agent_environment
 
 
 @click.command("run")
@@ -19,6 +20,7 @@ from flue.cli import options
 @click.option("--new", is_flag=True, help="Create only: fail if the conversation exists.")
 @options.group(options.key, options.model, options.schema, options.attachments, options.output, options.limits)
 @options.group(options.approval, options.decisions, options.store, options.recording, options.environment)
+@in_agent_environment
 def command(
     path: Path,
     message: str | None,

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from flue.cli import options
+from flue.cli.environment import in_agent_environment
 from flue.cli.commands.batch import CONCURRENCY, task_queue
 
 
@@ -17,6 +18,7 @@ from flue.cli.commands.batch import CONCURRENCY, task_queue
 @options.group(options.model, options.schema, options.timeout)
 @click.option("--max-turns", type=click.IntRange(1), metavar="N", help="Stop a line after N model calls.")
 @options.group(options.approval, options.quiet, options.audit, options.recording, options.environment)
+@in_agent_environment
 def command(
     path: Path, temporal: str, task_queue: str | None, name: str | None, concurrency: int, **shared: Any
 ) -> int:
