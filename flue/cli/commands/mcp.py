@@ -8,6 +8,7 @@ import click
 
 from flue.authoring.mcp_connection import McpConnection
 from flue.cli import lifetime, options
+from flue.cli.environment import in_agent_environment
 
 _server_options = options.group(
     click.argument("server", metavar="NAME"),
@@ -27,6 +28,7 @@ def command() -> None:
 @command.command()
 @_server_options
 @click.option("--scope", "scopes", multiple=True, metavar="SCOPE", help="Ask for this permission too.")
+@in_agent_environment
 def login(scopes: tuple[str, ...], **arguments: Any) -> int:
     """Sign in to the server NAME in a browser.
 
@@ -47,6 +49,7 @@ def login(scopes: tuple[str, ...], **arguments: Any) -> int:
 
 @command.command()
 @_server_options
+@in_agent_environment
 def logout(**arguments: Any) -> int:
     """Delete the tokens of the server NAME.
 

@@ -15,13 +15,12 @@ from flue.interfaces.model import Request
 from flue.messages import Text, UserMessage
 from flue.models import catalog, http
 from flue.models.catalog.prices import rate_now, rates_for
-from flue.models.endpoint import Endpoint
 from flue.models.failures import ProviderError
 from flue.models.protocols.wire import check_status
 from flue.models.providers import find_target, resolve_model
 from flue.models.providers.checks import ModelCheck, Report, ask, failed_report, too_slow
 from flue.models.providers.names import name_for
-from flue.models.providers.vendors import BUILT_IN, CLOUDS, Provider, endpoint_of, find_provider, is_configured
+from flue.models.providers.vendors import BUILT_IN, CLOUDS, Provider, find_provider, first_set, is_configured
 from flue.project.config import Config, ModelConfig
 
 _LIST_SECONDS = 5
@@ -93,9 +92,9 @@ class Survey:
     async def pings(self, *, only_default: bool = False) -> list[Ping]:
         """The default model is asked for a word; each other provider that is set up, for its list of models."""
         others = [] if only_default else self._other_providers()
-        pings = [_timed(provider.name, None, _check_credentials(provider)) for provider in others]
+        pings = [self._ping_provider(provider) for provider in others]
         if self.default:
-            pings.insert(0, _timed(self.default.partition("/")[0], self.default, self._ask_default()))
+            pings.insert(0, self._ping_model(self.default))
         return await asyncio.gather(*pings)
 
     async def checks(self, *, only_default: bool = False) -> list[Report]:
@@ -115,28 +114,32 @@ class Survey:
     def _serves_default(self, provider: Provider) -> bool:
         return self.default.startswith(f"{provider.name}/")
 
-    async def _ask_default(self) -> None:
-        await ask(resolve_model(self.default, self._config), _PING, _ANSWER_SECONDS)
+    async def _ping_provider(self, provider: Provider) -> Ping:
+        # The clouds have no list of models that takes the same credentials everywhere.
+        if provider.name in CLOUDS and (name := self._known_model(provider)):
+            return await self._ping_model(name)
+        return await _timed(provider.name, None, _check_credentials(provider))
+
+    async def _ping_model(self, name: str) -> Ping:
+        async def ask_for_a_word() -> None:
+            await ask(resolve_model(name, self._config), _PING, _ANSWER_SECONDS)
+
+        return await _timed(name.partition("/")[0], name, ask_for_a_word())
 
     async def _check_provider(self, provider: Provider) -> Report:
         try:
-            name = await self._model_to_check(provider)
+            name = self._known_model(provider) or await _first_served_model(provider)
         except FlueError as error:
             return failed_report(provider.name, None, error)
         return await self._check_model(name)
 
-    async def _model_to_check(self, provider: Provider) -> str:
-        """The first that the config names, else a cheap one of the vendor's, else the first that the server lists."""
+    def _known_model(self, provider: Provider) -> str | None:
+        """The first of the provider's models that the config names, else a cheap one."""
         prefix = f"{provider.name}/"
-        if named := [name for name in self._config.models if name.startswith(prefix)]:
-            return named[0]
+        names = [name for name in self._config.models if name.startswith(prefix)]
         if provider.name in _CHEAP_MODELS:
-            return prefix + _CHEAP_MODELS[provider.name]
-        if provider.name not in CLOUDS:
-            served = _entries(await _get(endpoint_of(provider), "/models"))
-            if chat_models := [entry for entry in served if "embed" not in entry.id]:
-                return prefix + chat_models[0].id
-        raise FlueError("model_not_found", f"no model of {provider.name} is known; name one with {option('model')}")
+            names.append(prefix + _CHEAP_MODELS[provider.name])
+        return next(iter(names), None)
 
     async def _check_model(self, name: str) -> Report:
         provider, _, id = name.partition("/")
@@ -154,7 +157,7 @@ class Survey:
         if provider.name in catalog.PROVIDERS or provider not in self.configured:
             return ()
         try:
-            return _entries(await _get(endpoint_of(provider), "/models"))
+            return _entries(await _get(provider, "/models"))
         except FlueError as error:
             self.problems.append(mask(f"{provider.name} did not list its models: {error.message}"))
             return ()
@@ -188,20 +191,31 @@ async def _timed(provider: str, model: str | None, attempt: Awaitable[object]) -
 
 
 async def _check_credentials(provider: Provider) -> None:
-    if provider.name not in CLOUDS:
-        path = "/key" if provider.name == "openrouter" else "/models"  # OpenRouter's list is open to anyone
-        await _get(endpoint_of(provider), path)
-        return
-    target = find_target(provider, _CHEAP_MODELS.get(provider.name, ""))
-    await target.endpoint.prepare()
-    if target.endpoint.key.value and provider.name == "azure" and target.protocol != "anthropic":
-        await _get(target.endpoint, "/models")
+    if provider.name in CLOUDS and not (provider.base_url or first_set(provider.url_variables)[1]):
+        raise _no_model_known(provider)
+    path = "/key" if provider.name == "openrouter" else "/models"  # OpenRouter's list is open to anyone
+    await _get(provider, path)
 
 
-async def _get(endpoint: Endpoint, path: str) -> Any:
-    url = endpoint.base_url + path
+async def _first_served_model(provider: Provider) -> str:
+    # Azure lists the models that could be deployed, not the deployments.
+    served = [] if provider.name in CLOUDS else _entries(await _get(provider, "/models"))
+    for entry in served:
+        if "embed" not in entry.id:
+            return f"{provider.name}/{entry.id}"
+    raise _no_model_known(provider)
+
+
+def _no_model_known(provider: Provider) -> FlueError:
+    return FlueError("model_not_found", f"no model of {provider.name} is known; name one with {option('model')}")
+
+
+async def _get(provider: Provider, path: str) -> Any:
+    endpoint = find_target(provider, "").endpoint
+    request = await endpoint.build_request(path, {})
+    url = request.url
     try:
-        async with http.request("GET", url, endpoint.headers, seconds=_LIST_SECONDS) as response:
+        async with http.request("GET", url, request.headers, seconds=_LIST_SECONDS) as response:
             await check_status(response, endpoint)
             return from_json(await response.read_all(_LIST_BYTES))
     except TimeoutError:

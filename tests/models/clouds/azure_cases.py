@@ -126,3 +126,10 @@ def test_a_missing_extra_is_named(project):
 
 def test_the_token_stays_hidden(project, cloud):
     support.assert_secret_stays_hidden(project, cloud, "azure/gpt-5.5", TOKEN)
+
+
+def test_ping_lists_the_models_with_the_logins_token(project, cloud):
+    cloud.script(Reply(body={"data": []}))
+    run = project.flue("models", "--ping", env={"FLUE_MODEL": None, "OPENAI_COMPATIBLE_BASE_URL": None})
+    assert (run.status, cloud.paths) == (0, ["/openai/v1/models"])
+    assert cloud.headers[0]["authorization"] == f"Bearer {TOKEN}"

@@ -175,3 +175,10 @@ def test_the_session_token_stays_hidden(project, cloud):
     profile = f"[default]\naws_access_key_id = AKID\naws_secret_access_key = secret\naws_session_token = {token}"
     project.write("../home/.aws/credentials", profile)
     support.assert_secret_stays_hidden(project, cloud, f"bedrock/{CLAUDE}", token)
+
+
+def test_ping_finds_a_bad_key(project, cloud):
+    cloud.script(Reply(status=401, body={"message": "no such key"}))
+    variables = {"FLUE_MODEL": None, "OPENAI_COMPATIBLE_BASE_URL": None, "AWS_BEARER_TOKEN_BEDROCK": "bad"}
+    [ping] = project.flue("models", "--ping", "--json", env=variables).json
+    assert "AWS_BEARER_TOKEN_BEDROCK" in ping["error"]["message"]
