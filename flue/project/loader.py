@@ -11,8 +11,12 @@ from types import FrameType, ModuleType
 from flue._util.text import digest
 from flue.errors import ErrorType, FlueError, is_library, user_code_error
 
-_OUR_LIBRARIES = """acp click docstring_parser dotenv flue httptools httpx2 importlib_metadata jinja2 jsonschema mcp
-msgspec psutil psycopg pydantic rich sqlalchemy temporalio truststore ulid yaml"""
+# A user's file with one of these names must not replace the module that flue imports.
+_OUR_LIBRARIES = """
+acp bracex click docstring_parser dotenv flue httptools httpx2 ijson importlib_metadata jinja2 jsonpointer
+jsonschema markdown_it mcp msgspec pathspec psutil psycopg pydantic rich sqlalchemy temporalio
+truststore ulid wcmatch yaml
+"""
 _RESERVED = sys.stdlib_module_names | set(_OUR_LIBRARIES.split())
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from flue.cli import options
-from flue.cli.environment import in_agent_environment
 from flue.cli.commands.batch import CONCURRENCY, task_queue
+from flue.cli.environment import in_agent_environment
 
 
 @click.command("worker")

@@ -32,11 +32,11 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     aliases: tuple[str, ...] = ()
     """Every id that is known to mean this model, in lower case."""
     rule: Any = None
-    """What other ids mean it, as `[test, operand]`."""
+    """A pattern for other ids of this model, such as dated ones, in the form `[test, operand]`."""
 
 
 def find(provider: str, id: str) -> Entry | None:
-    """Only the lines that may match are parsed."""
+    """The entry for a model id. For speed, only the lines that may match are parsed."""
     if provider not in PROVIDERS:
         return None
     id = id.lower().removeprefix("models/")

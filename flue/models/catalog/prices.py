@@ -12,18 +12,18 @@ from flue.project.config import CONFIG_FILE, ModelConfig
 
 
 class Rate(Struct, frozen=True, omit_defaults=True):
-    """USD per million tokens. Of a model's rates the last that applies is charged, for all of a call's tokens."""
+    """USD per million tokens. All of a call's tokens are charged at the model's last rate that applies."""
 
     input: float
     output: float
     cached: float | None = None
     cache_write: float | None = None
     above: int = 0
-    """It applies to calls with more input tokens than this."""
+    """The rate applies to calls with more input tokens than this."""
     since: str = ""
-    """It applies from this day on, in UTC."""
+    """The rate applies from this day on, in UTC."""
     hours: tuple[str, str] | None = None
-    """It applies daily from the first of these times to the second, in UTC."""
+    """The rate applies daily from the first of these times to the second, in UTC."""
 
     def times(self, factor: float) -> "Rate":
         prices = {name: getattr(self, name) for name in ("input", "output", "cached", "cache_write")}
@@ -51,7 +51,7 @@ def cost_of(tokens: Tokens, rates: Sequence[Rate]) -> float:
 
 
 def rates_for(name: str, known: Sequence[Rate], settings: ModelConfig) -> Sequence[Rate]:
-    """The config's input and output prices together replace the catalog's rates; fewer only amend them."""
+    """The config's input and output prices together replace the catalog's rates. Otherwise a price changes one field."""
     prices = settings.input_price, settings.output_price, settings.cached_price, settings.cache_write_price
     if prices[0] is not None and prices[1] is not None:
         return [Rate(prices[0], prices[1], prices[2], prices[3])]

@@ -53,6 +53,7 @@ def find_target(provider: Provider, model: str) -> Target:
 
 
 def priced(model: Model) -> Model:
+    """Return the model, or raise `FlueError` if its price is unknown."""
     if not model.priced:
         raise FlueError(
             "model_not_found",

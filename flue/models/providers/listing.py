@@ -42,7 +42,7 @@ _CHEAP_MODELS = {
 }
 
 
-class Row(Struct, frozen=True, rename="camel"):
+class ModelRow(Struct, frozen=True, rename="camel"):
     model_id: str
     display_name: str
     thinking: bool
@@ -64,7 +64,7 @@ class Ping(Struct, frozen=True):
 
 
 class Survey:
-    """The providers as this project and environment have them."""
+    """Lists and tries the providers, as this project's config and the environment set them up."""
 
     def __init__(self, config: Config, model: str | None = None) -> None:
         self._config = config
@@ -76,10 +76,10 @@ class Survey:
         self.configured = [provider for provider in self._providers if self._is_configured(provider)]
         self.problems: list[str] = []
 
-    async def rows(self) -> list[Row]:
+    async def rows(self) -> list[ModelRow]:
         """Every known model. Servers that the catalog does not cover are asked for their own lists."""
-        served = await asyncio.gather(*map(self._served, self._providers))
-        rows = [Row("flue/echo", "flue/echo", False, False, "flue", True, None, 0.0, 0.0)]
+        served = await asyncio.gather(*map(self._listed_by_server, self._providers))
+        rows = [ModelRow("flue/echo", "flue/echo", False, False, "flue", True, None, 0.0, 0.0)]
         for provider, own in zip(self._providers, served, strict=True):
             entries = {entry.id: entry for entry in (*catalog.listed(provider.name), *own)}
             for name in (*self._config.models, self.default):
@@ -153,21 +153,21 @@ class Survey:
         settings = self._config.models.get(f"{provider}/{id}", ModelConfig())
         return catalog.find(provider, settings.base_model or id)
 
-    async def _served(self, provider: Provider) -> Sequence[catalog.Entry]:
+    async def _listed_by_server(self, provider: Provider) -> Sequence[catalog.Entry]:
         if provider.name in catalog.PROVIDERS or provider not in self.configured:
             return ()
         try:
-            return _entries(await _get(provider, "/models"))
+            return _parse_listing(await _get(provider, "/models"))
         except FlueError as error:
             self.problems.append(mask(f"{provider.name} did not list its models: {error.message}"))
             return ()
 
-    def _row(self, provider: Provider, entry: catalog.Entry) -> Row:
+    def _row(self, provider: Provider, entry: catalog.Entry) -> ModelRow:
         name = f"{provider.name}/{entry.id}"
         known = entry if entry.rates else self._catalog_entry(provider.name, entry.id) or entry
         settings = self._config.models.get(name, ModelConfig())
         rate = rate_now(rates) if (rates := rates_for(name, known.rates, settings)) else None
-        return Row(
+        return ModelRow(
             model_id=name,
             display_name=entry.name or name,
             thinking=known.thinking,
@@ -199,7 +199,7 @@ async def _check_credentials(provider: Provider) -> None:
 
 async def _first_served_model(provider: Provider) -> str:
     # Azure lists the models that could be deployed, not the deployments.
-    served = [] if provider.name in CLOUDS else _entries(await _get(provider, "/models"))
+    served = [] if provider.name in CLOUDS else _parse_listing(await _get(provider, "/models"))
     for entry in served:
         if "embed" not in entry.id:
             return f"{provider.name}/{entry.id}"
@@ -224,7 +224,7 @@ async def _get(provider: Provider, path: str) -> Any:
         raise ProviderError(f"{url} gave no JSON; check the base URL") from None
 
 
-def _entries(listing: Any) -> list[catalog.Entry]:
+def _parse_listing(listing: Any) -> list[catalog.Entry]:
     items = listing.get("data") or listing.get("models") if isinstance(listing, dict) else listing
     entries = []
     for item in items if isinstance(items, list) else ():

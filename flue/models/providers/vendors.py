@@ -19,7 +19,7 @@ class Provider(Struct, frozen=True):
     base_url: str = ""
     url_variables: tuple[str, ...] = ()
     key_variables: tuple[str, ...] = ()
-    """The first that is set wins."""
+    """The first variable that is set wins."""
     needs_key: bool = True
     headers: dict[str, str] = {}
     chosen_protocol: Protocol | None = None
@@ -196,7 +196,7 @@ def base_url_of(provider: Provider) -> str:
 
 
 def _missing_version(provider: Provider, path: str) -> str:
-    """The vendors' variables leave the API's version out; people often put it in."""
+    """The API version to append to a base URL. The vendors' variables leave it out, but people often include it."""
     if path.endswith(("/v1", "/v1beta", "/v1alpha")):
         return ""
     if provider.name == "azure" and provider.protocol != "anthropic":
