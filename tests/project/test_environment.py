@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from flue.project.requirements import flue_requirements, installed_extras
+from flue.project.trust import SettingsRecord
 from tests.support.command import finish, wait_until
 from tests.support.model import call, say
 
@@ -300,6 +301,18 @@ def test_a_restart_keeps_an_editors_first_request(project, restarting):
 
 def test_inspect_runs_in_the_files_environment(project, restarting):
     assert project.flue("inspect", "agent.py", "--json").json["instructions"] == "99"
+
+
+def test_a_file_that_a_sandboxed_run_changed_installs_nothing_until_it_is_trusted(project, monkeypatch, wheel):
+    wheel("numerals")
+    monkeypatch.setenv("XDG_STATE_HOME", project.env.setdefault("XDG_STATE_HOME", str(project.root.parent / "state")))
+    record = SettingsRecord([project.root], [], [project.root / "agent.py"])
+    write_agent(project, "import numerals", "1", metadata("numerals"))
+    record.close([])
+    refused = project.run()
+    assert "--trust" in refused.error("config_invalid")
+    assert "installing" not in refused.stderr
+    assert project.run("--trust").reply == "done"
 
 
 def test_a_signal_after_a_restart_aborts_the_run(project, model, restarting):

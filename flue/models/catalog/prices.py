@@ -51,7 +51,7 @@ def cost_of(tokens: Tokens, rates: Sequence[Rate]) -> float:
 
 
 def rates_for(name: str, known: Sequence[Rate], settings: ModelConfig) -> Sequence[Rate]:
-    """The config's input and output prices together replace the catalog's rates. Otherwise a price changes one field."""
+    """With both input and output prices, the config replaces the catalog's rates. With fewer, it amends them."""
     prices = settings.input_price, settings.output_price, settings.cached_price, settings.cache_write_price
     if prices[0] is not None and prices[1] is not None:
         return [Rate(prices[0], prices[1], prices[2], prices[3])]
