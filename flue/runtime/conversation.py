@@ -102,6 +102,8 @@ class Conversation:
                 self.on_failure(error)
                 raise
             self._fold(record)
+            if isinstance(record, Compacted) and record.state is not None:
+                self.row.checkpoint = self.row.length - 1
         if self.mirror:
             await self.mirror(record)
         else:

@@ -22,7 +22,7 @@ _REMINDERS = {
     "result": f"You have not handed over the result. Call the tool {FINISH} with it now.",
     "call_as_text": "You wrote a tool call as text, so nothing was run. Make it a real tool call, or reply without it.",
 }
-_CALL_AS_TEXT = r"""<function=["']?([\w-]+)|<(?:tool_call|invoke)\b[^"'\w]*(?:name\W+)?([\w-]+)"""
+_CALL_AS_TEXT = r"(?:<function=|<(?:tool_call|invoke)\b)\W*(?:(?:name|function)\W+)?([\w-]+)"
 _CODE = r"(?s)```.*?```|`[^`\n]*`"
 _FENCED = r"(?s)\A\s*```\w*\s*(.*?)```\s*\Z"
 
@@ -87,7 +87,7 @@ def _call_written_as_text(text: str, tool_names: Collection[str]) -> str | None:
     """Markup inside code spans is the model's explanation of a call, and not an attempt at one."""
     if "<" not in text:
         return None
-    names = (found[1] or found[2] for found in re.finditer(_CALL_AS_TEXT, re.sub(_CODE, "", text)))
+    names = (found[1] for found in re.finditer(_CALL_AS_TEXT, re.sub(_CODE, "", text)))
     return next((name for name in names if name in tool_names), None)
 
 

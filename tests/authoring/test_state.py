@@ -126,7 +126,7 @@ def test_a_growing_value_is_not_stored_again_and_again(state_after):
         last = state_after(tools_of)
     with closing(sqlite3.connect("state.db")) as store:
         stored = "".join(body for (body,) in store.execute("SELECT body FROM flue_records"))
-    assert (last.count("x" * 1000), stored.count("x" * 1000)) == (20, 20)
+    assert (last.count("x" * 1000), stored.count("x" * 1000)) == (20, 40)  # as state, and in the instructions
 
 
 ITEMS = st.sampled_from([0, 1, 10, True, 1.0, "", ",", [], [1], {}])

@@ -83,7 +83,9 @@ def test_leaving_a_stream_early_aborts_the_run(script):
     events = []
 
     async def main():
-        wait = flue.tool(lambda: asyncio.sleep(30), name="wait")
+        async def wait():
+            await asyncio.sleep(30)
+
         async with flue.stream(using(wait), "go", on_event=events.append) as run:
             async for event in run:
                 if event.type == "tool_started":
