@@ -280,7 +280,8 @@ def _settle_submission(execute: Execute, conversation: Conversation, record: Set
         if not record.by_model:
             return
         by_model = {printable(model): tokens for model, tokens in record.by_model.items()}
-        by_model.setdefault(first_model, Tokens(cost=0.0))  # it was asked, even if it never answered
+        if "/" in first_model:  # a workflow or a harness is stored under a plain name, and is not a model
+            by_model.setdefault(first_model, Tokens(cost=0.0))  # it was asked, even if it never answered
         for model, tokens in by_model.items():
             execute(
                 """INSERT INTO flue_model_usage (uid, seq, model, input_tokens, output_tokens, cached_tokens, cost)
