@@ -11,7 +11,7 @@ from flue.authoring.mcp_hook import add_mcp_connection
 from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.project.config import find_root
-from flue.project.trust import MCP_FILE
+from flue.project.settings_files import MCP_FILE
 from flue.workspace.sandboxes.git import checkout_of
 from flue.workspace.sandboxes.isolated import isolated, isolation_problem
 from flue.workspace.sandboxes.local import Local, local

@@ -24,7 +24,8 @@ from flue.errors import FlueError
 from flue.inputs import empty_stdin
 from flue.project.config import Project, find_root
 from flue.project.envfile import default_env_file
-from flue.project.trust import MCP_FILE, SETTINGS_NAMES, require_trust, untrusted_files, was_ever_trusted
+from flue.project.settings_files import MCP_FILE, SETTINGS_NAMES
+from flue.project.trust import require_trust, untrusted_files, was_ever_trusted
 from flue.runner.runner import Runner
 from flue.runtime.options import RunOptions
 from flue.workspace.sandboxes.policy import PathPolicy

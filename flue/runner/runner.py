@@ -23,7 +23,8 @@ from flue.errors import FlueError, spelling_flags
 from flue.events import Listener
 from flue.interfaces.stand_in import scratch_store
 from flue.project.config import Project, find_root, load_project
-from flue.project.trust import config_files_of, db_entries, require_trust
+from flue.project.settings_files import config_files_of, db_entries
+from flue.project.trust import require_trust
 from flue.runner.drivers import run_child
 from flue.runner.keywords import Keywords, Settings, listener_for, read_keywords, refuse_unknown
 from flue.runner.stream import RunStream

@@ -9,7 +9,8 @@ from flue.authoring.tools import Tool, ToolContext, ToolError
 from flue.errors import FlueError
 from flue.events import FilesChanged
 from flue.messages import ToolSpec
-from flue.project.trust import program_files, require_trust
+from flue.project.settings_files import program_files
+from flue.project.trust import require_trust
 from flue.runtime.history import History
 from flue.runtime.results import finish_tool
 from flue.runtime.run import AgentRun

@@ -15,7 +15,7 @@ from flue.errors import FlueError
 from flue.interfaces.sandbox import Sandbox
 from flue.interfaces.skill import Skill
 from flue.project.config import CACHE_FOLDER
-from flue.project.trust import db_entries, program_files
+from flue.project.settings_files import db_entries, program_files
 from flue.toolset import Toolset, ToolsetContext
 from flue.workspace.context.skills import catalog, load_skill, skill_tool
 from flue.workspace.opening import Workspace, open_workspace

@@ -40,7 +40,7 @@ def shop(project):
 
 
 @needs_bubblewrap
-def test_it_finds_and_fixes_a_failing_test_in_isolation(shop, code, model):
+def test_it_fixes_a_failing_test_in_isolation(shop, code, model):
     model.script(*REPAIR)
     assert code("-m", "Fix the tests.").reply == "Fixed."
     failing, files, found, _, _, passing = model.said("tool")
@@ -52,7 +52,7 @@ def test_it_finds_and_fixes_a_failing_test_in_isolation(shop, code, model):
 
 
 @pytest.mark.parametrize("mode", ["Ask", "PLAN"])
-def test_ask_and_plan_change_nothing(shop, code, model, mode):
+def test_a_read_only_mode_changes_nothing(shop, code, model, mode):
     model.script(*REPAIR)
     assert code("-q", "Fix the tests.", "--mode", mode, "--allow-tool", "*").reply == "Fixed."
     assert list(model.tools()) == ["read", "grep", "glob", "git"]
@@ -104,7 +104,7 @@ def test_the_shell_has_a_network_only_with_the_flag(code, model):
         assert (model.said("tool") == ["connected\n"]) == bool(flags)
 
 
-def test_it_takes_an_image_a_schema_and_a_key(project, code, model):
+def test_it_takes_the_flags_of_a_run(project, code, model):
     image = project.write("shot.png", b"\x89PNG\r\n\x1a\n" + bytes(20))
     project.write("schema.json", '{"type": "object", "properties": {"fixed": {"type": "boolean"}}}')
     model.script(call(("finish", {"fixed": True})))
@@ -125,8 +125,11 @@ def test_it_has_every_display(project):
     assert shown("event-stream").lines[-1]["message"] == "agent.py"
 
 
-def test_a_conversation_must_exist_and_keeps_its_model(code, model):
+def test_a_continued_conversation_must_exist(code):
     code("-m", "hi", "-c", "unknown").error("agent_instance_not_found", "error")
+
+
+def test_a_continued_conversation_keeps_its_model(code, model):
     id = code("-m", "one", "--model", "openai-compatible/first").envelope["id"]
     code("-m", "two", "-c", id)
     code("-m", "three", "-c", id, "--model", "openai-compatible/second")
@@ -172,7 +175,7 @@ def test_wrong_flags_are_usage_errors(code, flags, words):
     assert words in code(*flags).error("usage_error", "error")
 
 
-def test_cwd_chooses_the_workspace_and_its_store(project, code, model):
+def test_cwd_chooses_the_project(project, code, model):
     model.script(call(write("made")), say("done"))
     assert code("-m", "hi", "--cwd", project.root, cwd=project.env["HOME"]).reply == "done"
     assert (project.root / "made").exists()

@@ -54,7 +54,7 @@ class TestWriting:
         assert ((project.root / "inside").read_text(), outside.read_text()) == ("new\n", "old")
         assert not Path(project.env["HOME"], "scratch").exists()
 
-    def test_tmp_and_home_last_for_one_run(self, shell):
+    def test_its_own_folders_last_for_one_run(self, shell):
         assert shell("echo a > /tmp/a; echo b > ~/b", "cat /tmp/a ~/b")[1] == "a\nb\n"
         assert failed(shell("cat /tmp/a", "cat ~/b"))
 
@@ -112,7 +112,7 @@ class TestWriting:
 
 @needs_bubblewrap
 class TestSecrets:
-    def test_secrets_and_the_store_are_hidden_even_after_a_move(self, project, shell):
+    def test_hidden_files_stay_hidden_even_after_a_move(self, project, shell):
         names = (".env", "api/.env.local", "api/.npmrc", "../home/.ssh/id_test", "../home/.config/unheard-of/token")
         for name in names:
             project.write(name, "NOTE=needle\n")
@@ -188,6 +188,11 @@ class TestToolchains:
         cached = project.write("../home/.cache/pre-commit/db", "old\n")
         assert shell("echo new >> ~/.cache/pre-commit/db", "cat ~/.cache/pre-commit/db")[1] == "old\nnew\n"
         assert cached.read_text() == "old\n"
+
+    def test_a_cache_behind_a_link_can_be_written(self, project, shell):
+        cached = project.write("../disk/cache/uv/entry", "old\n").resolve()
+        Path(project.env["HOME"], ".cache").symlink_to(cached.parents[1])
+        assert shell("echo new >> ~/.cache/uv/entry; cat ~/.cache/uv/entry") == ["old\nnew\n"]
 
     @pytest.mark.parametrize("folder", ["home/.cargo", "elsewhere/cargo"])
     def test_the_credentials_beside_a_cache_are_hidden(self, project, shell, folder):

@@ -1,5 +1,8 @@
 """Git in the isolated shell does what it does on the host, or the model is told why not."""
 
+import subprocess
+import time
+
 import pytest
 
 from tests.support.workspace import bash, commit, edit, failed, git, needs_bubblewrap, read, write
@@ -56,7 +59,7 @@ def test_a_checkouts_config_cannot_name_what_is_shown(project, shell):
     assert "No such file" in shell("cat ~/private")[0]
 
 
-def test_stash_and_clean_pass_over_what_they_could_not_remove(project, shell):
+def test_git_passes_over_what_it_could_not_remove(project, shell):
     kept = [project.write(name, "") for name in (".env", "[a] b/.env.local")]
     new = project.write("new.py", "work")
     project.write("a.py", "b\n")
@@ -88,7 +91,7 @@ def conflict(project):
     return project.root / "pyproject.toml"
 
 
-def test_a_conflict_in_pyproject_can_be_made_and_resolved(conflict, perform):
+def test_a_conflict_in_pyproject_can_be_resolved(conflict, perform):
     def attempt(*calls):
         assert not any("protected" in result for result in perform(*calls, sandbox="isolated()"))
         return conflict.read_text()
@@ -157,7 +160,7 @@ def test_the_model_is_told_that_git_only_reads_in_a_named_subfolder(project, ses
     assert "git can only read" in model.said("system")[0]
 
 
-def test_hooks_and_config_are_read_only(project, shell):
+def test_gits_settings_are_read_only(project, shell):
     git(project, "config", "core.hooksPath", "scripts/hooks")
     project.write("scripts/hooks/README", "")
     assert failed(
@@ -193,6 +196,7 @@ MONITOR = 'git config -f $config core.fsmonitor "touch $RAN"'
         f"mkdir hooks; hook=hooks/pre-commit; {HOOK}",
         f"mkdir evil; ln -s evil hooks; hook=evil/pre-commit; {HOOK}",
         f"git init -q sub; (cd sub; {COMMIT}); git add sub; config=sub/.git/config; {MONITOR}",
+        f"cp -r .git/* .; rm .git/HEAD; git config -f config core.worktree $PWD; config=config; {MONITOR}",
         f"mkdir hooks; (sleep 0.1; hook=hooks/pre-commit; {HOOK}; touch written) &",
     ],
 )
@@ -201,8 +205,7 @@ def test_new_metadata_does_not_make_the_hosts_git_run_a_program(project, shell, 
     git(project, "config", "core.hooksPath", "hooks")
     wait = ["until [ -e written ]; do sleep 0.01; done"] if attempt.endswith("&") else []
     results = shell(f"RAN={project.root}/ran; {attempt}", *wait)
-    git(project, "status")
-    git(project, *COMMIT.split()[1:])
+    subprocess.run(f"git status; {COMMIT}", shell=True, cwd=project.root, env=project.env, capture_output=True)
     assert not (project.root / "ran").exists()
     assert "renamed to" in "".join(results) or "sub" in attempt
 
@@ -236,3 +239,14 @@ def test_a_hook_that_the_user_adds_between_commands_stays(project, session):
     git(project, "config", "core.hooksPath", "hooks")
     _, result = session("true", lambda: project.write("hooks/pre-commit", "mine"), "echo x > hooks/pre-commit")
     assert ("Read-only" in result, (project.root / "hooks/pre-commit").read_text()) == (True, "mine")
+
+
+def test_a_repository_that_the_user_adds_between_commands_stays_whole(project, session):
+    def add_repository():
+        time.sleep(0.02)  # File times come from a coarse clock.
+        git(project, "init", "-q", "mine")
+        git(project, "-C", "mine", "config", "core.pager", "less")
+        time.sleep(0.05)
+
+    session("true", add_repository, "true")
+    assert git(project, "-C", "mine", "config", "core.pager") == "less\n"

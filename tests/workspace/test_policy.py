@@ -1,6 +1,6 @@
 import pytest
 
-from flue.project.trust import flue_settings
+from flue.project.settings_files import flue_settings
 from tests.support.workspace import bash, edit, git, glob, grep, read, write
 
 SECRET = "made-up-secret-value"
@@ -30,7 +30,7 @@ def test_file_tools_stay_inside_through_links_too(project, perform):
     assert [(path.name, path.read_text()) for path in outside.iterdir()] == [("file", "private")]
 
 
-def test_env_files_and_the_store_can_be_neither_read_nor_found(project, perform):
+def test_hidden_files_can_be_neither_read_nor_found(project, perform):
     names = [".env", "api/.env.production", "settings.txt", ".flue_cache/other"]
     for name in names:
         project.write(name, "NOTE=needle\n")
@@ -58,7 +58,7 @@ def test_the_target_of_a_linked_env_file_is_hidden_too(project, perform):
 
 
 @pytest.mark.parametrize("name", [".npmrc", ".netrc", "prod.env", ".env-prod", ".dev.vars", ".streamlit/secrets.toml"])
-def test_a_projects_credential_file_is_hidden_and_its_values_are_masked(project, perform, name):
+def test_a_projects_credential_file_does_not_reach_the_model(project, perform, name):
     project.write(name, f'API_TOKEN="{SECRET}1X"\n')
     shown, printed = perform(read(name), bash(f"cut -d= -f2 {name}"))
     assert ("off limits" in shown, printed) == (True, '"[masked]"\n')
@@ -121,14 +121,14 @@ def test_pyproject_can_be_edited_apart_from_flues_table(project, perform):
     assert file.read_text() == '[project]\nversion = "2"\n'
 
 
-def test_a_workspace_that_is_the_home_folder_still_keeps_credentials_and_trust(project, perform):
+def test_a_workspace_that_is_the_home_folder_keeps_its_hidden_folders(project, perform):
     project.write(".ssh/id_test", "private")
     results = perform(read(".ssh/id_test"), write(".local/state/flue/trusted/x"), env={"HOME": project.root})
     assert "off limits" in results[0]
     assert "off limits" in results[1]
 
 
-def test_the_shell_gets_an_allowlist_and_no_secret_reaches_a_record(project, perform, model):
+def test_no_secret_of_the_environment_reaches_a_record(project, perform, model):
     project.write(".env", f"SERVICE_KEY={SECRET}\nDATABASE_URL=postgres://u:made-up-password@db/x\nPLAIN=1\n")
     variables, shown = perform(
         bash("env"), bash("cat .env"), sandbox="local(env={'GIVEN': 'yes', 'GIVEN_TOKEN': 'made-up-' + 'given'})"

@@ -11,7 +11,7 @@ both = pytest.mark.parametrize("sandbox", ["local()", pytest.param("isolated()",
 
 
 @both
-def test_a_command_gives_its_output_and_exit_code(project, perform, sandbox):
+def test_a_command_says_how_it_ended(project, perform, sandbox):
     results = perform(
         bash("pwd; echo err >&2"), bash("echo no; exit 3"), bash("cat"), bash("kill -9 $$"), sandbox=sandbox
     )
@@ -87,7 +87,7 @@ def test_a_timeout_ends_only_its_own_command(perform, sandbox):
 
 
 @pytest.mark.parametrize("sandbox", ["local", pytest.param("isolated", marks=needs_bubblewrap)])
-def test_the_shell_gets_toolchain_variables_and_those_asked_for(session, sandbox):
+def test_the_shell_gets_only_the_allowed_variables(session, sandbox):
     env = {"CI": "true", "GOFLAGS": "-mod=mod", "APP_MODE": "test", "OTHER": "x"}
     flags = ["--sandbox", sandbox, "--pass-env", "APP_*"]
     assert session("echo $CI $GOFLAGS $APP_MODE $OTHER", flags=flags, env=env) == ["true -mod=mod test\n"]

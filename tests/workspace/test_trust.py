@@ -13,7 +13,7 @@ def code(project, *flags, **options):
     return project.flue("code", "-m", "hi", "--json", *flags, **options)
 
 
-def test_settings_are_skipped_until_trusted_and_again_once_they_change(project):
+def test_settings_are_skipped_unless_trusted_as_they_stand(project):
     project.write("flue.config.toml", 'db = "entry.py"')
     project.write("entry.py", "open('imported', 'w').close()\ndb = 'sqlite:///runs.db'")
     project.write(".env", "FLUE_DEBUG=1")

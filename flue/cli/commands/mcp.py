@@ -108,7 +108,7 @@ def _servers_of_project(root: Path, wanted: str, trusted: bool) -> dict[str, Mcp
     from flue.cli.console import console
     from flue.mcp.state import remembered_url
     from flue.project.mcp_file import read_mcp_file
-    from flue.project.trust import MCP_FILE
+    from flue.project.settings_files import MCP_FILE
 
     known = {}
     if trusted and os.path.exists(root / MCP_FILE):

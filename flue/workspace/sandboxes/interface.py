@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import BinaryIO, TypeVar
 
-from flue.interfaces.sandbox import TIMED_OUT as TIMED_OUT
 from flue.interfaces.sandbox import Sandbox
 from flue.workspace.sandboxes.globs import Glob
 

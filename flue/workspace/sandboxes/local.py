@@ -14,7 +14,7 @@ from flue._util.concurrency import in_thread, uninterrupted
 from flue._util.redaction import register_file, register_variables
 from flue.authoring.tools import ToolError
 from flue.interfaces.sandbox import Executed
-from flue.project.trust import PYPROJECT, flue_settings
+from flue.project.settings_files import PYPROJECT, flue_settings
 from flue.workspace.sandboxes import git
 from flue.workspace.sandboxes.changes import Changes
 from flue.workspace.sandboxes.files import (

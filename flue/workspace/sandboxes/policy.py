@@ -8,11 +8,10 @@ from pathlib import Path, PurePosixPath
 
 from flue.authoring.tools import ToolError
 from flue.project.config import CACHE_FOLDER, CONFIG_FILE
-from flue.project.trust import MCP_FILE, state_folder
+from flue.project.settings_files import MCP_FILE
+from flue.project.trust import state_folder
 from flue.workspace.sandboxes import git
-from flue.workspace.sandboxes.files import inside as inside
-from flue.workspace.sandboxes.files import inside_any, signature
-from flue.workspace.sandboxes.files import real as real
+from flue.workspace.sandboxes.files import inside, inside_any, real, signature
 
 # Names are globs. They hold at any depth and in any letter case, since some file systems ignore case.
 

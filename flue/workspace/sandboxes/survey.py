@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from flue.project.trust import SETTINGS_NAMES
+from flue.project.settings_files import SETTINGS_NAMES
 from flue.workspace.sandboxes.policy import DEPENDENCY_FOLDERS, HIDDEN_FOLDERS, is_secret_name
 
 _SPECIAL_NAMES = frozenset({".git", *HIDDEN_FOLDERS, *DEPENDENCY_FOLDERS, *SETTINGS_NAMES})

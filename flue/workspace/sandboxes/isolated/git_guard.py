@@ -54,12 +54,13 @@ class GitGuard:
         self._own = {path: target for path, target in self._own.items() if os.path.lexists(path)}
         self._own |= {path: _target(path) for path in self._hazards(checkouts, everything_is_own=True)}
 
-    def set_aside(self, checkouts: Sequence[Path]) -> list[str]:
-        """Rename what is new and could make git run a program. Gives a sentence about each."""
+    def set_aside(self, checkouts: Sequence[Path], busy: Sequence[tuple[float, float]]) -> list[str]:
+        """Rename what could make git run a program, if it was made in a `busy` period. Gives a sentence about each."""
         notes = []
         for path in list(self._hazards(checkouts, everything_is_own=False)):
             with suppress(FileNotFoundError):
-                notes.append(_rename(Path(path)))
+                if _changed_during(Path(path), busy):
+                    notes.append(_rename(Path(path)))
         return notes
 
     def _hazards(self, checkouts: Sequence[Path], *, everything_is_own: bool) -> Iterator[str]:
@@ -75,8 +76,6 @@ class GitGuard:
     def _settings(self, checkout: Path, *, everything_is_own: bool) -> list[str]:
         """What exists, and the shell could write, of all that tells git where a checkout's programs are."""
         dot_git = f"{checkout}/.git"
-        if not os.path.lexists(dot_git):
-            return []
         paths = [dot_git] if os.path.islink(dot_git) or not os.path.isdir(dot_git) else []
         repository = git.repository_of(checkout)
         if repository and (everything_is_own or not paths or self._is_own(dot_git)):
@@ -86,6 +85,8 @@ class GitGuard:
             if everything_is_own:  # A config that the shell wrote could name any of the user's files.
                 self._read_config(repository / "config", checkout)
             paths += self._named.get(checkout, (None, []))[1]
+        if any(os.path.lexists(f"{checkout}/{name}") for name in ("objects", "commondir")):
+            paths.append(f"{checkout}/HEAD")  # With it, git may take the folder itself for a repository.
         return [path for path in paths if os.path.lexists(path) and inside_any(path, self._writable)]
 
     def _read_config(self, config: Path, checkout: Path) -> None:
@@ -134,6 +135,14 @@ class GitGuard:
 
 def _cannot_be_checked(folder: str) -> bool:
     return os.path.islink(folder) or not os.access(folder, os.R_OK)
+
+
+def _changed_during(path: Path, periods: Sequence[tuple[float, float]]) -> bool:
+    """False only for what the user surely made: the time of a change cannot be set, but a link may lead anywhere."""
+    if real(path) != path or path.name in ("worktrees", "modules"):
+        return True
+    changed = path.lstat().st_ctime
+    return any(start <= changed <= end for start, end in periods)
 
 
 def _target(path: str) -> str | None:

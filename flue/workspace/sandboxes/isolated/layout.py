@@ -36,7 +36,8 @@ class Layout:
         caches = [*_parts(bases, 2), *_paths_in(env, toolchains.CACHE_VARIABLES)]
         programs = [*_parts(bases, 1), *self._needed(env), *policy.readable, *needed]
         self._shown = self._shown_again([*programs, *caches])
-        self.caches = outermost(place for place in map(real, caches) if self._can_overlay(place))
+        forms = {form for cache in caches for form in (cache, real(cache))}
+        self.caches = outermost(filter(self._can_overlay, forms))
         self._pnpm_store = bases["XDG_DATA_HOME"] / "pnpm/store"
         if "PNPM_HOME" in env:
             self._pnpm_store = Path(env["PNPM_HOME"], "store")
@@ -84,7 +85,8 @@ class Layout:
         in_the_way = [*self.writable, *self._policy.hidden, self._scratch, *self._private]
         if any(inside(path, cache) for path in in_the_way) or inside_any(cache, self.writable):
             return False
-        return cache.is_dir() and self.shows(cache)
+        is_mounted = cache == real(cache) or cache in self._shown  # Any other path is only a link inside too.
+        return cache.is_dir() and self.shows(cache) and is_mounted
 
     def _shown_again(self, needed: Iterable[Path]) -> list[Path]:
         """What is needed of the private folders, unless it would uncover the whole of one."""

@@ -1,13 +1,16 @@
 """The isolated shell of one run: its sandbox, and what is done before and after each command."""
 
 import asyncio
+import math
 import sys
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from flue._util.concurrency import in_thread
-from flue.project.trust import SettingsRecord
+from flue.project.sandbox_records import SettingsRecord
+from flue.project.trust import records_folder
 from flue.workspace.sandboxes import git
 from flue.workspace.sandboxes.files import inside_any, outermost, real
 from flue.workspace.sandboxes.isolated.container import Container, Mount, open_container
@@ -18,6 +21,9 @@ from flue.workspace.sandboxes.isolated.layout import SUPPORT, Layout
 from flue.workspace.sandboxes.policy import PathPolicy
 from flue.workspace.sandboxes.programs import Take
 from flue.workspace.sandboxes.survey import Survey
+
+_CLOCK_SLACK = 0.02
+"""File times come from a clock that may lag by some milliseconds."""
 
 
 class Shell:
@@ -60,12 +66,17 @@ class Shell:
         self._always_covered = {file for file in self.survey.settings if str(file) in self._covers.hidden}
         """The settings files that the shell has had no chance to write."""
         self._covering = asyncio.Lock()
+        self._busy: list[tuple[float, float]] = [(0, time.time())]
+        """The start and the end of each period in which a process was alive inside.
+
+        All the time before the run counts too, because the shell can move an old file into place.
+        """
         self.notes: list[str] = []
         """What was set aside and has not been told yet."""
 
     @asynccontextmanager
     async def started(self, bubblewrap: str, notify: Callable[[str], object]) -> AsyncIterator[None]:
-        record = SettingsRecord(self._policy.writable, self.survey.settings, self._policy.obeyed)
+        record = SettingsRecord(records_folder(), self._policy.writable, self.survey.settings, self._policy.obeyed)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._finish, record, notify)
             self._container = await stack.enter_async_context(open_container(bubblewrap, self._prepare()))
@@ -81,10 +92,14 @@ class Shell:
     ) -> int:
         async with self._covering:
             await self._cover_again()
+        if self._container.idle:
+            self._busy.append((time.time() - _CLOCK_SLACK, math.inf))
         try:
             return await self._container.run(command, env, timeout, take, cwd)
         finally:
-            self.notes += self._guard.set_aside(self._policy.writable)
+            if self._container.idle:
+                self._busy[-1] = (self._busy[-1][0], time.time())
+            self.notes += self._guard.set_aside(self._policy.writable, self._busy)
             self._covers.keep_visible()
             self._forget_exposed_settings()
 
@@ -168,7 +183,7 @@ class Shell:
         survey = None
         try:
             survey = await in_thread(lambda: Survey(outermost(self._policy.writable)))
-            for note in self._guard.set_aside(survey.checkouts):
+            for note in self._guard.set_aside(survey.checkouts, self._busy):
                 notify(note)
         finally:
             record.close(survey.settings if survey else None, self._always_covered)
