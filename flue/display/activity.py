@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from flue._util.redaction import mask_shown, unfinished
 from flue._util.text import printable, to_json
-from flue.display import calls
+from flue.display import wording
 from flue.display.terminal import Wrapper, brief, columns, cut, defuse, pack
 from flue.envelope import Envelope, Usage
 from flue.events import (
@@ -99,17 +99,17 @@ class Activity:
                 agent = call.input.get("agent") if call.name == "task" else None
                 self._start_call(event, call, "●", str(agent or ""))
             case NestedStarted():
-                self._start_call(event, calls.nested_as_call(event), "◆", event.agent)
+                self._start_call(event, wording.nested_as_call(event), "◆", event.agent)
             case ToolFinished():
                 self._finish_call(event)
             case NestedFinished():
-                self._finish_call(calls.nested_as_result(event))
+                self._finish_call(wording.nested_as_result(event))
             case Deferred():
                 reason = "approval" if event.needs_approval else "an earlier call"
                 self._note(event, "  …", "yellow", f"{_word(event.call.name)} waits for {reason}")
             case Prompted(message=message) if message.status or event.reminder or not event.parent:
-                kind = "status: " if message.status else "reminder: " if event.reminder else ""
-                self._note(event, "»", "dim", self._brief(event, "»", kind + re.sub("</?status>", "", message.text)))
+                text = f"{wording.prompt_kind(event)}: {wording.prompt_text(event)}"
+                self._note(event, "»", "dim", self._brief(event, "»", text))
             case Opened(parent=None):
                 self._opened = True
                 facts = [event.id, "new" if event.created else "continuing", event.model, _short_path(event.store)]
@@ -145,9 +145,11 @@ class Activity:
             label = self._free_label(_word(mask_shown(agent)))
             self._labelled.add(call.id)
         self._places[call.id] = _Place(depth + 1, label)
-        diff = calls.diff_lines(call)
+        diff = wording.diff_lines(call)
         name = _word(call.name)
-        arguments = calls.format_values(calls.arguments_beside_diff(call)) if diff else calls.format_arguments(call)
+        arguments = (
+            wording.format_values(wording.arguments_beside_diff(call)) if diff else wording.format_arguments(call)
+        )
         arguments = self._brief(event, f"{mark}{name}()", arguments)
         self._line(event, mark, "cyan", f"{self._paint(name, 'bold')}({arguments})")
         for line in diff[:_DIFF_LINES]:
@@ -169,9 +171,9 @@ class Activity:
         if result.call_id in self._labelled:
             self._labelled.remove(result.call_id)
             title = title + label if result.name == "task" else label
-        *earlier, last = calls.output_lines(result) or [result.text]
+        *earlier, last = wording.output_lines(result) or [wording.result_summary(result)]
         if len(earlier) >= _OUTPUT_LINES:
-            earlier = [f"… {len(earlier) - _OUTPUT_LINES + 1:,} lines", *earlier[1 - _OUTPUT_LINES :]]
+            earlier = ["…", *earlier[1 - _OUTPUT_LINES :]]
         head = f"{title}{format_seconds(event.seconds)}"
         if earlier:
             for line in (*earlier, last):
@@ -257,9 +259,9 @@ class Activity:
     def _list_pending(self, event: Settled, envelope: Envelope) -> None:
         """The arguments are shown whole, because this is what a person approves."""
         for call in envelope.pending:
-            self._note(event, "…", "yellow", f"{call.call_id}: {call.tool}({calls.format_values(call.arguments)})")
+            self._note(event, "…", "yellow", f"{call.call_id}: {call.tool}({wording.format_values(call.arguments)})")
         self._note(event, "·", "yellow", "to go on, run the command again without the message, and with these flags:")
-        self._line(event, "┊", "dim", _flat(calls.approval_advice(envelope)))  # in one piece, for copying
+        self._line(event, "┊", "dim", _flat(wording.approval_advice(envelope)))  # in one piece, for copying
 
     def _note(self, event: Event, mark: str, style: str, text: str) -> None:
         lines = self._wrap(event, mark, _flat(text))

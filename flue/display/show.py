@@ -7,12 +7,12 @@ import msgspec
 
 from flue._util.redaction import mask
 from flue._util.text import one_line, printable
-from flue.display import calls
+from flue.display import wording
 from flue.display.activity import format_seconds, format_usage
 from flue.display.outputs import Write, json_line, output
 from flue.display.record import Node, closing_nodes, nodes_of, record_lines
 from flue.display.terminal import defuse
-from flue.display.trace import Call, Step, WholeInstructions, describe, prompt_kind, returned_text
+from flue.display.trace import Call, Step, WholeInstructions, describe, returned_text
 from flue.display.transcript import Transcript, format_moment
 from flue.events import Answered, Instructed, Prompted, Record, Returned, Submitted
 from flue.messages import Document, Image, ProviderBlock, Reasoning, UserMessage
@@ -88,8 +88,8 @@ def _lines(transcript: Transcript, full: bool) -> Iterator[str]:
         yield _facts(_STATUS_MARKS.get(exchange.status, "■"), exchange.status, *format_usage(exchange.usage))
     if (last := transcript.exchanges[-1].envelope).pending:
         for call in last.pending:
-            yield from _block("…", f"{call.call_id}: {call.tool}({calls.format_values(call.arguments)})", "┊")
-        yield _facts("·", f"to go on, run the agent without a message, and with {calls.approval_advice(last)}")
+            yield from _block("…", f"{call.call_id}: {call.tool}({wording.format_values(call.arguments)})", "┊")
+        yield _facts("·", f"to go on, run the agent without a message, and with {wording.approval_advice(last)}")
 
 
 def _step(step: Step, full: bool) -> Iterator[str]:
@@ -99,7 +99,7 @@ def _step(step: Step, full: bool) -> Iterator[str]:
             yield from (f"> [{part.media_type}]" for part in message.parts if isinstance(part, Image))
             yield from (_facts(">", f"[{part.name}]") for part in message.parts if isinstance(part, Document))
         case Prompted() if step.message.status or step.reminder:
-            yield from _detail("»", f"{prompt_kind(step)}: {step.message.text}", full, "»")
+            yield from _detail("»", f"{wording.prompt_kind(step)}: {wording.prompt_text(step)}", full, "»")
         case Prompted():
             yield from _block("»", step.message.text)
         case Instructed():
@@ -122,18 +122,19 @@ def _step(step: Step, full: bool) -> Iterator[str]:
 
 def _call(step: Call, full: bool) -> Iterator[str]:
     mark = "◆" if step.is_nested_run else "●"
-    yield from _detail(mark, f"{step.call.name}({calls.format_arguments(step.call)})", full)
+    yield from _detail(mark, f"{step.call.name}({wording.format_arguments(step.call)})", full)
     if full:
-        yield from _block("  ┊", "\n".join(calls.diff_lines(step.call)))
+        yield from _block("  ┊", "\n".join(wording.diff_lines(step.call)))
     yield from (f"    {line}" for child in step.children for line in _step(child, full))
     finished = step.finished
     ending: str = step.state
     if finished:
-        text = finished.result.text
+        text = wording.result_summary(finished.result)
         if full:
-            text = finished.whole or text
-        elif len(output := calls.output_lines(finished.result)) > 1:
-            text = "… " + " ⏎ ".join(one_line(line, _BRIEF // 2 - 10) for line in output[-2:])
+            text = finished.whole or finished.result.text
+        elif len(output := wording.output_lines(finished.result)) > 1:
+            last_lines = [one_line(line, _BRIEF // 2 - 10) for line in output[-2:]]
+            text = " ⏎ ".join(["…", *last_lines] if len(output) > 2 else last_lines)
         ending = f"{format_seconds(finished.seconds)} · {text}"
     yield from _detail(f"  {_CALL_MARKS[step.state]}", ending, full, "  ┊")
     if full and finished and finished.whole:

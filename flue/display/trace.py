@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import UNSET, Struct
 
 from flue._util.text import to_json
-from flue.display.calls import nested_as_call, nested_as_result
+from flue.display.wording import nested_as_call, nested_as_result
 from flue.events import (
     Answered,
     Compacted,
@@ -93,6 +93,8 @@ class Trace:
             case Resumed():
                 self._call(event.call_id, event.parent, event.at).deferred = False
                 return None
+            case FilesChanged(paths=[]):
+                return None
             case NestedFinished():
                 return self.apply(nested_as_result(event))
             case ToolFinished(result=result) if event.interrupted and result.call_id in self._left_open:
@@ -160,7 +162,7 @@ def describe(step: Notice | Submitted) -> str:
     """One line for a step that is neither a message nor a call."""
     match step:
         case Submitted():
-            return "the unfinished key was taken up again"
+            return "the unfinished work was taken up again"
         case Compacted():
             return "compacted: a summary replaces the older turns"
         case Summarized():
@@ -175,11 +177,6 @@ def describe(step: Notice | Submitted) -> str:
             return "the message was withdrawn, and is no longer sent to the model"
         case FilesChanged():
             return f"changed {', '.join(step.paths)}"
-
-
-def prompt_kind(step: Prompted) -> str:
-    """What to call a message that flue sent in the user's place."""
-    return "status" if step.message.status else "reminder" if step.reminder else "prompt"
 
 
 def returned_text(step: Returned) -> str:

@@ -113,3 +113,22 @@ def test_the_page_can_go_to_stdout_and_never_over_the_store(in_project):
     assert "cannot write" in in_project.flue(*show, "agent.py/page.html", "--json").error("usage_error")
     for stdout in ("-", "/dev/stdout"):
         assert in_project.flue(*show, stdout).stdout.startswith("<!doctype html>")
+
+
+def test_a_reply_is_markdown_that_loads_and_runs_nothing(project, model, browser):
+    links = "[web](https://example.com/a) [script](javascript:alert(1)) [file](file:///etc/passwd)"
+    model.script(say(f"**Bold** <i>raw</i> {links} ![picture](https://example.com/b.png)\n\n- one\n- `two`"))
+    project.run("--id", "c")
+    browser.open(page_of(project))
+    assert browser.each(".markdown :is(strong, li, i, img)") == ["Bold", "one", "two"]
+    assert browser.each(".markdown a", "e.href") == ["https://example.com/a", "https://example.com/b.png"]
+
+
+def test_an_edit_is_an_open_diff(project, model, browser):
+    project.agent("@agent\ndef worker():\n    use_sandbox(local())\n")
+    project.write("a.html", "same\n<old>\n")
+    model.script(call(("edit", {"path": "a.html", "old_text": "same\n<old>", "new_text": "same\n<new>"})), say("done"))
+    project.run("--id", "c")
+    browser.open(page_of(project))
+    lines = browser.each(".diff span", "e.checkVisibility() && [e.className, e.textContent]")
+    assert lines == [["same", " same"], ["removed", "-<old>"], ["added", "+<new>"]]

@@ -11,11 +11,11 @@ from msgspec import UNSET
 
 from flue._util.redaction import mask
 from flue._util.text import fix_surrogates, one_line, printable, to_json
-from flue.display import calls
+from flue.display import wording
 from flue.display.activity import format_seconds, format_usage
 from flue.display.page.charts import anchor, timeline, turns
 from flue.display.summaries import format_known_cost
-from flue.display.trace import describe, prompt_kind, returned_text
+from flue.display.trace import describe, returned_text
 from flue.display.transcript import Transcript, format_moment
 
 
@@ -30,23 +30,24 @@ def page(transcript: Transcript) -> str:
     )
     environment.filters |= {
         "anchor": anchor,
-        "approval_advice": calls.approval_advice,
-        "arguments": calls.format_arguments,
-        "beside_diff": calls.arguments_beside_diff,
+        "approval_advice": wording.approval_advice,
+        "arguments": wording.format_arguments,
+        "beside_diff": wording.arguments_beside_diff,
         "brief": lambda text: one_line(mask(text), 160),
         "cost": format_known_cost,
         "count": "{:,}".format,
         "describe": describe,
-        "diff": calls.diff_lines,
+        "diff": wording.diff_lines,
         "kind": lambda value: type(value).__name__,
         "markdown": _markdown,
         "moment": format_moment,
         "pretty": _pretty,
-        "prompt_kind": prompt_kind,
+        "prompt_kind": wording.prompt_kind,
+        "prompt_text": wording.prompt_text,
         "returned_text": returned_text,
         "seconds": format_seconds,
         "usage": format_usage,
-        "values": calls.format_values,
+        "values": wording.format_values,
     }
     exchanges = transcript.exchanges
     model_calls = turns(exchanges)

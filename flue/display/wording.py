@@ -1,5 +1,6 @@
-"""What every display shows of a call: its arguments, an edit as a diff, and a nested run as if it were a call."""
+"""The wording that the displays share: a call's arguments, diff and result, nested runs, and flue's own prompts."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from flue._util.redaction import mask_shown
 from flue._util.text import printable, to_json
 from flue.envelope import Envelope
-from flue.events import NestedFinished, NestedStarted, ToolFinished
+from flue.events import NestedFinished, NestedStarted, Prompted, ToolFinished
 from flue.messages import ToolCall, ToolResult
 
 # What our `edit`, and the edit tools of Claude Code, opencode and pi, call the old and the new text.
@@ -54,6 +55,22 @@ def output_lines(result: ToolResult) -> list[str]:
     output = mask_shown(result.text).partition("\n\n<guide path=")[0]
     lines = (line.rstrip().rpartition("\r")[2] for line in output.split("\n"))  # a progress bar overwrites itself
     return [line for line in map(printable, lines) if line.strip()]
+
+
+def result_summary(result: ToolResult) -> str:
+    """What to show of a result where there is room for only one line."""
+    numbers = re.findall(r"(?m)^(\d+)\t", result.text) if result.name == "read" else []
+    return f"lines {numbers[0]}-{numbers[-1]}" if len(numbers) > 1 else result.text
+
+
+def prompt_kind(prompt: Prompted) -> str:
+    """What to call a message that flue sent in the user's place."""
+    return "status" if prompt.message.status else "reminder" if prompt.reminder else "prompt"
+
+
+def prompt_text(prompt: Prompted) -> str:
+    text = prompt.message.text
+    return text.removeprefix("<status>\n").removesuffix("\n</status>") if prompt.message.status else text
 
 
 def nested_as_call(started: NestedStarted) -> ToolCall:
