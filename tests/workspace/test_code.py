@@ -134,7 +134,7 @@ def test_a_continued_conversation_keeps_its_model(code, model):
     code("-m", "two", "-c", id)
     code("-m", "three", "-c", id, "--model", "openai-compatible/second")
     assert [request["model"] for request in model.requests] == ["first", "first", "second"]
-    assert model.said("user") == ["one", "two", "three"]
+    assert [text for text in model.said("user") if not text.startswith("<status>")] == ["one", "two", "three"]
 
 
 def test_last_continues_the_most_recently_used_conversation(code):
