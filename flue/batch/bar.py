@@ -5,15 +5,14 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import rich.progress
 from rich.console import Console
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Column, Table
+from rich.table import Column
 from rich.text import Text
 
 from flue.batch.progress import Progress
 
-_BAR_WIDTH = 30
+_ERASE_LINE = "\r\x1b[2K"
 
 
 class Bar(Progress):
@@ -25,10 +24,17 @@ class Bar(Progress):
         super().__init__(write, total, quiet=False)
         self._stdout_is_terminal = stdout_is_terminal
         self._screen = threading.RLock()
-        # While it is live, what the agent prints goes above the bar.
-        self._live = Live(console=Console(file=sys.stderr), auto_refresh=False, transient=True)
-        self._live.start()
-        self._live.console.show_cursor()  # or a killed batch would leave the terminal without one
+        # While the bar is shown, whatever the agent prints goes above it.
+        self._bar = rich.progress.Progress(
+            rich.progress.BarColumn(30, complete_style="magenta", pulse_style="magenta"),
+            rich.progress.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
+            console=Console(file=sys.stderr),
+            auto_refresh=False,
+            transient=True,
+        )
+        self._task = self._bar.add_task("", total=None)
+        self._bar.start()
+        self._bar.console.show_cursor()  # or a killed batch would leave the terminal without a cursor
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -36,22 +42,18 @@ class Bar(Progress):
             yield
             return
         with self._screen:
-            self._write("\r\x1b[2K")
+            self._write(_ERASE_LINE)
             yield
 
     def _tick(self) -> None:
-        text = Text.assemble((self.position(), "bold"), *(f" · {fact}" for fact in self.facts()))
-        width = min(_BAR_WIDTH, max(self._live.console.width - len(text) - 2, 4))
-        row = Table.grid(Column(), Column(no_wrap=True), padding=(0, 1))
-        row.add_row(ProgressBar(self.total, self.done, width, complete_style="magenta", pulse_style="magenta"), text)
         with self._screen:
-            self._live.update(row, refresh=True)
+            self._bar.update(self._task, total=self.total, completed=self.done, description=self.status(), refresh=True)
 
     def _close(self) -> None:
         with self._screen:
-            self._live.stop()
+            self._bar.stop()
         super()._close()
 
     def _draw(self, mark: str, style: str, text: str) -> None:
         with self._screen:
-            self._live.console.print(Text.assemble((mark, style), " ", text), soft_wrap=True)
+            self._bar.console.print(Text.assemble((mark, style), " ", text), soft_wrap=True)

@@ -63,10 +63,17 @@ class BatchKey:
 
 class Reader:
     def __init__(
-        self, source: Source, key: str | None, attachments: tuple[Attachment, ...], template: str | None = None
+        self,
+        source: Source,
+        key: str | None,
+        attachments: tuple[Attachment, ...],
+        template: str | None = None,
+        *,
+        new: bool = False,
     ) -> None:
-        """`template` builds each message from the row's fields."""
+        """`template` builds each message from the row's fields. With `new`, no line may continue a conversation."""
         self.source = source
+        self._new = new
         self._attachments = attachments
         self._key = None if key is None else BatchKey(key)
         self._template = None if template is None else Template(template)
@@ -154,6 +161,8 @@ class Reader:
             id=fields.get("id"),
             data=fields.get("data", UNSET),
             key=fields.get("key"),
+            new=self._new,
+            batch_key=self._key.key if self._key else "",
         )
 
 

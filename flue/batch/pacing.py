@@ -10,9 +10,18 @@ from flue.models.failures import ProviderError
 from flue.runtime.run import Middleware, ModelCall, ProceedWithModel
 
 PATIENCE = 600.0
-"""How long a batch waits on a refused call, or on a model that lets nothing through."""
+"""For how many seconds a batch waits for a model, a store or a Temporal server that lets nothing through."""
 
-_FIRST_PAUSE = 0.25
+# Providers refuse a few calls at random when they are busy. Slowing down would not make that rarer, so refusals count
+# as a rate limit only once there are this many, and they are this share of the recent calls.
+_LEAST_REFUSALS = 3
+_LEAST_SHARE = 0.15
+_RECENT_CALLS = 100
+_LONG_WAIT_SECONDS = 5.0  # a provider that asks for such a wait is believed at once
+
+_QUICK_RETRIES = 2
+_QUICK_RETRY_SECONDS = 0.05
+_PAUSE_SECONDS = 0.25
 _NOTICE_SECONDS = 30.0
 
 
@@ -29,14 +38,14 @@ class Pacing(Middleware):
             self._throttles[name] = Throttle(name, self._note)
         throttle = self._throttles[name]
         async with throttle.passage():
-            started = time.monotonic()
+            started = throttle.count_call()
             try:
                 response = await proceed(call)
             except ProviderError as error:
                 if error.kind == "rate_limit":
-                    throttle.slow_down(error, started, is_retry=call.attempt > 1)
+                    throttle.count_refusal(error, started, call.attempt)
                 raise
-            throttle.succeeded()
+            throttle.count_success()
         return response
 
 
@@ -48,6 +57,9 @@ class Throttle(Gate):
         self._name = name
         self._note = note
         self._window = math.inf
+        """How many calls may run at once."""
+        self._recent_calls = 0.0
+        self._recent_refusals = 0.0
         self._resume_at = -math.inf
         self._slowed_at = -math.inf
         self._noted_at = -math.inf
@@ -56,25 +68,50 @@ class Throttle(Gate):
     def delay(self) -> float | None:
         return None if self.under_way + 1 > self._window else max(self._resume_at - time.monotonic(), 0)
 
-    def succeeded(self) -> None:
+    def count_call(self) -> float:
+        """Gives the time at which the call starts."""
+        self._recent_calls += 1
+        if self._recent_calls > max(_RECENT_CALLS, 2 * self.under_way):  # older calls count for less and less
+            self._recent_calls /= 2
+            self._recent_refusals /= 2
+        return time.monotonic()
+
+    def count_success(self) -> None:
         self._window += 1 / self._window
         self._refusing_since = None
 
-    def slow_down(self, error: ProviderError, started: float, *, is_retry: bool) -> None:
+    def count_refusal(self, error: ProviderError, started: float, attempt: int) -> None:
+        """Slow down if this is a rate limit. `Retry` reads from `error` whether and when to repeat the call."""
         now = time.monotonic()
-        asked = error.retry_after or 0
+        asked_wait = error.retry_after or 0
         self._refusing_since = self._refusing_since or now
-        if now + asked - self._refusing_since > PATIENCE:
+        if now + asked_wait - self._refusing_since > PATIENCE:
             error.kind = "fatal"  # or every remaining line would wait that long
             return
-        self._resume_at = max(self._resume_at, now + asked)
-        # Calls that were under way together halve the window once between them. A call that is refused again does
-        # not, because it may be too large ever to pass.
-        if started > self._slowed_at and not is_retry:
-            self._window = max(min(self._window, self.under_way) / 2, 1)
-            self._slowed_at = now
-            self._resume_at = max(self._resume_at, now + (asked or _FIRST_PAUSE))
-            if now - self._noted_at > _NOTICE_SECONDS:
-                self._noted_at = now
-                plan = f"pausing for {self._resume_at - now:.1f} s, then {int(self._window)} at a time"
-                self._note(f"{self._name} is rate limited: {plan}")
+
+        # A call that is refused again says little about the others: it may be too large ever to pass.
+        is_first_attempt = attempt == 1
+        if is_first_attempt:
+            self._recent_refusals += 1
+        if not self._is_rate_limit(asked_wait):
+            if error.retry_after is None and attempt <= _QUICK_RETRIES:
+                error.retry_after = _QUICK_RETRY_SECONDS * attempt
+            return
+
+        self._resume_at = max(self._resume_at, now + asked_wait)
+        if is_first_attempt and started > self._slowed_at:  # calls that ran together halve the window only once
+            self._slow_down(now, asked_wait or _PAUSE_SECONDS)
+
+    def _is_rate_limit(self, asked_wait: float) -> bool:
+        is_frequent = self._recent_refusals >= _LEAST_SHARE * self._recent_calls
+        is_certain = asked_wait > 0 or self._recent_refusals >= _LEAST_REFUSALS
+        return (is_frequent and is_certain) or asked_wait >= _LONG_WAIT_SECONDS
+
+    def _slow_down(self, now: float, pause: float) -> None:
+        self._window = max(min(self._window, self.under_way) / 2, 1)
+        self._slowed_at = now
+        self._resume_at = max(self._resume_at, now + pause)
+        if now - self._noted_at > _NOTICE_SECONDS:
+            self._noted_at = now
+            plan = f"pausing for {self._resume_at - now:.1f} s, then {int(self._window)} at a time"
+            self._note(f"{self._name} is rate limited: {plan}")

@@ -20,14 +20,21 @@ class Progress:
     interval = 10.0
 
     def __init__(self, write: Callable[[str], object], total: Callable[[], int | None], *, quiet: bool) -> None:
-        self._write, self._total, self._quiet = write, total, quiet
+        self._write = write
+        self._total = total
+        self._quiet = quiet
         self._started = time.monotonic()
         self._outcomes: Counter[str] = Counter()
         self._errors: Counter[str] = Counter()
-        self._pace = deque([self._started], _PACE_SAMPLES)
+        self._finish_times = deque([self._started], _PACE_SAMPLES)
         self._cost: float | None = 0.0
         self.stopped = False
-        self.done = self._earlier = self._input_tokens = self._output_tokens = 0
+        self.done = 0
+        self._completed_earlier = 0
+        self._continued = 0
+        self._input_tokens = 0
+        self._output_tokens = 0
+        self._tool_errors = 0
 
     @property
     def succeeded(self) -> bool:
@@ -41,17 +48,19 @@ class Progress:
     def count(self, number: int, finish: Finish) -> None:
         envelope = finish.envelope
         self.done += 1
-        self._outcomes[envelope.outcome] += 1
-        self._earlier += envelope.outcome == "completed" and not finish.ran
+        self._outcomes["waiting" if envelope.pending else envelope.outcome] += 1
+        self._continued += finish.continued
+        self._completed_earlier += envelope.outcome == "completed" and not finish.ran
         if finish.ran and (usage := envelope.usage):
-            self._pace.append(time.monotonic())
+            self._finish_times.append(time.monotonic())
             self._input_tokens += usage.input_tokens
             self._output_tokens += usage.output_tokens
+            self._tool_errors += usage.tool_errors
             self._cost = None if self._cost is None or usage.cost is None else self._cost + usage.cost
         if envelope.error and envelope.outcome != "aborted":
-            self._complain(number, envelope.error)
+            self._show_problem(number, envelope.error)
         if finish.unaudited:
-            self._complain(number, finish.unaudited)
+            self._show_problem(number, finish.unaudited)
 
     def note(self, text: str) -> None:
         if not self._quiet:
@@ -82,27 +91,28 @@ class Progress:
             ticker.join()
             self._close()
 
-    def facts(self) -> list[str]:
-        facts = [*self._troubles(), format_cost(self._cost)]
-        if (total := self.total) and len(self._pace) > 1:
-            # Only lines that ran set the pace: those of a completed key take no time.
-            seconds = (total - self.done) * (time.monotonic() - self._pace[0]) / (len(self._pace) - 1)
-            facts.append(f"{_span(seconds)} left")
-        return facts
-
-    def position(self) -> str:
-        return f"{self.done:,}/{total:,}" if (total := self.total) else f"{self.done:,} done"
+    def status(self) -> str:
+        total = self.total
+        position = f"{self.done:,}/{total:,}" if total else f"{self.done:,} done"
+        facts = [position, *self._troubles(), format_cost(self._cost)]
+        # Only lines that ran set the pace: those of a completed key take no time.
+        if total and len(self._finish_times) > 1:
+            seconds_per_line = (time.monotonic() - self._finish_times[0]) / (len(self._finish_times) - 1)
+            facts.append(f"{_span((total - self.done) * seconds_per_line)} left")
+        return " · ".join(facts)
 
     def _tick(self) -> None:
-        self._line("…", "dim", " · ".join([self.position(), *self.facts()]))
+        self._line("…", "dim", self.status())
 
     def _close(self) -> None:
         if self._quiet:
             return
-        earlier = f" ({self._earlier:,} earlier)" if self._earlier else ""
+        earlier = f" ({self._completed_earlier:,} earlier)" if self._completed_earlier else ""
         facts = (
             f"{self._outcomes['completed']:,} of {self.done:,} completed{earlier}",
             *self._troubles(),
+            *([f"{self._continued:,} continued an earlier conversation"] if self._continued else []),
+            *([f"{self._tool_errors:,} tool error{'s' * (self._tool_errors > 1)}"] if self._tool_errors else []),
             *(["stopped early"] if self.stopped else []),
             f"{self._input_tokens:,} in, {self._output_tokens:,} out tokens",
             format_cost(self._cost),
@@ -112,10 +122,10 @@ class Progress:
         self._line(mark, style, " · ".join(facts))
 
     def _troubles(self) -> list[str]:
-        words = {"failed": "failed", "error": "not run", "aborted": "aborted"}
+        words = {"failed": "failed", "waiting": "waiting for approval", "error": "not run", "aborted": "aborted"}
         return [f"{count:,} {word}" for outcome, word in words.items() if (count := self._outcomes[outcome])]
 
-    def _complain(self, number: int, problem: Problem) -> None:
+    def _show_problem(self, number: int, problem: Problem) -> None:
         self._errors[problem.type] += 1
         if self._errors[problem.type] <= _SHOWN_PER_ERROR_TYPE:
             self._line("✗", "red", f"line {number} · {problem.type}: {problem.message}")
@@ -132,4 +142,6 @@ class Progress:
 def _span(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+    if hours:
+        return f"{hours} h {minutes} min"
+    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"

@@ -2,30 +2,41 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import Protocol
 
 from msgspec import UNSET
 
 from flue._util.concurrency import in_thread, uninterrupted
-from flue._util.text import to_json
 from flue.batch.line_runner import Finish
 from flue.batch.lines import Line
 from flue.batch.progress import Progress
+from flue.display.outputs import json_line
 from flue.envelope import Envelope
 
 
+class Output(Protocol):
+    """Where the envelopes go."""
+
+    def expect(self, line: Line) -> None:
+        """Called when a line has been read."""
+
+    def write(self, text: str, numbers: Sequence[int]) -> bool:
+        """Write the envelopes of these lines, and say whether the output is still there. It may block."""
+
+
 class Report:
-    def __init__(self, write: Callable[[str], bool], progress: Progress) -> None:
-        """`write` says whether the output is still there."""
+    def __init__(self, output: Output, progress: Progress) -> None:
         self.output_lost = asyncio.Event()
-        self._write = write
-        self._progress = progress
+        self.progress = progress
+        self._output = output
         self._unsettled: dict[int, object] = {}
         """Maps the number of each line that has no envelope yet to its `meta`."""
         self._writing = threading.Lock()
 
     def expect(self, line: Line) -> None:
         self._unsettled[line.number] = line.meta
+        self._output.expect(line)
 
     async def settle(self, line: Line, finish: Finish) -> None:
         """A slow reader holds up this line's lane, but not the event loop and with it the runs under way."""
@@ -33,19 +44,22 @@ class Report:
             self.output_lost.set()
 
     def abort_the_rest(self) -> None:
-        """For the lines that wait, or that would not stop. Safe on any thread."""
-        self._progress.stopped = True
+        """Settle the lines that wait, or that would not stop. It is safe to call this on any thread."""
+        self.progress.stopped = True
         self._print(list(self._unsettled), Finish(Envelope.unadmitted(KeyboardInterrupt())))
 
+    def text(self, number: int, envelope: Envelope) -> str:
+        """What is printed for a line that has no envelope yet, if it ends with this one."""
+        meta = self._unsettled.get(number, UNSET)
+        head = json_line({"line": number} if meta is UNSET else {"line": number, "meta": meta})
+        return head.removesuffix("}\n") + "," + json_line(envelope).removeprefix("{")
+
     def _print(self, numbers: list[int], finish: Finish) -> bool:
-        fields = to_json(finish.envelope).decode()[1:]
         with self._writing:
-            envelopes = []
+            numbers = [number for number in numbers if number in self._unsettled]
+            text = "".join(self.text(number, finish.envelope) for number in numbers)
             for number in numbers:
-                if number in self._unsettled:
-                    meta = self._unsettled.pop(number)
-                    meta_field = "" if meta is UNSET else f'"meta":{to_json(meta).decode()},'
-                    envelopes.append(f'{{"line":{number},{meta_field}{fields}\n')
-                    self._progress.count(number, finish)
-            with self._progress.aside():
-                return self._write("".join(envelopes))
+                del self._unsettled[number]
+                self.progress.count(number, finish)
+            with self.progress.aside():
+                return self._output.write(text, numbers)

@@ -19,18 +19,18 @@ from ulid import ULID
 from flue._util.text import digest, from_json, one_line
 from flue.batch.line_runner import Finish
 from flue.batch.pacing import PATIENCE
-from flue.batch.temporal import ACTIVITY, ATTEMPTS, PAYLOAD_BYTES, Terms, Ticket, pack, refusal
+from flue.batch.temporal import ACTIVITY, ATTEMPTS, HEARTBEAT_SECONDS, PAYLOAD_BYTES, Terms, Ticket, pack, refusal
 from flue.envelope import Envelope, Problem
 from flue.errors import ErrorType, FlueError
 from flue.runtime.options import RunInput
 from flue.store.store import Store
 
-_SILENCE = timedelta(seconds=10)  # after which a worker counts as dead
+_SILENCE = timedelta(seconds=3 * HEARTBEAT_SECONDS)  # after which a worker counts as dead
 _LIFETIME = timedelta(days=365)  # Temporal wants a limit, but the run keeps its own
 _BACKOFF = 5  # waits of 1, 5, 25 and 100 s, which outlast a database's restart
-_CANCEL_SECONDS = 1.2
+_CANCEL_SECONDS = 1.0
 _RECOVERED_SECONDS = 120.0
-_PASSING = (
+_TRANSIENT = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.RESOURCE_EXHAUSTED,
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -45,10 +45,23 @@ class Submitter:
         self, client: Client, queue: str, terms: Terms, store: Store | None, note: Callable[[str], object]
     ) -> None:
         """With a `store`, each line must turn up in it."""
-        self._client, self._queue, self._terms, self._store = client, queue, terms, store
+        self._client = client
+        self._queue = queue
+        self._terms = terms
+        self._store = store
         self._note = note
         self._down_since: float | None = None
         self._last_trouble = 0.0
+
+    async def prepare(self) -> None:
+        """Raises `FlueError` if the batch must not start. Only a worker can look its key up in the store."""
+        if not await self.has_workers():
+            self._note(f"no worker listens on {self._queue} yet; the lines wait for `flue worker`")
+        if self._terms.binding and not self._terms.binding.keep_completed:
+            finish = await self._submit(pack(Ticket(self._terms)), None)
+            if finish.envelope.outcome == "aborted":
+                raise asyncio.CancelledError
+            finish.envelope.raise_if_failed()
 
     async def has_workers(self) -> bool:
         request = DescribeTaskQueueRequest(
@@ -62,31 +75,35 @@ class Submitter:
             raise refusal(error) from None
 
     async def run(self, job: RunInput) -> Finish:
-        # Keyed, so that a second attempt takes the line up where the first one died.
+        # Every line gets a key, so that a second attempt resumes where the first one died.
         job = replace(job, id=job.id or str(ULID()), key=job.key or str(ULID()))
         ticket = pack(Ticket(self._terms, job))
         if len(ticket.payload.data) > PAYLOAD_BYTES:
             message = "the line and its attachments are over Temporal's limit of 2 MB; let a tool fetch the large part"
             raise FlueError("invalid_request", message)
+        return await self._checked_against_store(await self._submit(ticket, job.id))
+
+    async def _submit(self, ticket: RawValue, id: str | None) -> Finish:
+        """`id` is that of the line's conversation."""
         name = f"flue-{digest([self._queue, ticket.payload.data])}"
         while True:
             try:
-                finish = await self._see_through(name, ticket, job)
+                finish = await self._start_or_join(name, ticket, id)
             except RPCError as error:
-                if error.status not in _PASSING:
+                if error.status not in _TRANSIENT:
                     raise refusal(error) from None
                 trouble = error.message
             except asyncio.CancelledError:
                 if (task := asyncio.current_task()) and task.cancelling():
-                    return await self._cancel(name, job)
+                    return await self._cancel(name)
                 trouble = "the connection was dropped"  # which the SDK reports as a cancel
             else:
                 self._down_since = None
-                return await self._checked(finish)
-            if not await self._waited(trouble):
-                return self._lost(job, f"Temporal failed for {PATIENCE:g} s: {trouble}", "store_unavailable")
+                return finish
+            if not await self._pause(trouble):
+                return self._lost(id, f"Temporal failed for {PATIENCE:g} s: {trouble}", "store_unavailable")
 
-    async def _waited(self, trouble: str) -> bool:
+    async def _pause(self, trouble: str) -> bool:
         """Pause before submitting again, which the key makes harmless. False once the server has been away too long."""
         now = time.monotonic()
         if self._down_since is None or now - self._last_trouble > _RECOVERED_SECONDS:
@@ -98,7 +115,7 @@ class Submitter:
         await asyncio.sleep(1)
         return True
 
-    async def _see_through(self, name: str, ticket: RawValue, job: RunInput) -> Finish:
+    async def _start_or_join(self, name: str, ticket: RawValue, id: str | None) -> Finish:
         while True:
             try:
                 handle = await self._client.start_activity(
@@ -113,34 +130,34 @@ class Submitter:
                 )
             except ActivityAlreadyStartedError as started:  # by an earlier submitter, which may have cancelled it
                 handle = self._client.get_activity_handle(name, run_id=started.run_id, result_type=RawValue)
-                if (finish := await self._outcome(handle, job)).envelope.outcome != "aborted":
+                if (finish := await self._outcome(handle, id)).envelope.outcome != "aborted":
                     return finish
             else:
-                return await self._outcome(handle, job)
+                return await self._outcome(handle, id)
 
-    async def _outcome(self, handle: ActivityHandle[RawValue], job: RunInput) -> Finish:
+    async def _outcome(self, handle: ActivityHandle[RawValue], id: str | None) -> Finish:
         try:
             return from_json((await handle.result()).payload.data, Finish)
         except ActivityFailureError as failure:
             if isinstance(failure.cause, CancelledError | TerminatedError):
                 return Finish(Envelope.unadmitted(asyncio.CancelledError()))
             message = f"no worker finished the line in {ATTEMPTS} attempts ({failure.cause})"
-            return self._lost(job, message, "submission_interrupted")
+            return self._lost(id, message, "submission_interrupted")
 
-    def _lost(self, job: RunInput, message: str, type: ErrorType) -> Finish:
+    def _lost(self, id: str | None, message: str, type: ErrorType) -> Finish:
         """A line whose own envelope never came. It may have been stored, so its outcome is not `error`."""
-        problem = Problem.of(FlueError(type, f"{one_line(message, 400)}. With keys, a repeat takes it up"))
-        return Finish(Envelope(id=job.id, agent=self._terms.agent, outcome="failed", error=problem))
+        advice = "If the batch has a --key, run it again to resume this line"
+        problem = Problem.of(FlueError(type, f"{one_line(message, 400)}. {advice}"))
+        return Finish(Envelope(id=id, agent=self._terms.agent, outcome="failed", error=problem))
 
-    async def _cancel(self, name: str, job: RunInput) -> Finish:
-        handle = self._client.get_activity_handle(name, result_type=RawValue)
+    async def _cancel(self, name: str) -> Finish:
+        """The worker learns of the cancel at its next heartbeat, which is too late to wait for its envelope."""
         with suppress(TimeoutError, RPCError):
             async with asyncio.timeout(_CANCEL_SECONDS):
-                await handle.cancel()
-                return await self._outcome(handle, job)
+                await self._client.get_activity_handle(name).cancel()
         return Finish(Envelope.unadmitted(asyncio.CancelledError()))
 
-    async def _checked(self, finish: Finish) -> Finish:
+    async def _checked_against_store(self, finish: Finish) -> Finish:
         envelope = finish.envelope
         if not (self._store and envelope.outcome == "completed"):
             return finish

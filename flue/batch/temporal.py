@@ -20,6 +20,7 @@ from temporalio.service import RPCError
 
 from flue._util.text import one_line, to_json
 from flue.authoring.render import Limits
+from flue.batch.binding import Binding
 from flue.errors import FlueError
 from flue.interfaces.model import Thinking
 from flue.runtime.options import RunInput
@@ -27,6 +28,8 @@ from flue.runtime.options import RunInput
 ACTIVITY = "flue.line"
 ATTEMPTS = 5
 """A line that kills its worker must not go on to kill them all."""
+HEARTBEAT_SECONDS = 5.0
+"""How often a worker shows that a line is alive. Temporal Cloud bills each heartbeat, and limits their rate."""
 PAYLOAD_BYTES = 2 * 2**20 - 2**12
 """Temporal refuses a payload over 2 MB, its own framing included."""
 
@@ -42,11 +45,17 @@ class Terms(Struct, frozen=True, forbid_unknown_fields=True):
     limits: Limits = Limits()
     schema: Any = None
     thinking: Thinking | None = None
+    binding: Binding | None = None
 
 
 class Ticket(Struct, frozen=True, forbid_unknown_fields=True):
     terms: Terms
-    job: RunInput
+    job: RunInput | None = None
+    """Without a job, the worker only checks the terms."""
+
+
+def default_queue(agent: str) -> str:
+    return f"flue-{agent}"
 
 
 def pack(value: Struct) -> RawValue:
@@ -59,7 +68,8 @@ class _Warnings(logging.Handler):
 
     def __init__(self, note: Callable[[str], object]) -> None:
         super().__init__()
-        self._note, self._next_at = note, 0.0
+        self._note = note
+        self._next_at = 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.created >= self._next_at:
@@ -89,8 +99,8 @@ async def connect(address: str, note: Callable[[str], object]) -> Client:
     if not namespace.namespace_info.capabilities.standalone_activities:
         raise FlueError(
             "store_unavailable",
-            f"Temporal at {address} has no standalone activities, which flue needs. Use server 1.31 or later, with"
-            " activity.enableStandalone set",
+            f"Temporal at {address} has no standalone activities, which flue needs. Use server 1.32 or later, and"
+            " do not switch activity.enableStandalone off",
         )
     return client
 

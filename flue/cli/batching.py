@@ -2,16 +2,17 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from flue.authoring.agent import Agent
+from flue.batch.binding import Binding
 from flue.batch.lanes import Lanes, RunLine
-from flue.batch.line_runner import LineRunner, make_room
-from flue.batch.lines import Reader
+from flue.batch.line_runner import LineRunner, Note, make_room
+from flue.batch.lines import Line, Reader
 from flue.batch.progress import Progress
 from flue.batch.report import Report
 from flue.batch.source import Source
@@ -23,18 +24,17 @@ from flue.events import Event, Settled
 from flue.project.config import Project
 from flue.runtime.options import RunOptions
 
-Note = Callable[[str], object]
 Opener = Callable[[Note], AbstractAsyncContextManager[RunLine]]
 """Opens whatever runs the lines, given a way to leave notices."""
 
 
-def open_input(path: Path, flags: Flags, template: str | None = None) -> Reader:
+def open_input(path: Path, flags: Flags, template: str | None = None, *, new: bool = False) -> Reader:
     source = Source(path)
     if source.is_terminal and flags.approval == "ask":
         raise FlueError(
             "usage_error", "--approval ask needs the terminal for its questions; pass the lines with --input"
         )
-    return Reader(source, flags.key, session.read_attachments(flags), template)
+    return Reader(source, flags.key, session.read_attachments(flags), template, new=new)
 
 
 def load(path: Path, name: str | None, flags: Flags) -> tuple[Agent, Project, RunOptions]:
@@ -44,22 +44,26 @@ def load(path: Path, name: str | None, flags: Flags) -> tuple[Agent, Project, Ru
     return session.import_agent(path, name, project, options), project, options
 
 
-def run_here(reader: Reader, path: Path, name: str | None, flags: Flags, concurrency: int) -> int:
-    agent, project, options = load(path, name, flags)
+def line_runner(agent: Agent, project: Project, options: RunOptions, flags: Flags, note: Note) -> LineRunner:
+    return LineRunner(agent, options, partial(session.make_runner, flags, project), flags.audit, note)
 
+
+def local_opener(agent: Agent, project: Project, options: RunOptions, flags: Flags, binding: Binding | None) -> Opener:
     @asynccontextmanager
     async def opener(note: Note) -> AsyncIterator[RunLine]:
-        async with LineRunner(agent, options, partial(session.make_runner, flags, project), flags.audit, note) as lines:
-            yield lines.run
+        async with line_runner(agent, project, options, flags, note) as runner:
+            if binding:
+                await runner.bindings.check(binding)
+            yield partial(runner.run, binding=binding)
 
-    make_room(concurrency)
-    return run_batch(reader, opener, flags, concurrency)
+    return opener
 
 
 def run_batch(reader: Reader, opener: Opener, flags: Flags, concurrency: int) -> int:
     """Print an envelope for each line, and give the exit status."""
-    progress = _progress(reader, flags)
-    report = Report(_write, progress)
+    make_room(concurrency)
+    progress = make_progress(reader, flags)
+    report = Report(_Stdout(), progress)
     whole_batch = console.listeners
 
     def abort_if_stuck(event: Event) -> None:
@@ -92,12 +96,16 @@ def require_temporal() -> None:
         raise FlueError("usage_error", message)
 
 
-def _write(text: str) -> bool:
-    console.out(text)
-    return not console.output_lost
+class _Stdout:
+    def expect(self, line: Line) -> None:
+        pass
+
+    def write(self, text: str, numbers: Sequence[int]) -> bool:
+        console.out(text)
+        return not console.output_lost
 
 
-def _progress(reader: Reader, flags: Flags) -> Progress:
+def make_progress(reader: Reader, flags: Flags) -> Progress:
     someone_types = reader.source.is_terminal or flags.approval == "ask"
     if flags.quiet or someone_types or not os.isatty(2) or os.environ.get("TERM") == "dumb":
         return Progress(console.err, reader.total, quiet=flags.quiet)

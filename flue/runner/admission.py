@@ -12,11 +12,10 @@ from flue.authoring.render import Delivery
 from flue.errors import PROCESS_DIED, FlueError, option
 from flue.events import Listener, Settled, Submitted
 from flue.messages import Text, ToolCall, UserMessage
-from flue.runner.keys import Terms, check_terms, input_digest, was_dry_run
+from flue.runner.keys import Terms, asks_for_real_model, check_terms, input_digest, was_dry_run
 from flue.runtime.conversation import Conversation
 from flue.runtime.options import RunInput
 from flue.runtime.recovery import delivery_of
-from flue.runtime.run import DRY_RUN
 from flue.store.store import Conversation as ConversationRow
 from flue.store.store import Store, Submission
 
@@ -87,6 +86,8 @@ async def examine(
 ) -> Admission:
     """The caller holds the conversation's lock. `seen` is what was pending before it did."""
     row = await store.find(agent, id)
+    if row and input.batch_key is not None:
+        row = await _without_dry_lines(store, row, input, asked)
     _check_identity(row, agent, id, input)
     if row is None:
         row = ConversationRow(f"inst_{ULID()}", id, agent, None if input.data is UNSET else input.data)
@@ -115,7 +116,7 @@ async def examine(
         is_completed = keyed.outcome == "completed"
         if is_dry_run or is_completed:
             terms = asked(await _before_message(store, row, keyed), keyed.model)
-            if is_dry_run and terms.model not in (DRY_RUN, "") and not input.decides:
+            if is_dry_run and asks_for_real_model(terms, keyed) and not input.decides:
                 replaces = keyed == last
                 keyed = None
             elif is_completed:
@@ -130,6 +131,28 @@ async def examine(
         return Admission(input, conversation, last, continues=True)
     rejected: dict[str, ToolCall | None] = dict.fromkeys(conversation.totals.pending)
     return Admission(input, conversation, last, replaces=replaces, decisions=rejected)
+
+
+async def _without_dry_lines(
+    store: Store, row: ConversationRow, input: RunInput, asked: AskedTerms
+) -> ConversationRow | None:
+    """Before a real batch's line, remove the lines that dry runs of batches have left at the conversation's end."""
+    first_dry = None
+    submission = await store.last_submission(row)
+    while submission and submission.batch_key is not None:
+        settled = await _outcome_of(store, row, submission)
+        if not was_dry_run(submission, settled.envelope if settled else None):
+            break
+        first_dry = submission
+        submission = await store.submission_before(row, submission)
+    if first_dry is None:
+        return row
+    data = row.data if first_dry.seq or input.data is UNSET else input.data
+    before = await _before_message(store, replace(row, data=data), first_dry)
+    if not asks_for_real_model(asked(before, first_dry.model), first_dry):
+        return row
+    await store.discard_from(row, first_dry)
+    return await store.find(row.agent, row.id)
 
 
 def _check_identity(row: ConversationRow | None, agent: str, id: str, input: RunInput) -> None:

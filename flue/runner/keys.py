@@ -49,6 +49,11 @@ def was_dry_run(keyed: Submission, envelope: Envelope | None) -> bool:
     return DRY_RUN in (keyed.model, keyed.terms and from_json(keyed.terms, Terms).model)
 
 
+def asks_for_real_model(asked: Terms, dry_run: Submission) -> bool:
+    """A workflow may name no model and leave that to its agents. They are real unless they chose the dry run."""
+    return asked.model != DRY_RUN if asked.model else was_dry_run(dry_run, None)
+
+
 def check_terms(keyed: Submission, asked: Terms, *, is_dry_run: bool) -> None:
     """Refuse a completed key that was asked for in other terms. Format 1 stored none."""
     if keyed.terms is None:

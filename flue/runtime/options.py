@@ -41,6 +41,7 @@ class RunInput(Struct, kw_only=True):
     private: bool = False
     """Store the message's length in place of its text."""
     batch_key: str | None = None
+    """The key of the batch that this is a line of. It is empty for a batch without a key."""
     state: dict[str, Any] = {}
     """Values to put into the conversation's state before the work begins."""
 

@@ -115,9 +115,9 @@ async def _spending(store: Store, wanted: Filter, dead: set[str], *, split: bool
     where, values = _conditions(wanted, "s.agent", "s.started_at", column("model"))
     tokens = [f"CAST(coalesce(sum({column(f'{kind}_tokens')}), 0) AS BIGINT)" for kind in ("input", "output", "cached")]
     rows = await store.query(
-        f"""SELECT s.agent, {column("model")}, s.batch_key, ({_SECOND}) / {_DAY}, s.outcome, {_ID_IF_UNSETTLED},
-        count(*), count({column("cost")}), {", ".join(tokens)}, coalesce(sum({column("cost")}), 0.0),
-        coalesce(sum(s.seconds), 0.0)
+        f"""SELECT s.agent, {column("model")}, NULLIF(s.batch_key, ''), ({_SECOND}) / {_DAY}, s.outcome,
+        {_ID_IF_UNSETTLED}, count(*), count({column("cost")}), {", ".join(tokens)},
+        coalesce(sum({column("cost")}), 0.0), coalesce(sum(s.seconds), 0.0)
         FROM {tables} WHERE s.inherited = 0 AND s.nested = 0 AND {where} GROUP BY 1, 2, 3, 4, 5, 6""",
         values,
     )

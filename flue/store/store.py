@@ -134,7 +134,39 @@ class Store:
             {"uid": conversation.uid, "key": key},
             conversation.lock,
         )
-        return msgspec.structs.replace(Submission(*rows[0]), nested=bool(rows[0][-1])) if rows else None
+        return _submission(rows[0]) if rows else None
+
+    async def submission_before(self, conversation: Conversation, later: Submission) -> Submission | None:
+        rows = await self.query(
+            f"""SELECT {", ".join(Submission.__struct_fields__)} FROM flue_submissions
+            WHERE uid = :uid AND seq < :seq ORDER BY seq DESC LIMIT 1""",
+            {"uid": conversation.uid, "seq": later.seq},
+            conversation.lock,
+        )
+        return _submission(rows[0]) if rows else None
+
+    async def discard_from(self, conversation: Conversation, first: Submission) -> None:
+        """Remove a submission and all that follows it, and with the first one the conversation."""
+        row = {"uid": conversation.uid, "seq": first.seq}
+
+        def write(execute: Execute) -> None:
+            for table in ("flue_records", "flue_model_usage", "flue_submissions"):
+                execute(f"DELETE FROM {table} WHERE uid = :uid AND seq >= :seq", row)
+            if first.seq:
+                execute("UPDATE flue_conversations SET checkpoint = 0 WHERE uid = :uid AND checkpoint >= :seq", row)
+            else:
+                execute("DELETE FROM flue_conversations WHERE uid = :uid", row)
+
+        await self._transact(write, write=True, lock=conversation.lock)
+
+    async def first_batch_key(self, agent: str, id: str) -> str | None:
+        """The key of the batch that created the conversation, if one did."""
+        rows = await self.query(
+            """SELECT s.batch_key FROM flue_conversations c JOIN flue_submissions s ON s.uid = c.uid AND s.seq = 0
+            WHERE c.id = :id AND c.agent = :agent""",
+            {"id": id, "agent": agent},
+        )
+        return rows[0][0] if rows else None
 
     async def batch_source(self, agent: str, key: str) -> str | None:
         """The digest of the agent file with which the batch of this key last ran."""
@@ -250,6 +282,10 @@ class Store:
             return decode(text)
         except (ValueError, TypeError, RecursionError) as error:
             raise damaged(self.location, error) from None
+
+
+def _submission(row: Any) -> Submission:
+    return msgspec.structs.replace(Submission(*row), nested=bool(row[-1]))
 
 
 def _title(record: Submitted) -> str:

@@ -1,9 +1,8 @@
-import asyncio
+import itertools
 import threading
 import time
 
-from flue import Draft, Model, Request
-from flue.batch.pacing import paced
+from flue.batch.pacing import Throttle
 from flue.models.failures import ProviderError
 from tests.support.batch import PRICED, asked, batch, by_line, echo, jsonl, numbered, outcomes, start_batch
 from tests.support.command import finish, wait_until
@@ -55,33 +54,47 @@ def test_retry_after_pauses_every_line_not_only_the_refused_one(project, model):
     assert min(times[2:]) >= times[0] + 1
 
 
-def test_a_call_that_never_passes_halves_the_batch_only_once():
-    class Picky(Model):
-        flying = most = 0
-        refusals = asyncio.Queue()
+def refusal(retry_after=None):
+    return ProviderError("slow down", "rate_limit", retry_after=retry_after)
 
-        async def answer(self, request, draft):
-            self.flying += 1
-            self.most = max(self.most, self.flying)
-            for _ in range(50):  # long enough for the queue to let in all that may come
-                await asyncio.sleep(0)
-            self.flying -= 1
-            if request.instructions == "too large":
-                self.refusals.put_nowait(request)
-                raise ProviderError("never", "rate_limit", retry_after=0.001)
 
-    async def main():
-        model = paced(lambda wanted: wanted, None, lambda text: None)(picky := Picky())
-        refused = asyncio.create_task(model.answer(Request("too large", [], []), Draft()))
-        await asyncio.gather(*(model.answer(Request("", [], []), Draft()) for _ in range(7)))
-        for _ in range(10):
-            await picky.refusals.get()
-        refused.cancel()
-        picky.most = 0
-        await asyncio.gather(*(model.answer(Request("", [], []), Draft()) for _ in range(8)))
-        return picky.most
+def busy_throttle(calls):
+    """A throttle with this many calls under way, the time at which they started, and its notices."""
+    notes = []
+    throttle = Throttle("model", notes.append)
+    for _ in range(calls):
+        throttle.under_way += 1
+        started = throttle.count_call()
+    return throttle, started, notes
 
-    assert 4 <= asyncio.run(main()) < 8
+
+def test_a_call_that_never_passes_does_not_slow_the_others():
+    throttle, _, notes = busy_throttle(8)
+    for attempt in range(1, 20):
+        throttle.count_refusal(refusal(), throttle.count_call(), attempt)
+    assert (throttle.delay(), notes) == (0, [])
+
+
+def test_frequent_refusals_halve_the_calls_once():
+    throttle, started, notes = busy_throttle(100)
+    for _ in range(40):
+        throttle.count_refusal(refusal(), started, 1)
+    assert ["then 50 at a time" in note for note in notes] == [True]
+
+
+def test_a_long_retry_after_is_believed_at_once():
+    throttle, started, _ = busy_throttle(100)
+    throttle.count_refusal(refusal(20), started, 1)
+    throttle.under_way = 0
+    assert throttle.delay() > 15
+
+
+def test_sporadic_refusals_do_not_slow_the_batch(project, model):
+    count = itertools.count(1)
+    model.script(lambda request: say("ok") if next(count) % 20 else refuse(429, "busy"))
+    run = batch(project, jsonl(*numbered(100)), "--concurrency", "20")
+    assert (run.status, len(model.requests)) == (0, 105)
+    assert "rate limited" not in run.stderr
 
 
 def test_a_wait_of_hours_goes_to_the_fallback(project, model):

@@ -228,8 +228,8 @@ def test_a_server_without_standalone_activities_is_refused_before_any_line(proje
             worker = project.flue("worker", "agent.py", "--temporal", address, "--db", "shared.db")
         finally:
             server.kill()
-    assert "server 1.31 or later" in run.error("store_unavailable", "error")
-    assert (worker.status, "server 1.31 or later" in worker.stderr) == (1, True)
+    assert "server 1.32 or later" in run.error("store_unavailable", "error")
+    assert (worker.status, "server 1.32 or later" in worker.stderr) == (1, True)
 
 
 def test_a_namespace_that_does_not_exist_is_named(cluster, project):

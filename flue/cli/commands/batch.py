@@ -21,6 +21,8 @@ _FOR_WORKERS = ("approval", "allow_tool", "deny_tool", "audit", "record", "repla
 @options.name
 @click.option("--concurrency", type=CONCURRENCY, metavar="N", help="Lines at once [default: 8; on Temporal, 100].")
 @click.option("--key", metavar="KEY", help="Make the batch safe to repeat: completed lines are not run again.")
+@click.option("--keep-completed", is_flag=True, help="Keep the key's answers although the agent file has changed.")
+@click.option("--new", is_flag=True, help="Refuse a line whose conversation existed before the batch.")
 @options.group(options.model, options.schema, options.attachments, options.limits, options.approval, options.store)
 @click.option("--json", is_flag=True, help="Print envelopes, as a batch always does.")
 @click.option("-d", "--display", type=click.Choice(["json"], case_sensitive=False), help="The same as --json.")
@@ -34,6 +36,8 @@ def command(
     template: str | None,
     name: str | None,
     concurrency: int | None,
+    keep_completed: bool,
+    new: bool,
     temporal: str | None,
     task_queue: str | None,
     **shared: Any,
@@ -52,23 +56,34 @@ def command(
       flue batch triage.py --input issues.csv -m "{Title}: {Body}"
       jq -c '.[] | {message: .title, id: .number}' issues.json | flue batch triage.py --max-cost 5
     """
+    from flue.batch.binding import Binding, source_digest
     from flue.cli import batching, session
 
     shared["json"] = True
     flags = options.Flags(**shared)
     session.begin_output(flags)
     _check(flags, input, temporal, task_queue)
-    reader = batching.open_input(input, flags, template)
+    if keep_completed and flags.key is None:
+        raise click.UsageError("--keep-completed keeps the answers of a --key; add the key, or drop it.")
+    reader = batching.open_input(input, flags, template, new=new)
+    if temporal is not None:
+        batching.require_temporal()
+    agent, project, run_options = batching.load(path, name, flags)
+    binding = None if flags.key is None else Binding(flags.key, source_digest(path), keep_completed)
     if temporal is None:
-        return batching.run_here(reader, path, name, flags, concurrency or (1 if flags.approval == "ask" else 8))
-    batching.require_temporal()
-    from flue.cli import distributed
+        concurrency = concurrency or (1 if flags.approval == "ask" else 8)
+        opener = batching.local_opener(agent, project, run_options, flags, binding)
+    else:
+        from flue.cli.distributed import temporal_opener
 
-    return distributed.submit(reader, path, name, flags, concurrency or 100, temporal, task_queue)
+        concurrency = concurrency or 100
+        opener = temporal_opener(agent, project, run_options, flags, binding, temporal, task_queue)
+    return batching.run_batch(reader, opener, flags, concurrency)
 
 
 def _check(flags: options.Flags, input: Path, temporal: str | None, queue: str | None) -> None:
-    if [*map(str, (input, flags.schema, *flags.attach_file, *flags.attach_image))].count("-") > 1:
+    files = [input, flags.schema, *flags.attach_file, *flags.attach_image]
+    if files.count(Path("-")) > 1:
         raise click.UsageError("stdin can be read only once; pass the lines with --input FILE.")
     if flags.key is not None and flags.no_store:
         raise click.UsageError("--key needs a store to remember it; drop --no-store.")
@@ -76,7 +91,7 @@ def _check(flags: options.Flags, input: Path, temporal: str | None, queue: str |
         if queue is not None:
             raise click.UsageError("--task-queue is Temporal's; add --temporal ADDRESS, or drop it.")
     elif flags.no_store:
-        raise click.UsageError("workers need a store to take up each other's lines; drop --no-store.")
+        raise click.UsageError("workers need a store to resume each other's lines; drop --no-store.")
     elif flags.max_cost:
         raise click.UsageError("--max-cost cannot be kept across workers; bound each line with use_limits(max_cost=).")
     elif misplaced := next((name for name in _FOR_WORKERS if getattr(flags, name)), None):

@@ -24,7 +24,7 @@ def command(
 ) -> int:
     """Run the lines of `flue batch --temporal` with the agent in the Python file PATH, until stopped.
 
-    Give every worker the same PostgreSQL store: that is how one takes up a line where another died. A batch's own
+    Give every worker the same PostgreSQL store: that is how one resumes a line where another died. A batch's own
     --model, --schema, --timeout and --max-turns take the place of the worker's.
 
     \b
