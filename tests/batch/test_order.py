@@ -1,6 +1,7 @@
 import asyncio
 import resource
 import threading
+from unittest.mock import Mock
 
 from flue.batch import lanes
 from flue.batch.line_runner import Finish
@@ -70,7 +71,7 @@ def test_reading_stops_once_the_backlog_is_full():
         return Finish(Envelope(outcome="completed"))
 
     async def main():
-        report = Report(lambda text: True, Progress(print, lambda: None, quiet=True))
+        report = Report(Mock(), Progress(print, lambda: None, quiet=True))
         driving = asyncio.create_task(lanes.Lanes(stuck, report, 8).drive(endless()))
         for _ in range(500):
             await asyncio.sleep(0)
