@@ -80,7 +80,10 @@ def test_markup_from_anyone_stays_text_and_fits_a_phone(project, model, browser)
     assert browser.evaluate("document.title") == f"keeper · {MARKUP}"
     assert browser.each("script, img") == []
     assert browser.each(".text") == [f"{MARKUP} [masked]", MARKUP + "w" * 500]
-    assert browser.each(".call.failed > details > pre", "e.checkVisibility() && e.textContent")[-1] == "ValueError: no luck"
+    assert (
+        browser.each(".call.failed > details > pre", "e.checkVisibility() && e.textContent")[-1]
+        == "ValueError: no luck"
+    )
     assert browser.evaluate("document.documentElement.scrollWidth") <= 360
     assert "hunter2" not in page.read_text()
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from flue.authoring.tools import ToolError
 from flue.workspace.sandboxes.globs import Glob
-from tests.support.workspace import glob, grep, needs_ripgrep, path_without
+from tests.support.workspace import glob, grep, needs_bubblewrap, needs_ripgrep, path_without
 
 
 @pytest.fixture(params=[pytest.param("ripgrep", marks=needs_ripgrep), "plain"])
@@ -63,6 +63,13 @@ def test_glob_finds_files(project, search):
         ["src/[id].tsx", "src/a.ts", "src/deep/b.ts"],
         ["No files found."],
     ]
+
+
+@needs_bubblewrap
+def test_a_glob_with_a_folder_works_in_the_isolated_sandbox(project, perform):
+    for name in ("src/a.py", "other/b.py"):
+        project.write(name, "x")
+    assert perform(glob("src/*.py"), grep("x", include="src/**"), sandbox="isolated()") == ["src/a.py", "src/a.py:1:x"]
 
 
 def test_a_glob_never_finds_nothing_for_its_form_alone(project, perform):
@@ -173,6 +180,7 @@ def test_the_shortcuts_of_a_glob_never_lose_a_match(pattern, parts):
     path = "/".join(parts)
     for glob_ in map(Glob, (pattern, f"{{{pattern},**/{parts[0]}/*}}", f"./{path}", f"[ab]*/**/{parts[-1]}")):
         if glob_.matches(path):
+            assert any(Glob(rough).matches(f"above/{path}") for rough in glob_.rough)
             assert any(fnmatchcase(parts[-1], name) for name in glob_.names)
 
 

@@ -20,8 +20,10 @@ class Glob:
             )
         alternatives = [_from_the_top(alternative) for alternative in _expand_braces(pattern)]
         self._matcher = glob.compile(alternatives, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX)
-        self.names = sorted({_rough_name(alternative) for alternative in alternatives})
-        """Simple globs for the file's name, by which any search program can narrow its work. They may match more."""
+        self.rough = sorted({_loosen(alternative) for alternative in alternatives})
+        """Simple globs, by which any search program can narrow its work. They match all that this does, and more."""
+        self.names = sorted({rough.rpartition("/")[2].replace("**", "*") or "*" for rough in self.rough})
+        """The same, for the file's name alone."""
 
     def matches(self, path: str) -> bool:
         """`path` is relative to the folder that is searched."""
@@ -46,6 +48,8 @@ def _from_the_top(pattern: str) -> str:
     return "/".join(segment for segment in pattern.split("/") if segment not in ("", "."))
 
 
-def _rough_name(pattern: str) -> str:
-    """The last part of `pattern`, with `*` in place of all that is not a plain character."""
-    return re.sub(r"(?s)(?:\[.*\]|[^\w.-])+", "*", pattern.rpartition("/")[2]) or "*"
+def _loosen(pattern: str) -> str:
+    """Let `pattern` start at any depth, and put `*` in place of all that is not a plain character."""
+    parts = pattern.removeprefix("**/").split("/")
+    loose = (part if part == "**" else re.sub(r"(?s)(?:\[.*\]|[^\w.-])+", "*", part) for part in parts)
+    return "**/" + "/".join(loose)

@@ -85,10 +85,8 @@ class Search:
         command = [self._ripgrep, *_EVERY_SEARCH, *ripgrep_flags]
         if self._start == "." and checkout == self._folder:
             command.append("--no-ignore-parent")  # the rules above are not this project's, and they cost time
-        # A file type ranks below .gitignore, whereas --glob would bring back the files that .gitignore leaves out.
-        for name in self._only.names if self._only else ():
-            command += [f"--type-add=wanted:{name}", "--type=wanted"]
-        return [*command, self._start]
+        command.append(self._start)
+        return _narrowed(command, self._only) if self._only else command
 
     async def _search(self, command: list[str], separator: bytes, parse: Callable[[str], T | None]) -> list[T]:
         """A parallel search must run to its end, since results come in any order.
@@ -126,8 +124,22 @@ class Search:
         # Status 1 means no match, and 2 that some file could not be read. A real failure comes with a message.
         if code > 2 or (code and first_output and b"\0" not in first_output):
             message = first_output.decode(errors="replace").strip()
-            raise ToolError(f"The search failed: {message or f'{os.path.basename(command[0])} exited with {code}'}")
+            raise ToolError(f"The search failed: {message or f'exit code {code}'}")
         return found
+
+
+def _narrowed(ripgrep: list[str], only: Glob) -> list[str]:
+    """Make a ripgrep command skip most of the files that `only` does not match.
+
+    File types and ignore files rank below .gitignore, whereas --glob would bring back what .gitignore leaves out.
+    """
+    ripgrep = [*ripgrep, *(f"--type-add=wanted:{name}" for name in only.names), "--type=wanted"]
+    if only.rough == [f"**/{name}" for name in only.names]:
+        return ripgrep
+    # Ignore the files with these names, except where the whole glob matches. The rules come through a pipe, because
+    # a sandbox does not see the host's temporary files.
+    rules = [*only.names, *(f"!{name}/" for name in only.names), *(f"!{glob}" for glob in only.rough)]
+    return ["/bin/sh", "-c", 'printf "%s\\n" "$0" | "$@"', "\n".join(rules), *ripgrep, "--ignore-file=/dev/stdin"]
 
 
 def _folder_of_package(name: str) -> str:
