@@ -20,7 +20,7 @@ from flue.authoring.render import Inputs
 from flue.authoring.workflow import Workflow
 from flue.envelope import Envelope, Result
 from flue.errors import FlueError, spelling_flags
-from flue.events import Listener
+from flue.events import Listener, Logged
 from flue.interfaces.stand_in import scratch_store
 from flue.project.config import Project, find_root, load_project
 from flue.project.settings_files import config_files_of, db_entries
@@ -37,6 +37,7 @@ from flue.runtime.scope import Scope, current_scope
 from flue.store.opening import NO_STORE, open_store
 from flue.store.store import Conversation as ConversationRow
 from flue.store.store import Store
+from flue.tracing.choice import tracing_middleware
 
 T = TypeVar("T")
 
@@ -150,9 +151,10 @@ class Runner:
         store: Store | None = None,
     ) -> Envelope:
         """The commands' way in: it gives the envelope of every run, and raises only if the store cannot be opened."""
+        listener = listener or (lambda event: None)
         store = store or await self.store()
         with self._redactor.active():
-            return await submit(self._services(options), store, agent, input, options, listener or (lambda event: None))
+            return await submit(self._services(options, listener), store, agent, input, options, listener)
 
     @asynccontextmanager
     async def scratch_run(
@@ -161,7 +163,7 @@ class Runner:
         """An agent in a conversation that is not kept, and that nothing drives. `flue.testing` calls its tools."""
         row = ConversationRow(f"inst_{ULID()}", inputs.delivery.conversation_id, agent.name)
         conversation = Conversation(await self.store(NO_STORE), row, listener)
-        run = Run(self._services(options), options, conversation, Redactor())
+        run = Run(self._services(options, listener), options, conversation, Redactor())
         agent_run = AgentRun(run, agent, inputs, conversation.history)
         try:
             with run.redactor.active():
@@ -213,9 +215,12 @@ class Runner:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def _services(self, options: RunOptions) -> Services:
+    def _services(self, options: RunOptions, listener: Listener) -> Services:
+        def notify(text: str) -> None:
+            listener(Logged(text))
+
         stand_in: list[Middleware] = [options.stand_in] if isinstance(options.stand_in, Middleware) else []
-        middleware = (*self._middleware, *stand_in)
+        middleware = (*self._middleware, *tracing_middleware(notify), *stand_in)
         return Services(self.project, middleware, self._shared, self._process_resources, run_child, _run_nested)
 
     def _with_defaults(self, keywords: Keywords) -> Keywords:

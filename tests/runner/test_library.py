@@ -54,7 +54,14 @@ def test_the_library_and_the_command_share_a_conversation(in_project, model, cap
     events = []
     result = flue.run(hello, "one", id="c", on_event=events.append)
     assert (result.message, result.created, result.result, result.usage.input_tokens) == ("done", True, None, 100)
-    assert [type(event).__name__ for event in events] == ["Submitted", "Opened", "Instructed", "TextDelta", "Answered", "Settled"]
+    assert [type(event).__name__ for event in events] == [
+        "Submitted",
+        "Opened",
+        "Instructed",
+        "TextDelta",
+        "Answered",
+        "Settled",
+    ]
     assert before == (dict(os.environ), sys.stdout, signal.getsignal(signal.SIGINT))
     assert capfd.readouterr() == ("", "")
     assert in_project.run("--id", "c", message="two").envelope["uid"] == result.uid
