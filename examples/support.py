@@ -4,7 +4,7 @@ flue run examples/support.py -m "It fails on startup." --id support-4821
 flue run examples/support.py -m "Node 22, macOS." --id support-4821
 """
 
-from flue import agent, use_instruction, use_persistent_state, use_tool
+from flue import agent, use_persistent_state, use_status, use_tool
 
 
 @agent
@@ -23,6 +23,6 @@ def support() -> str:
         return f"Noted {name}: {value}"
 
     if facts:
-        use_instruction("Known so far:\n" + "\n".join(f"- {name}: {value}" for name, value in facts.items()))
+        use_status("Known so far:\n" + "\n".join(f"- {name}: {value}" for name, value in facts.items()))
 
     return "You are a support engineer. Note each fact, ask for one missing fact at a time, then suggest a fix."

@@ -1,4 +1,4 @@
-"""Prints docs/commands.md, from each command's --help."""
+"""Prints docs/reference/commands.md, from each command's --help."""
 
 import click
 
@@ -8,6 +8,9 @@ from flue.cli.root import COMMANDS, flue
 def section(name: str, command: click.Command, parent: click.Context | None) -> click.Context:
     context = click.Context(command, parent, name, **flue.context_settings, terminal_width=110)
     print(f"\n## {context.command_path}\n\n```text\n{command.get_help(context)}\n```")
+    if parent and isinstance(command, click.Group):
+        for subname, subcommand in command.commands.items():
+            section(subname, subcommand, context)
     return context
 
 

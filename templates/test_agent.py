@@ -4,11 +4,11 @@ import flue
 from flue.testing import call, render
 
 
-def test_a_note_reaches_the_instructions():
+def test_a_note_reaches_the_status():
     view = render(assistant)
     assert view.call("remember", note="likes tea") == "Noted: likes tea"
     assert view.state == {"notes": ["likes tea"]}
-    assert "likes tea" in view.instructions
+    assert "likes tea" in view.status
 
 
 def test_notes_last_from_one_message_to_the_next(flue_model):
@@ -16,4 +16,4 @@ def test_notes_last_from_one_message_to_the_next(flue_model):
     flue_model.add(call("remember", note="likes tea"), "I will remember that.", "Tea.")
     flue.run(assistant, "I like tea.", id="chat")
     assert flue.run(assistant, "What do I like?", id="chat").message == "Tea."
-    assert "likes tea" in flue_model.requests[-1].instructions
+    assert "likes tea" in flue_model.requests[-1].status

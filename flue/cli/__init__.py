@@ -1,17 +1,5 @@
-"""The command line."""
+"""The command line. It parses flags, owns the process and prints."""
 
-import gc
 import signal
-import sys
-from typing import NoReturn
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
-def main() -> NoReturn:
-    # Held back until there is something that can answer them with an envelope.
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    gc.disable()  # start-up makes no garbage worth looking for
-    from flue.cli.root import dispatch
-
-    dispatch(sys.argv[1:])

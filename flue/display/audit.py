@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from flue._util.redaction import mask_shown
 from flue._util.text import from_json
-from flue.display.outputs import json_line
+from flue.display.json_lines import json_line
 from flue.envelope import HarnessInfo, Outcome, Usage
 from flue.errors import FlueError
 from flue.events import (

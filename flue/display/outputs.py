@@ -1,20 +1,7 @@
 """What `--display` puts on stdout."""
 
-from collections.abc import Callable
-
-from flue._util.text import to_json
+from flue.display.json_lines import Write, json_line
 from flue.events import Event, Listener, Settled
-
-Write = Callable[[str], object]
-
-# Some readers end a line at the first three. GitHub's and Azure's runners obey the last two anywhere in a line.
-_ESCAPES = {
-    "\u2028": r"\u2028",
-    "\u2029": r"\u2029",
-    "\x85": r"\u0085",
-    "##[": r"##\u005b",
-    "##vso[": r"##vso\u005b",
-}
 
 
 def output(display: str, write: Write, store: str = "") -> Listener:
@@ -38,14 +25,6 @@ def output(display: str, write: Write, store: str = "") -> Listener:
             write(event.envelope.reply + "\n")
 
     return listen
-
-
-def json_line(value: object) -> str:
-    """`value` as one line of JSON that neither a line reader nor a CI runner can mistake for something else."""
-    line = to_json(value).decode()
-    for text, escaped in _ESCAPES.items():
-        line = line.replace(text, escaped)
-    return line + "\n"
 
 
 def _task(settled: Settled, store: str) -> str:

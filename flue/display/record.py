@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from flue._util.redaction import mask_shown
 from flue._util.text import digest
-from flue.display.outputs import Write, json_line
+from flue.display.json_lines import Write, json_line
 from flue.display.trace import Call, Step, Trace, returned_text
 from flue.envelope import Envelope
 from flue.events import Answered, Event, Opened, Prompted, Returned, Settled, Submitted

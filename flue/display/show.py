@@ -9,7 +9,8 @@ from flue._util.redaction import mask
 from flue._util.text import one_line, printable
 from flue.display import wording
 from flue.display.activity import format_seconds, format_usage
-from flue.display.outputs import Write, json_line, output
+from flue.display.json_lines import Write, json_line
+from flue.display.outputs import output
 from flue.display.record import Node, closing_nodes, nodes_of, record_lines
 from flue.display.terminal import defuse
 from flue.display.trace import Call, Step, WholeInstructions, describe, returned_text

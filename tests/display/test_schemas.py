@@ -19,7 +19,7 @@ def test_the_published_schemas_are_current():
 
 
 def test_the_manual_names_every_event():
-    manual = (REPOSITORY / "docs/output.md").read_text()
+    manual = (REPOSITORY / "docs/reference/output.md").read_text()
     tags = [event.__struct_config__.tag for event in get_args(Event) if event is not Settled]
     assert [tag for tag in tags if f"| `{tag}` |" not in manual] == []
 

@@ -14,8 +14,8 @@ def test_support_continues_by_id_with_what_it_noted(shell, model):
         flue run agents/support.py -m "Node 22, macOS."      --id support-4821
     """)
     assert (run.status, run.stdout) == (0, "Which version?\nUpgrade.\n")
-    assert model.said("user") == ["It fails on startup.", "Node 22, macOS."]
-    assert "- when: startup" in model.said("system")[0]
+    assert model.said("user")[::2] == ["It fails on startup.", "Node 22, macOS."]
+    assert "- when: startup" in model.said("user")[1]
 
 
 def test_team_needs_a_name(shell, model):

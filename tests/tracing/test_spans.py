@@ -137,7 +137,8 @@ def test_the_library_uses_the_applications_provider(project):
         trace.set_tracer_provider(TracerProvider())
         trace.get_tracer_provider().add_span_processor(SimpleSpanProcessor(exporter := InMemorySpanExporter()))
         with trace.get_tracer("app").start_as_current_span("request"):
-            flue.run(flue.workflow(lambda message: flue.run(flue.agent(lambda: None, name="a"), "hi").message, name="w"), "go")
+            agent = flue.agent(lambda: None, name="a")
+            flue.run(flue.workflow(lambda message: flue.run(agent, "hi").message, name="w"), "go")
         spans = exporter.get_finished_spans()
         print([span.name for span in spans], len({span.context.trace_id for span in spans}))
         """,

@@ -69,9 +69,9 @@ def test_a_skill_gets_its_arguments(project, perform):
 def test_a_linked_or_imported_guide_is_given_once(project):
     project.write("AGENTS.md", "Shared.")
     (project.root / "CLAUDE.local.md").symlink_to("AGENTS.md")
-    project.write("CLAUDE.md", "@AGENTS.md\nSee @docs/more.md, ask @sam, and not `@docs/code.md`. @.env")
+    project.write("CLAUDE.md", "@AGENTS.md\nSee @docs/more.md, ask @sam, and not `@docs/reference/code.md`. @.env")
     project.write("docs/more.md", "More. @more.md")
-    project.write("docs/code.md", "needle")
+    project.write("docs/reference/code.md", "needle")
     project.write(".env", "NOTE=needle")
     instructions = inspect(project)["instructions"]
     assert [instructions.count(text) for text in ("Shared.", "More.", "needle")] == [1, 1, 0]

@@ -21,7 +21,7 @@ def command(ids: tuple[str, ...], name: str | None, **shared: Any) -> int:
     """
     from flue.cli.console import console
     from flue.cli.history import wait_for_runs, with_store
-    from flue.display.outputs import json_line
+    from flue.display.json_lines import json_line
     from flue.store.editing import delete
 
     if len(ids) > _MAX_IDS:

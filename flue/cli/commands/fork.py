@@ -20,7 +20,7 @@ def command(id: str, new: str, name: str | None, **shared: Any) -> int:
     """
     from flue.cli.console import console
     from flue.cli.history import wait_for_runs, with_store
-    from flue.display.outputs import json_line
+    from flue.display.json_lines import json_line
     from flue.store.editing import fork
 
     flags = options.Flags(**shared)

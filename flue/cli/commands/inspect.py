@@ -26,7 +26,7 @@ def command(path: Path | None, name: str | None, data: str | None, cwd: Path | N
     from flue.cli.coding import coding_agent
     from flue.cli.console import console
     from flue.cli.inspection import as_table, inspect_agent
-    from flue.display.outputs import json_line
+    from flue.display.json_lines import json_line
     from flue.project.agents import load_agent
 
     flags = options.Flags(**shared)

@@ -27,7 +27,7 @@ def command(outcome: Any, search: str | None, limit: int | None, everything: boo
     """
     from flue.cli.console import console
     from flue.cli.history import with_store
-    from flue.display.outputs import json_line
+    from flue.display.json_lines import json_line
     from flue.display.summaries import conversations_table
     from flue.store.catalog import Filter, Listing, listing
 

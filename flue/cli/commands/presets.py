@@ -16,7 +16,7 @@ def command(json: bool) -> int:
 
     from flue.acp.client.presets import PRESETS
     from flue.cli.console import console
-    from flue.display.outputs import json_line
+    from flue.display.json_lines import json_line
     from flue.display.table import table
 
     found = [(preset, [preset.program, *preset.completed()], shutil.which(preset.program)) for preset in PRESETS]

@@ -23,7 +23,7 @@ def command(by: tuple[str, ...], **shared: Any) -> int:
     """
     from flue.cli.console import console
     from flue.cli.history import with_store
-    from flue.display.outputs import json_line
+    from flue.display.json_lines import json_line
     from flue.display.summaries import totals, totals_table
     from flue.store.catalog import Filter, Spending, spending
 
