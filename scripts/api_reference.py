@@ -3,6 +3,8 @@
 import ast
 import inspect
 import re
+import subprocess
+import sys
 import textwrap
 from typing import Any
 
@@ -32,8 +34,7 @@ def stub(value: Any) -> str:
         node.body = [member for member in node.body if is_public(member, node.name)] or [ast.Expr(ast.Constant(...))]
     for function in [item for item in ast.walk(node) if isinstance(item, Function)]:
         function.body = function.body[:1] if ast.get_docstring(function) else [ast.Expr(ast.Constant(...))]
-    text = re.sub(r"(?m)^ *(?:async )?def .*$", lambda line: line[0].replace("=", " = "), ast.unparse(node))
-    return re.sub(r"""(?m)^( +)(?!"{3})(['"]).*\2$""", unquote_note, text)
+    return re.sub(r"""(?m)^( +)(?!"{3})(['"]).*\2$""", unquote_note, ast.unparse(node))
 
 
 def is_public(member: ast.stmt, owner: str) -> bool:
@@ -49,16 +50,19 @@ def unquote_note(line: re.Match[str]) -> str:
     return f'{line[1]}"""{ast.literal_eval(line[0].strip())}"""'
 
 
-def section(title: str, values: list[Any]) -> None:
-    print(f"\n## {title}")
-    for value in values:
-        print(f"\n### {value.__name__}\n\n```pyi\n{stub(value)}\n```")
+def section(title: str, values: list[Any]) -> str:
+    return f"\n## {title}\n" + "".join(f"\n### {value.__name__}\n\n```pyi\n{stub(value)}\n```\n" for value in values)
 
 
-print("# Python API\n\nGenerated from the docstrings by `scripts/api_reference.py`.")
 public = [getattr(flue, name) for name in sorted(flue.__all__, key=str.lower)]
-section("Functions", [value for value in public if inspect.isfunction(value) and "use_" not in value.__name__])
-section("Hooks", [value for value in public if value.__name__.startswith("use_")])
-section("Classes", [value for value in public if inspect.isclass(value)])
-section("Types that you receive", RECEIVED)
-section("flue.testing", [getattr(flue.testing, name) for name in flue.testing.__all__])
+hooks = [value for value in public if value.__name__.startswith("use_")]
+page = (
+    "# Python API\n\nGenerated from the docstrings by `scripts/api_reference.py`.\n"
+    + section("Functions", [value for value in public if inspect.isfunction(value) and value not in hooks])
+    + section("Hooks", hooks)
+    + section("Classes", [value for value in public if inspect.isclass(value)])
+    + section("Types that you receive", RECEIVED)
+    + section("flue.testing", [getattr(flue.testing, name) for name in flue.testing.__all__])
+)
+formatter = [sys.executable, "-m", "ruff", "format", "--line-length=120", "--stdin-filename=api.md"]
+subprocess.run(formatter, input=page, text=True, check=True)

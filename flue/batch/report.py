@@ -11,7 +11,7 @@ from flue._util.concurrency import in_thread, uninterrupted
 from flue.batch.line_runner import Finish
 from flue.batch.lines import Line
 from flue.batch.progress import Progress
-from flue.display.outputs import json_line
+from flue.display.json_lines import json_line
 from flue.envelope import Envelope
 
 
