@@ -189,7 +189,7 @@ class Activity:
     def _stream(self, delta: TextDelta | ReasoningDelta) -> None:
         kind = type(delta)
         parent = delta.parent
-        if kind is TextDelta and parent is None and self._width:
+        if kind is TextDelta and parent is None:
             self._streamed.append(delta.text)
         if parent in self._held and self._held[parent][0] is not kind:
             self._end_stream(parent)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from flue._util.text import one_line
 
+_NARROW = re.compile(r"[ -~·»…│┊●◆■✓✗⊘↻]*")
 _PIECE = r"\n| +|[^ \n]+"
 
 
@@ -15,7 +16,7 @@ def defuse(text: str) -> str:
 
 def columns(text: str) -> int:
     """The width of `text` on a terminal, where a Chinese character or an emoji takes two columns."""
-    if re.fullmatch(r"[ -~·…│┊●◆✓✗]*", text):  # spares most runs the import
+    if _NARROW.fullmatch(text):  # spares most runs the import
         return len(text)
     from rich.cells import cell_len
 

@@ -95,6 +95,8 @@ class Trace:
                 return None
             case FilesChanged(paths=[]):
                 return None
+            case Returned() if self._follows_a_turn(event):  # the model wrote the result, and its turn shows that
+                return None
             case NestedFinished():
                 return self.apply(nested_as_result(event))
             case ToolFinished(result=result) if event.interrupted and result.call_id in self._left_open:
@@ -114,6 +116,10 @@ class Trace:
             case _:
                 return None
         return None if event.parent else step
+
+    def _follows_a_turn(self, event: Event) -> bool:
+        siblings = self._children_of(event.parent, event.at)
+        return bool(siblings) and isinstance(siblings[-1], Answered)
 
     def _start(self, call: ToolCall, event: Event) -> Call:
         step = self._call(call.id, event.parent, event.at)

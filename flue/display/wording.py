@@ -35,7 +35,7 @@ def format_values(arguments: dict[str, Any]) -> str:
 def diff_lines(call: ToolCall) -> list[str]:
     """The diff that an edit asks for, masked. Each line starts with `+`, `-`, a space or `@`. Other calls have none."""
     lines: list[str] = []
-    for old, new in _replacements(call):
+    for old, new in replacements(call):
         if lines:
             lines.append("@@")
         lines += _compare(printable(mask_shown(old)).splitlines(), printable(mask_shown(new)).splitlines())
@@ -92,7 +92,8 @@ def approval_advice(envelope: Envelope) -> str:
     return " ".join([f"--id {shlex.quote(envelope.id or '')}", *flags])
 
 
-def _replacements(call: ToolCall) -> Iterator[tuple[str, str]]:
+def replacements(call: ToolCall) -> Iterator[tuple[str, str]]:
+    """The old and the new text of each replacement that an edit asks for."""
     if "edit" not in call.name.lower():
         return
     arguments = call.input

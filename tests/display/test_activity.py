@@ -31,10 +31,10 @@ def shown(*events, width=None):
     return "".join(written).split("\n")[:-1]
 
 
-def on_terminal(project, *flags):
-    """All that a terminal of 80 columns receives, if it is both stdout and stderr."""
+def on_terminal(project, *flags, columns=80):
+    """All that a terminal receives, if it is both stdout and stderr."""
     ours, theirs = pty.openpty()
-    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 24, 80, 0, 0))
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 24, columns, 0, 0))
     process = project.start("run", "agent.py", "-m", "hi", *flags, stdout=theirs, stderr=theirs, env={"NO_COLOR": "1"})
     os.close(theirs)
     seen = b""
@@ -73,9 +73,10 @@ def test_a_result_that_was_cut_is_pointed_out():
     assert lines[-1] == "  · the result has 60,000 bytes, and was cut for the model"
 
 
-def test_a_terminal_shows_the_reply_once(project, model):
+@pytest.mark.parametrize("columns", [80, 0])
+def test_a_terminal_shows_the_reply_once(project, model, columns):
     model.script(say("The ", "answer."))
-    assert on_terminal(project).count("The answer.") == 1
+    assert on_terminal(project, columns=columns).count("The answer.") == 1
 
 
 def test_a_terminal_gets_a_reply_that_was_not_streamed(project, model):

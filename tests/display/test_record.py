@@ -113,3 +113,10 @@ def test_a_durable_call_that_is_run_again_is_shown_in_both_runs(project, model):
     shown = [node for node in project.flue("show", "c", "-d", "record").json["messages"] if node["type"] == "TOOL"]
     assert [node["toolState"] for node in shown] == ["interrupted", "executed"]
     assert shown[1]["params"] == live[0]["params"] == {"topic": "tides"}
+
+
+def test_a_result_that_the_model_wrote_as_text_is_one_node(project, model):
+    project.write("schema.json", '{"type": "object"}')
+    model.script(say('{"count": 1}'))
+    nodes = project.flue("run", "agent.py", "-m", "hi", "-d", "record", "--schema", "schema.json").json["messages"]
+    assert [node["content"] for node in nodes] == ['{"count": 1}']

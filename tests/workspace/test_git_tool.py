@@ -50,6 +50,19 @@ def test_a_range_is_compared(repository, ask):
     assert diff.endswith("-one\n+two")
 
 
+def test_show_keeps_to_the_commit_that_was_named(repository, ask):
+    repository.write("other.txt", "other\n")
+    git(repository, "add", "other.txt")
+    git(repository, "commit", "-qm", "Second commit")
+    (commit,) = ask(look("show", path="src"))
+    assert commit.endswith("Second commit")
+
+
+def test_a_repository_without_commits_has_a_diff(repository, ask):
+    git(repository, "checkout", "-q", "--orphan", "new")
+    assert ask(look("diff", path="src"))[0].endswith("+two")
+
+
 def test_a_subfolder_sees_only_its_own_changes(repository, ask):
     repository.write("agent.py", "elsewhere")
     (diff,) = ask(look("diff"), cwd=repository.root / "src")
