@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     from flue.envelope import Result as Result
     from flue.errors import FlueError as FlueError
     from flue.errors import Stop as Stop
+    from flue.evals.scorer import Case as Case
+    from flue.evals.scorer import scorer as scorer
     from flue.interfaces.draft import Draft as Draft
     from flue.interfaces.model import Model as Model
     from flue.interfaces.model import Request as Request
@@ -87,6 +89,7 @@ _NAMES = {
     "authoring.workflow": "Workflow workflow",
     "envelope": "Result",
     "errors": "FlueError Stop",
+    "evals.scorer": "Case scorer",
     "interfaces.draft": "Draft",
     "interfaces.model": "Model Request Response",
     "messages": ("AssistantMessage Attachment Document Image Text Tokens ToolCall ToolResult UserMessage "),

@@ -137,3 +137,8 @@ class Result(Envelope, Generic[T], frozen=True, kw_only=True):
 
     result: T
     calls: list[CallSummary] = []
+
+    @property
+    def reply(self) -> str:
+        """What the run gives back as text: its typed result as JSON, else its message."""
+        return (self.message or "") if self.result is None else to_json(self.result).decode()

@@ -1,5 +1,6 @@
 """Running one line, in the same way for `flue batch` and `flue worker`."""
 
+import copy
 import resource
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -53,6 +54,7 @@ class LineRunner:
         budget = Budget(Limits(max_cost=max_cost), whose="the batch's") if max_cost else None
         middleware: list[Middleware] = [budget] if budget else []
         self.agent = agent
+        self.budget = budget
         # Left in the limits, the batch's cost limit would override the agent's own, which is for each line.
         self.options = replace(options, limits=replace(options.limits, max_cost=None), rate_limit_timeout=PATIENCE)
         self.runner = make_runner(*middleware, Pacing(note))
@@ -69,6 +71,13 @@ class LineRunner:
 
     async def __aexit__(self, *_: object) -> None:
         await self.runner.aclose()
+
+    def for_agent(self, agent: Agent) -> Self:
+        """A runner for the lines of another agent, with the same store, budget and recording."""
+        other = copy.copy(self)
+        other.agent = agent
+        other.bindings = Bindings(self.store, agent.name)
+        return other
 
     async def run(self, input: RunInput, options: RunOptions | None = None, binding: Binding | None = None) -> Finish:
         """`binding` is saved once the line has a real answer. Check it first, with `bindings.check`."""

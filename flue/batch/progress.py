@@ -28,6 +28,8 @@ class Progress:
         self._errors: Counter[str] = Counter()
         self._finish_times = deque([self._started], _PACE_SAMPLES)
         self._cost: float | None = 0.0
+        self.label: Callable[[int], str] = "line {}".format
+        """Names a line in an error."""
         self.stopped = False
         self.done = 0
         self._completed_earlier = 0
@@ -128,9 +130,9 @@ class Progress:
     def _show_problem(self, number: int, problem: Problem) -> None:
         self._errors[problem.type] += 1
         if self._errors[problem.type] <= _SHOWN_PER_ERROR_TYPE:
-            self._line("✗", "red", f"line {number} · {problem.type}: {problem.message}")
+            self._line("✗", "red", f"{self.label(number)} · {problem.type}: {problem.message}")
         elif self._errors[problem.type] == _SHOWN_PER_ERROR_TYPE + 1:
-            self._line("✗", "red", f"more lines end in {problem.type}; see their envelopes")
+            self._line("✗", "red", f"more lines end in {problem.type}; the JSON output has them all")
 
     def _line(self, mark: str, style: str, text: str) -> None:
         self._draw(mark, style, one_line(printable(text), 600))

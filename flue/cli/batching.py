@@ -62,7 +62,7 @@ def local_opener(agent: Agent, project: Project, options: RunOptions, flags: Fla
 def run_batch(reader: Reader, opener: Opener, flags: Flags, concurrency: int) -> int:
     """Print an envelope for each line, and give the exit status."""
     make_room(concurrency)
-    progress = make_progress(reader, flags)
+    progress = make_progress(reader, flags, reader.total)
     report = Report(_Stdout(), progress)
     whole_batch = console.listeners
 
@@ -105,10 +105,10 @@ class _Stdout:
         return not console.output_lost
 
 
-def make_progress(reader: Reader, flags: Flags) -> Progress:
+def make_progress(reader: Reader, flags: Flags, total: Callable[[], int | None]) -> Progress:
     someone_types = reader.source.is_terminal or flags.approval == "ask"
     if flags.quiet or someone_types or not os.isatty(2) or os.environ.get("TERM") == "dumb":
-        return Progress(console.err, reader.total, quiet=flags.quiet)
+        return Progress(console.err, total, quiet=flags.quiet)
     from flue.batch.bar import Bar
 
-    return Bar(console.err, reader.total, stdout_is_terminal=os.isatty(console.stdout_descriptor))
+    return Bar(console.err, total, stdout_is_terminal=os.isatty(console.stdout_descriptor))

@@ -16,6 +16,7 @@ COMMANDS = {
     "code": "Send one message to the built-in coding agent.",
     "delegate": "Hand one task to an ACP harness.",
     "batch": "Run an agent file over JSON Lines.",
+    "eval": "Score variants of an agent on cases with known answers.",
     "worker": "Run the lines of batches that Temporal hands out.",
     "list": "List stored conversations.",
     "show": "Show a stored conversation.",

@@ -62,9 +62,7 @@ def command(
     shared["json"] = True
     flags = options.Flags(**shared)
     session.begin_output(flags)
-    _check(flags, input, temporal, task_queue)
-    if keep_completed and flags.key is None:
-        raise click.UsageError("--keep-completed keeps the answers of a --key; add the key, or drop it.")
+    check_flags(flags, input, temporal, task_queue, keep_completed)
     reader = batching.open_input(input, flags, template, new=new)
     if temporal is not None:
         batching.require_temporal()
@@ -81,7 +79,11 @@ def command(
     return batching.run_batch(reader, opener, flags, concurrency)
 
 
-def _check(flags: options.Flags, input: Path, temporal: str | None, queue: str | None) -> None:
+def check_flags(
+    flags: options.Flags, input: Path, temporal: str | None, queue: str | None, keep_completed: bool
+) -> None:
+    if keep_completed and flags.key is None:
+        raise click.UsageError("--keep-completed keeps the answers of a --key; add the key, or drop it.")
     files = [input, flags.schema, *flags.attach_file, *flags.attach_image]
     if files.count(Path("-")) > 1:
         raise click.UsageError("stdin can be read only once; pass the lines with --input FILE.")

@@ -19,23 +19,28 @@ from flue.display.trace import describe, returned_text
 from flue.display.transcript import Transcript, format_moment
 
 
-def page(transcript: Transcript) -> str:
+def template_environment(*folders: Path) -> jinja2.Environment:
+    """Escapes and masks all text. Templates are found in `folders` and in this one."""
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.FileSystemLoader([*folders, Path(__file__).parent]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: _clean(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters |= {"cost": format_known_cost, "count": "{:,}".format, "seconds": format_seconds}
+    return environment
+
+
+def page(transcript: Transcript) -> str:
+    environment = template_environment()
     environment.filters |= {
         "anchor": anchor,
         "approval_advice": wording.approval_advice,
         "arguments": wording.format_arguments,
         "beside_diff": wording.arguments_beside_diff,
         "brief": lambda text: one_line(mask(text), 160),
-        "cost": format_known_cost,
-        "count": "{:,}".format,
         "describe": describe,
         "diff": wording.diff_lines,
         "kind": lambda value: type(value).__name__,
@@ -45,7 +50,6 @@ def page(transcript: Transcript) -> str:
         "prompt_kind": wording.prompt_kind,
         "prompt_text": wording.prompt_text,
         "returned_text": returned_text,
-        "seconds": format_seconds,
         "usage": format_usage,
         "values": wording.format_values,
     }

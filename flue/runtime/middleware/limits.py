@@ -33,6 +33,11 @@ class Budget(Gate, Middleware):
         self._is_unmeasured = False
         self.highest_cost: float | None = None
 
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether the cost limit allows no further call."""
+        return self._cost_problem() is not None
+
     def prepare(self, agent_run: AgentRun) -> None:
         if not self._max_cost:
             return

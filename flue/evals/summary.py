@@ -1,0 +1,103 @@
+"""From an eval's runs to each variant's figures, and to whether the eval passes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from flue.evals.baseline import Baseline
+from flue.evals.evaluation import Evaluation, Variant
+from flue.evals.results import CaseResult, Status, Summary, VariantResult
+from flue.evals.statistics import Comparison, compare, interval, mean
+from flue.evals.wording import counted, percent, points
+
+Scores = dict[str, float]
+"""A variant's score on each case, by the case's fingerprint."""
+
+
+def summarize(evaluation: Evaluation, min_score: float | None, baseline: Baseline | None) -> Summary:
+    totals = [_Totals(index) for index in range(len(evaluation.variants))]
+    for case in evaluation.results():
+        for total in totals:
+            total.add(case)
+    variants = [total.result(variant) for total, variant in zip(totals, evaluation.variants, strict=True)]
+
+    for variant, total in zip(variants[1:], totals[1:], strict=True):
+        variant.versus_first = _compare(total.scores, totals[0].scores, len(variants) - 1)
+    if baseline:
+        counterparts = baseline.scores_for(variants)
+        comparisons = sum(map(bool, counterparts))
+        for variant, total, counterpart in zip(variants, totals, counterparts, strict=True):
+            variant.versus_baseline = _compare(total.scores, counterpart or {}, comparisons)
+
+    problems = [f"{variant.name} {problem}" for variant in variants for problem in _problems(variant, min_score)]
+    if baseline and not any(variant.versus_baseline for variant in variants):
+        problems.append("no variant could be compared with the baseline; save a new one with --json")
+    return Summary(variants, problems, min_score, evaluation.repeat)
+
+
+class _Totals:
+    def __init__(self, variant: int) -> None:
+        self.scores: Scores = {}
+        self._variant = variant
+        self._statuses: Counter[Status] = Counter()
+        self._models: Counter[str] = Counter()
+        self._scorer_sums: dict[str, float] = defaultdict(float)
+        self._cost: float | None = 0.0
+        self._judge_cost: float | None = 0.0
+        self._seconds = 0.0
+
+    def add(self, case: CaseResult) -> None:
+        runs = case.runs_of(self._variant)
+        counting = [run for run in runs if run.score is not None]
+        if (score := case.scores[self._variant]) is not None:
+            self.scores[case.fingerprint] = score
+        for run in runs:
+            self._statuses[run.status] += 1
+            self._models.update([run.model] if run.model else [])
+            self._cost = _plus(self._cost, run.cost)
+            self._judge_cost = _plus(self._judge_cost, run.judge_cost)
+        for run in counting:
+            self._seconds += run.seconds
+            for name, value in run.scores.items():
+                self._scorer_sums[name] += value / len(counting)
+
+    def result(self, variant: Variant) -> VariantResult:
+        scores = list(self.scores.values())
+        runs = self._statuses.total() - self._statuses["cut_short"]
+        return VariantResult(
+            agent=variant.agent.name,
+            model=variant.model or max(sorted(self._models), key=self._models.__getitem__, default=None),
+            score=mean(scores or [0.0]),
+            interval=interval(scores),
+            cases=len(scores),
+            runs=runs,
+            failures=self._statuses["failed"],
+            scorer_errors=self._statuses["scorer_error"],
+            cut_short=self._statuses["cut_short"],
+            scorers={name: round(total / len(scores), 10) for name, total in self._scorer_sums.items()},
+            cost=self._cost,
+            judge_cost=self._judge_cost,
+            seconds=round(self._seconds / max(runs, 1), 3),
+        )
+
+
+def _plus(total: float | None, cost: float | None) -> float | None:
+    return None if total is None or cost is None else round(total + cost, 10)
+
+
+def _compare(ours: Scores, theirs: Scores, comparisons: int) -> Comparison | None:
+    pairs = [(score, theirs[case]) for case, score in ours.items() if case in theirs]
+    return compare(pairs, comparisons) if pairs else None
+
+
+def _problems(variant: VariantResult, min_score: float | None) -> Iterator[str]:
+    if variant.cut_short:
+        yield f"was cut short by the budget, with {counted(variant.cut_short, 'run')} left; raise --max-cost"
+    elif variant.failures == variant.runs:
+        yield "completed no run"
+    if variant.scorer_errors:
+        yield f"has {counted(variant.scorer_errors, 'run')} that could not be scored"
+    if min_score is not None and variant.score < min_score:
+        yield f"scored {percent(variant.score)}, below the minimum of {percent(min_score)}"
+    if (comparison := variant.versus_baseline) and comparison.verdict == "worse":
+        paired = counted(comparison.cases, "paired case")
+        yield f"is clearly worse than in the baseline: {points(comparison.difference)} on {paired}"

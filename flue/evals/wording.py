@@ -1,0 +1,26 @@
+"""An eval's figures in words, the same in every format."""
+
+from flue.evals.statistics import Comparison
+
+
+def percent(score: float) -> str:
+    """Only a perfect score is shown as 100%."""
+    rounded = round(score * 100, 1)
+    return f"{min(rounded, 99.9) if score < 1 else rounded:g}%"
+
+
+def span(interval: tuple[float, float]) -> str:
+    low, high = interval
+    return f"{low:.0%} to {high:.0%}"
+
+
+def points(difference: float) -> str:
+    return f"{round(difference * 100, 1) + 0.0:+g} points"  # adding zero turns -0 into 0
+
+
+def verdict(comparison: Comparison) -> str:
+    return "within noise" if comparison.verdict == "unclear" else comparison.verdict
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
