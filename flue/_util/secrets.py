@@ -115,7 +115,7 @@ def _find_in_variable(name: str, value: str) -> Iterator[Secret]:
 @functools.lru_cache(maxsize=4096)
 def _kind_of_name(name: str) -> Literal["password", "secret", "related"] | None:
     """How sure a name makes it that its value is a secret: DB_PASSWORD, NPM_AUTH and KEY_FOR_CI, in that order."""
-    if name == "PWD" or not re.search("pass|pwd|secret|token|key|pat(?!h)|auth|cred", name.lower()):
+    if name == "PWD" or not re.search("pass|pwd|secret|token|key|pat(?!h|ible)|auth|cred", name.lower()):
         return None
     words = "_".join(re.findall(r"[a-z]+\d*", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
     if not re.search(rf"(?:^|_)(?:{_SECRET_WORD})s?\d*(?:_|$)", words) or re.search(_ABOUT_A_SECRET, words):

@@ -152,6 +152,13 @@ def json_copy(value: Any) -> Any:
     return msgspec.json.decode(to_json(value))
 
 
+def canonical_json(value: Any) -> str:
+    """The same text for equal values, whatever the order of their keys. Stored digests depend on its exact form."""
+    import json
+
+    return json.dumps(value, sort_keys=True)
+
+
 def digest(value: Any) -> str:
     from hashlib import blake2b
 

@@ -70,6 +70,8 @@ def _check_count(name: str, value: object, least: int) -> None:
 
 
 def _check_json_object(name: str, value: object) -> None:
+    if value == {}:  # the usual case, which comes up several times in each turn
+        return
     if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
         raise TypeError(f"{name} must be a dict with text keys, not a {type(value).__name__}")
     try:

@@ -1,6 +1,5 @@
 """Whether an input may enter its conversation, and storing it there."""
 
-import json
 from collections.abc import Callable
 from functools import partial
 
@@ -8,6 +7,7 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 from ulid import ULID
 
+from flue._util.text import canonical_json
 from flue.authoring.render import Delivery
 from flue.errors import PROCESS_DIED, FlueError, option
 from flue.events import Listener, Settled, Submitted
@@ -161,15 +161,12 @@ def _check_identity(row: ConversationRow | None, agent: str, id: str, input: Run
         raise FlueError("agent_instance_not_found", f"{message}; check it, or drop {option('uid')}")
     if row is None and (input.must_exist or input.decides):
         raise FlueError("agent_instance_not_found", f"there is no conversation {id!r}; `flue list` shows them")
-    if row and input.data_must_match and input.data is not UNSET and _canonical(input.data) != _canonical(row.data):
+    must_match = input.data_must_match and input.data is not UNSET
+    if row and must_match and canonical_json(input.data) != canonical_json(row.data):
         message = (
             f"conversation {id!r} exists with other data, which cannot be changed; use a new id, or leave data out"
         )
         raise FlueError("invalid_request", message)
-
-
-def _canonical(data: object) -> str:
-    return json.dumps(data, sort_keys=True)
 
 
 def _decisions(conversation: Conversation, input: RunInput, seen: Pending) -> dict[str, ToolCall | None]:

@@ -1,10 +1,8 @@
 """What a key is bound to, so that it never gives the answer to another question."""
 
-import json
-
 from msgspec import UNSET, Struct
 
-from flue._util.text import digest, from_json, to_json
+from flue._util.text import canonical_json, digest, from_json, to_json
 from flue.authoring.render import AgentSpec
 from flue.envelope import Envelope
 from flue.errors import FlueError, option
@@ -39,7 +37,7 @@ def terms_of(spec: AgentSpec, options: RunOptions, project: Project, last_model:
 
 def input_digest(input: RunInput) -> str:
     data = None if input.data is UNSET else input.data
-    return digest([input.message, json.dumps(data, sort_keys=True), input.attachments])
+    return digest([input.message, canonical_json(data), input.attachments])
 
 
 def was_dry_run(keyed: Submission, envelope: Envelope | None) -> bool:

@@ -4,7 +4,6 @@ An agent function runs before every model call, and makes the annotations of its
 calls of `pydantic.Field(max_length=9)` give objects that are not equal, so they cannot serve as the key of a cache.
 """
 
-import dataclasses
 import types
 import typing
 from collections.abc import Hashable
@@ -34,6 +33,8 @@ def fingerprint(annotation: Any) -> object:
 
 
 def _settings_of(constraint: Any) -> Any:
+    import dataclasses
+
     if hasattr(constraint, "asdict"):  # the result of `Field`
         return constraint.asdict()
     if dataclasses.is_dataclass(constraint):

@@ -21,8 +21,6 @@ from flue.store.database import Database, Execute, Outage, T, damaged, unavailab
 
 _OUTAGE_PAUSE_SECONDS = 0.25
 
-_decode_record = msgspec.json.Decoder(Record).decode
-
 
 class Conversation(Struct):
     uid: str
@@ -335,6 +333,16 @@ def _encoded(record: Record) -> str:
         message = f"a {type(record).__name__} record cannot be stored: {error}. Check the value that it names"
         raise FlueError("agent_error", message) from None
     return body.decode()
+
+
+def _decode_record(body: bytes | str) -> Record:
+    return _record_decoder().decode(body)
+
+
+@cache
+def _record_decoder() -> "msgspec.json.Decoder[Record]":
+    """Built on first use, because that takes milliseconds and a new conversation reads no record."""
+    return msgspec.json.Decoder(Record)
 
 
 def _lock_name(agent: str, id: str) -> str:

@@ -46,15 +46,20 @@ class Route(NamedTuple):
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             connection.setsockopt(socket.IPPROTO_TCP, _PROBE_OPTION, _PROBE_SECONDS)
             if context:
-                connection = context.wrap_socket(connection, server_hostname=self.host)
+                connection = context.wrap_socket(connection, server_hostname=self._encoded_host)
         except (OSError, ValueError) as error:
             raise self.explain(error) from error
         connection.setblocking(False)
         return connection
 
+    @property
+    def _encoded_host(self) -> bytes:
+        """Given text, `socket` and `ssl` would load the IDNA codec even for a name that needs none."""
+        return self.host.encode("ascii" if self.host.isascii() else "idna")
+
     def _open_socket(self) -> socket.socket:
         if not self.proxy:
-            return socket.create_connection((self.host, self.port), _CONNECT_SECONDS)
+            return socket.create_connection((self._encoded_host, self.port), _CONNECT_SECONDS)  # type: ignore[arg-type]
         import http.client
 
         proxy = http.client.HTTPConnection(self.proxy.hostname or "", self.proxy.port or 80, timeout=_CONNECT_SECONDS)

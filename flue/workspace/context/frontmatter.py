@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from flue._util.text import fix_surrogates
 
-_BLOCK = re.compile(r"\s*---[ \t]*\n(.*?)^[ \t]*(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-_KEY = re.compile(r"""^["']?(\w[\w-]*)["']?[ \t]*:(?!//)""", re.MULTILINE)
+_BLOCK = r"(?sm)\s*---[ \t]*\n(.*?)^[ \t]*(?:---|\.\.\.)[ \t]*$"
+_KEY = r"""(?m)^["']?(\w[\w-]*)["']?[ \t]*:(?!//)"""
 _SURE_KEYS = ("description", "paths", "globs", "alwaysapply")
 # Keys in lower case, each with any indented lines or list items. `Note: never push` is more likely a sentence.
-_PLAIN_MAPPING = re.compile(r"\s*+(?:[a-z][\w-]*+:(?:[ \t].*+)?\n(?:(?:[ \t-].*+)?\n)*+)++[ \t]*")
+_PLAIN_MAPPING = r"\s*+(?:[a-z][\w-]*+:(?:[ \t].*+)?\n(?:(?:[ \t-].*+)?\n)*+)++[ \t]*"
 _YAML_CHARACTERS = 4096  # the parser is slow, and no field that we read is that long
 
 
@@ -44,13 +44,13 @@ class Document(Struct, frozen=True):
 def parse(text: str) -> Document:
     """Split off the front matter. Prose between two horizontal rules is not front matter, and stays in the body."""
     text = re.sub(r"\r\n?", "\n", text)
-    block = _BLOCK.match(text)
+    block = re.match(_BLOCK, text)
     if not block:
         return Document({}, text.strip())
     without_comments = re.sub(r"(?m)^#.*\n", "", textwrap.dedent(block[1]))
-    _, *pairs = _KEY.split(without_comments)
+    _, *pairs = re.split(_KEY, without_comments)
     fields = dict(zip(map(str.lower, pairs[::2]), pairs[1::2], strict=True))
-    if block[1].strip() and fields.keys().isdisjoint(_SURE_KEYS) and not _PLAIN_MAPPING.fullmatch(without_comments):
+    if block[1].strip() and fields.keys().isdisjoint(_SURE_KEYS) and not re.fullmatch(_PLAIN_MAPPING, without_comments):
         return Document({}, text.strip())
     return Document(fields, text[block.end() :].strip())
 
