@@ -121,6 +121,6 @@ def read_docstring(docstring: str) -> tuple[str, dict[str, str | None]]:
         described.update({name.strip(): item.description for item in items for name in item.arg_name.split(",")})
         return "" if items else section[0]
 
-    if ":" in docstring or "---" in docstring:
+    if re.search(r"(?m): *$|^-|^[:@]", docstring):  # spares most tools the compiling of the long pattern
         docstring = re.sub(_PARAMETERS, take, docstring + "\n")
     return re.sub(r"\n{3,}", "\n\n", docstring).strip(), described

@@ -16,8 +16,12 @@ from flue._util import concurrency
 from tests.support.command import wait_until
 from tests.support.model import call, chunk, refuse, say, turn
 
-HEAVY = """acp anyio docstring_parser dotenv httpx2 importlib.metadata importlib_metadata jinja2 jsonschema mcp psutil
-pydantic rich sqlalchemy temporalio tomllib truststore urllib.request yaml flue.batch flue.bridges flue.workspace"""
+HEAVY = """
+    acp anyio dataclasses docstring_parser dotenv email encodings.idna http.client httpx2 importlib.metadata
+    importlib_metadata jinja2 json jsonschema mcp opentelemetry packaging psutil pydantic random rich shutil sqlalchemy
+    tempfile temporalio tomllib truststore urllib.request yaml
+    flue.acp flue.batch flue.evals flue.mcp flue.runner.nested flue.testing flue.workspace
+"""
 
 
 @dataclass
