@@ -125,11 +125,6 @@ def leave(status: int) -> NoReturn:
     if status == 130:
         kill_children()
 
-    if "mcp" in sys.modules:
-        from flue.cli.fast_exit import skip_final_collection
-
-        atexit.register(skip_final_collection)
-
     threads_ended = threading.Event()
     atexit.register(threads_ended.set)  # the first handler to run, once Python has waited for threads and pools
 

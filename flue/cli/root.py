@@ -1,5 +1,6 @@
 """The `flue` group, and the one place where any failure becomes output and an exit status."""
 
+import atexit
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
@@ -8,6 +9,7 @@ import click
 
 from flue import __version__
 from flue.cli import lifetime
+from flue.cli.fast_exit import skip_final_collection
 from flue.errors import spelling_flags
 
 # Each is the function `command` in the module of its name. The summaries are here so that --help imports none of them.
@@ -60,6 +62,7 @@ def dispatch(arguments: Sequence[str]) -> NoReturn:
         return console.fail(error, _given(arguments))
 
     spelling_flags.set(True)
+    atexit.register(skip_final_collection)
     try:
         lifetime.watch_signals(on_stuck=lambda: fail(KeyboardInterrupt()))
         status = flue.main(arguments, "flue", standalone_mode=False) or 0

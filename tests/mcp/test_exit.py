@@ -34,10 +34,19 @@ def test_a_database_that_the_agent_left_open_is_closed(run):
     assert not run(source).with_name("out-wal").exists()
 
 
-def test_the_short_cut_is_taken_when_nothing_is_left_open(run):
-    source = "import atexit, gc\nbefore = gc.get_freeze_count()\n"
-    source += "atexit.register(lambda: pathlib.Path('out').write_text(str(gc.get_freeze_count() - before)))"
-    assert int(run(source).read_text()) > 10_000
+def test_a_file_that_an_exit_handler_opens_is_closed(run):
+    out = run(
+        "import atexit\nclass Log: ...\n"
+        "@atexit.register\ndef report():\n    Log.file = open('out', 'w')\n    Log.file.write('kept')"
+    )
+    assert out.read_text() == "kept"
+
+
+def test_the_short_cut_is_taken_when_nothing_is_left_open(project, run):
+    # This handler is registered before flue's, and so runs after it.
+    report = "import atexit, gc\natexit.register(lambda: open('out', 'w').write(str(len(gc.get_objects()))))"
+    project.env["PYTHONPATH"] = str(project.write("../site/sitecustomize.py", report).parent)
+    assert int(run("").read_text()) < 1000  # a frozen object is not listed
 
 
 def test_globals_are_still_freed_after_the_short_cut(run):
