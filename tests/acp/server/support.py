@@ -9,17 +9,18 @@ from types import SimpleNamespace
 
 import acp
 from acp import schema
+from msgspec.structs import replace
 
 from flue._util import stdio
-from flue.acp.server.requests import with_connections
 from flue.acp.server.server import serve
 from flue.acp.server.session import Served
 from flue.acp.server.wire import Wire
+from flue.authoring.agent import as_agent
 from flue.authoring.render import Limits
 from flue.project.config import Project
-from flue.runtime.options import Setup
+from flue.runner.runner import Runner
+from flue.runtime.options import RunOptions
 from flue.runtime.policy import Policy
-from flue.store.opening import open_store
 from tests.support.command import FLUE
 
 
@@ -113,7 +114,7 @@ async def process_editor(project, *arguments, cwd=None):
 async def editor_of(agent, project, **limits):
     """Serves `agent` in this process, which spares the SDK's import. A session is open."""
     (source, sink), inbox = os.pipe(), asyncio.Queue()
-    setup = Setup(project=Project(project.root), policy=Policy("ask"), limits=Limits(**limits))
+    options = RunOptions(policy=Policy("ask"), limits=Limits(**limits))
 
     async def send(message):
         keyboard.write(json.dumps(message).encode() + b"\n")
@@ -123,10 +124,10 @@ async def editor_of(agent, project, **limits):
         keyboard.close()
 
     async def open_folder(_):
-        return Served(lambda _, servers: (with_connections(agent, servers), setup), store)
+        return Served(lambda _, servers: (as_agent(agent), replace(options, mcp=tuple(servers))), runner)
 
     with open(source, "rb") as stdin, open(sink, "wb") as keyboard:
-        async with open_store(setup.project) as store:
+        async with Runner(project=Project(project.root)) as runner:
             server = asyncio.create_task(
                 serve(open_folder, Wire(stdin, lambda line: inbox.put_nowait(json.loads(line))))
             )
