@@ -25,7 +25,8 @@ def flue_model(flue_store: Path, monkeypatch: pytest.MonkeyPatch) -> "ScriptedMo
     from flue.interfaces.stand_in import StandIn
     from flue.testing import ScriptedModel
 
-    monkeypatch.setattr(StandIn, "everywhere", model := ScriptedModel())
+    model = ScriptedModel()
+    monkeypatch.setattr(StandIn, "everywhere", model)
     return model
 
 

@@ -186,7 +186,8 @@ def run_once(agent: "Agent", input: "RunInput", project: Project, options: "RunO
         async with make_runner(flags, project) as runner:
             console.listeners[-1] = _display(flags, (await runner.store()).location)
             resolved = await _resolve_last(await runner.store(), agent, input)
-            await runner.submit(agent, resolved, replace(options, watchdog=lifetime.watchdog), console.listen)
+            single = replace(options, is_single_run=True, watchdog=lifetime.watchdog)
+            await runner.submit(agent, resolved, single, console.listen)
 
     lifetime.run_async(run())
     if audit and audit.failure:

@@ -1,8 +1,9 @@
 """Models for tests. A run that is given one reaches neither a provider nor the project's store."""
 
 import atexit
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from flue.interfaces.model import Model
 
@@ -17,8 +18,11 @@ class StandIn(Model):
 
     everywhere: ClassVar["StandIn | None"] = None
     """Stands in for the runs of this process that bring no stand-in of their own."""
+    middleware: Sequence[Any] = ()
+    """The `Middleware` that it adds to its runs."""
 
     def instead_of(self, model: str | Model) -> Model:
+        """The model that answers where the agent names `model`."""
         return self
 
 

@@ -115,6 +115,7 @@ class Runner:
             return _completed(await joined())
         merged = self._with_defaults(keywords)
         input, options = read_keywords(message, result, merged)
+        options = replace(options, is_single_run=True)
         named = as_agent(agent)
         if source := getattr(getattr(named.function, "__code__", None), "co_filename", None):
             options = replace(options, protected=(Path(source), *options.protected))
@@ -219,7 +220,7 @@ class Runner:
         def notify(text: str) -> None:
             listener(Logged(text))
 
-        stand_in: list[Middleware] = [options.stand_in] if isinstance(options.stand_in, Middleware) else []
+        stand_in = options.stand_in.middleware if options.stand_in else ()
         middleware = (*self._middleware, *tracing_middleware(notify), *stand_in)
         return Services(self.project, middleware, self._shared, self._process_resources, run_child, _run_nested)
 

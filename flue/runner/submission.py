@@ -149,6 +149,7 @@ class _Submission:
         parent = self._nesting.parent if self._nesting else None
         run = Run(self._services, options, conversation, self.redactor, parent.run if parent else None)
         run.decisions.update(admission.decisions)
+        run.has_key = self._input.key is not None
         run.was_paused = admission.continues and bool(conversation.totals.pending)
         inputs = inputs_for(conversation, admission.delivery)
         agent_run = AgentRun(

@@ -91,6 +91,8 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     """Prefer the model that the conversation last used to the default one."""
     stand_in: StandIn | None = None
     """Takes the place of every model of the run."""
+    is_single_run: bool = False
+    """Whether the run is all that its command or call does, unlike a line of a batch or a prompt in an editor."""
     limits: Limits = Limits()
     earlier_attempts: int = 0
     """How many of the key's earlier submissions were automatic attempts, whose usage counts as this run's."""

@@ -17,7 +17,7 @@ from flue.runtime.run import AgentRun
 RESULT_TRIES = 3
 SAME_FAILURES = 10
 
-_REMINDERS = {
+REMINDERS = {
     "silence": "Your last message was empty. Go on with the task, or give your reply now.",
     "result": f"You have not handed over the result. Call the tool {FINISH} with it now.",
     "call_as_text": "You wrote a tool call as text, so nothing was run. Make it a real tool call, or reply without it.",
@@ -48,16 +48,16 @@ async def remind_if_unfinished(agent_run: AgentRun, tool_names: Collection[str])
             return False
         if len(progress.result_problems) + 1 >= RESULT_TRIES:
             raise _no_result(f"it ended its turn without calling {FINISH}")
-        await agent_run.record(Prompted(UserMessage((Text(_REMINDERS["result"]),)), "result"))
+        await agent_run.record(Prompted(UserMessage((Text(REMINDERS["result"]),)), "result"))
     elif progress.terminal_call:
         return False
     elif name := _call_written_as_text(progress.text, tool_names):
         if progress.reminders.count("call_as_text") + 1 >= RESULT_TRIES:
             message = f"the model keeps writing its call of {name} as text, so nothing was run"
             raise FlueError("empty_run", f"{message}; check that the server parses this model's tool calls")
-        await agent_run.record(Prompted(UserMessage((Text(_REMINDERS["call_as_text"]),)), "call_as_text"))
+        await agent_run.record(Prompted(UserMessage((Text(REMINDERS["call_as_text"]),)), "call_as_text"))
     elif not progress.text and "silence" not in progress.reminders:
-        await agent_run.record(Prompted(UserMessage((Text(_REMINDERS["silence"]),)), "silence"))
+        await agent_run.record(Prompted(UserMessage((Text(REMINDERS["silence"]),)), "silence"))
     else:
         require_evidence(progress)
         return False

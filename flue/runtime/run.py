@@ -85,6 +85,7 @@ class Run:
         """For each pending call that the user has decided on: the call as it was approved, or None if rejected."""
         self.always_allowed: set[str] = outer.always_allowed if outer else set()
         self.one_question: asyncio.Lock = outer.one_question if outer else asyncio.Lock()
+        self.has_key = False
         self.was_paused = False
         """Whether this submission continues one that waited for approval."""
         self.cache_breaks = 0

@@ -69,7 +69,7 @@ class Rendered:
 
     @property
     def subagents(self) -> dict[str, str]:
-        """Each one's description."""
+        """Maps each subagent's name to its description."""
         return {name: subagent.description for name, subagent in self.latest.subagents.items()}
 
     @property
@@ -88,7 +88,7 @@ class Rendered:
             raise LookupError(f"this render has no tool {tool!r}; it has {', '.join(self.latest.tools) or 'none'}")
         state = self._inputs.state
         tools = self.latest.tools
-        beside = [one.injected for one in tools.values() if one.injected]
+        beside = [other.injected for other in tools.values() if other.injected]
         async with (
             Runner() as runner,
             runner.scratch_run(self._agent, self._inputs, self._options, self._listen) as run,

@@ -1,4 +1,4 @@
-"""A model that says what it was told to."""
+"""A model that gives the replies that a test has written for it."""
 
 import asyncio
 from collections import deque

@@ -5,7 +5,7 @@ import pytest
 
 import flue
 from flue.testing import Replay
-from flue.testing.recording import tape
+from flue.testing.recording import lines as recorded_lines
 from tests.support.batch import batch, jsonl, outcomes
 from tests.support.model import call, refuse, say
 
@@ -59,7 +59,7 @@ def team_reply(request):
     return say(", ".join(message["content"] for message in request["messages"] if message["role"] == "tool"))
 
 
-def test_a_replay_needs_no_provider_and_runs_the_tools(project, model, recorded):
+def test_a_replay_runs_the_tools_without_a_provider(project, model, recorded):
     again = replay(project, message="2+3?")
     assert again.reply == recorded["message"] == "It is 5."
     assert again.envelope["usage"] | {"seconds": 0} == recorded["usage"] | {"seconds": 0}
@@ -128,7 +128,7 @@ def test_batch_lines_may_come_in_another_order(project, model):
     assert outcomes(again) == ["C", "A", "A", "replay_mismatch", "B"]
 
 
-def test_repeating_a_keyed_batch_adds_to_its_recording_and_a_newer_answer_wins(project, model):
+def test_the_newer_answers_of_a_repeated_keyed_batch_win(project, model):
     def record(key, *replies):
         model.script(*replies)
         return batch(project, jsonl("a", "b"), "--concurrency", "1", "--key", key, "--record", "turns.jsonl").status
@@ -153,11 +153,11 @@ def test_a_line_is_not_compared_with_all_that_share_its_message(in_project, monk
     in_project.agent("@agent\ndef triage(): return f'Issue {use_initial_data()}'")
     lines = jsonl(*({"message": "hi", "data": number} for number in range(20)))
     assert batch(in_project, lines, "--record", "turns.jsonl").status == 0
-    monkeypatch.setattr(tape, "alike", lambda *lines: pytest.fail("the recording was searched"))
-    assert flue.run(lambda: "Issue 19", "hi", model=Replay("turns.jsonl")).message == "done"
+    monkeypatch.setattr(recorded_lines, "match", lambda *lines: pytest.fail("the recording was searched"))
+    assert flue.run(lambda: "Issue 19", "hi", id="c", key="k", model=Replay("turns.jsonl")).message == "done"
 
 
-def test_a_fallback_and_a_retry_replay_as_the_answer_that_followed(project, model):
+def test_failed_attempts_replay_as_the_answer_that_followed(project, model):
     project.agent("""
         @agent
         def careful():
@@ -173,7 +173,7 @@ def test_a_cut_off_turn_fails_again(project, model):
     replay(project).error("output_truncated")
 
 
-def test_an_overflow_and_its_compaction_replay(project, model):
+def test_the_compaction_after_an_overflow_replays(project, model):
     model.script(say("An answer. " * 200))
     for number in range(4):
         assert project.run("--id", "long", "--db", "first.db", message=f"Question {number}. " * 200).status == 0
@@ -186,7 +186,7 @@ def test_an_overflow_and_its_compaction_replay(project, model):
 
 
 @pytest.mark.parametrize("on_replay", ["tok-1234567890", "another-secret", "x", None])
-def test_no_secret_is_written_and_the_replay_matches_with_or_without_it(project, model, on_replay):
+def test_a_masked_secret_matches_any_value_on_replay(project, model, on_replay):
     project.agent("""
         def show(text: str):
             return "shown"
@@ -298,11 +298,15 @@ def test_a_wrong_file_is_refused_before_any_model_is_asked(project, model, flags
     assert model.requests == []
 
 
-def test_a_file_that_an_editor_saved_replays_and_a_cut_one_names_its_line(project, recorded):
+def test_a_file_that_an_editor_saved_replays(project, recorded):
     lines = (project.root / "turns.jsonl").read_text().splitlines()
     spaced = [json.dumps(json.loads(line), sort_keys=True) for line in lines]
     project.write("turns.jsonl", ("\ufeff\r\n" + " \r\n\r\n".join(spaced)).encode())
     assert replay(project, message="2+3?").reply == "It is 5."
+
+
+def test_a_cut_file_names_its_broken_line(project, recorded):
+    lines = (project.root / "turns.jsonl").read_text().splitlines()
     project.write("turns.jsonl", "\n".join(lines)[:-20])
     assert f"turns.jsonl:{len(lines)} " in replay(project, message="2+3?").error("usage_error")
 

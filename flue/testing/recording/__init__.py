@@ -1,1 +1,1 @@
-"""`--record` and `--replay`: the file's lines, and the models that write and read them."""
+"""`--record` and `--replay`: writing a run's model calls to a file, and answering them from it."""

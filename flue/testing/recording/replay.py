@@ -1,178 +1,160 @@
-"""Answering from a recording. A turn is found by its request, so parallel work may ask in any order."""
+"""Answering a run's model calls from a recording."""
 
 import os
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
+from msgspec.structs import replace
+
+from flue._util.redaction import MASK
 from flue._util.text import from_json, in_json
 from flue.errors import FlueError
 from flue.inputs import decode_text, read_bytes
 from flue.interfaces.draft import Draft
-from flue.interfaces.model import Model, Request
+from flue.interfaces.model import Model, Request, Response
 from flue.interfaces.stand_in import StandIn
 from flue.models.failures import ProviderError
 from flue.project.config import find_root
-from flue.testing.recording import tape
+from flue.runtime.run import AgentRun, Middleware, ModelCall, ProceedWithModel, Run
+from flue.testing.recording import lines
+from flue.testing.recording.turns import Turn, Turns, excerpt
+from flue.testing.recording.version1 import Version1Turns
 
 RECORDING_BYTES = 2**29
 
-_SHOWN = 100  # characters on each side of a difference
-
-Setting = tuple[str, ...]
-"""The lines of a request beside its messages: the instructions, the offer and each tool."""
-Replies = deque[tape.Answer | tape.Rejection]
-
-
-class _History:
-    """A node of the tree of recorded histories."""
-
-    __slots__ = ("next", "replies")
-
-    def __init__(self) -> None:
-        self.next: dict[str, _History] = {}
-        self.replies: dict[Setting, Replies] = {}
-
-    def then(self, line: tape.Line) -> "_History":
-        return self.next.setdefault(tape.encode(line), _History())
+_SECRET = "[secret]"  # not the mask, because a call whose arguments hold the mask is refused
 
 
 class Replay(StandIn):
-    """The turns that `--record` wrote to `path`. A request that is not there fails the run as `replay_mismatch`."""
+    """The turns that `--record` wrote to `path`.
+
+    A run fails as `replay_mismatch` if it makes a request that is not there, or if it leaves recorded turns unused.
+    """
 
     def __init__(self, path: str | os.PathLike[str], root: str | os.PathLike[str] | None = None) -> None:
-        self.path, self.root = Path(path), Path(root).resolve() if root else find_root()
-        self._start = _History()
-        self._models: dict[str, tape.ModelFacts] = {}
-        self._load()
+        self.path = Path(path)
+        self.root = Path(root).resolve() if root else find_root()
+        self._models: dict[str, lines.ModelFacts] = {}
+        self._turns_by_version: dict[int, Turns] = {}
+        for header, recorded in _read_commands(self.path):
+            self._models |= {line.name: line for line in recorded if isinstance(line, lines.ModelFacts)}
+            kind = Version1Turns if header.version == 1 else Turns
+            turns = self._turns_by_version.setdefault(header.version, kind(self.path, self.root))
+            loaded = turns.load(recorded)
+            # Only the last command's turns must be used, because it may have replaced those of an earlier one.
+            self.middleware = (_UnusedTurnsCheck(self.path, list(filter(turns.is_required, loaded)), turns.advice),)
 
     def instead_of(self, model: str | Model) -> Model:
-        first = next(iter(self._models.values()), tape.ModelFacts("flue/replay"))
-        return _Replayed(self, self._models.get(model if isinstance(model, str) else model.name, first))
+        first = next(iter(self._models.values()), lines.ModelFacts("flue/replay"))
+        facts = self._models.get(model if isinstance(model, str) else model.name, first)
+        return _ReplayedModel(self, facts, lines.Encoder(self.root), used=set())
 
     async def answer(self, request: Request, draft: Draft) -> None:
         await self.instead_of(self).answer(request, draft)
 
-    def reply_to(self, question: tape.Question) -> tape.Answer | tape.Rejection:
-        histories = [self._start]
-        for number, line in enumerate(question.messages, 1):
-            histories = self._after(histories, line, number)
-
-        replies = self._replies(histories, _setting(question.instructions, question.tools), len(question.messages))
-        replies.rotate(-1)  # a request that was recorded several times gets each of its replies in turn
-        return replies[-1]
-
-    def _replies(self, histories: list[_History], setting: Setting, number: int) -> Replies:
-        if exact := [history.replies[setting] for history in histories if setting in history.replies]:
-            return exact[0]
-        candidates = [item for history in histories for item in history.replies.items()]
-        for index, line in enumerate(setting):
-            if not (fitting := [item for item in candidates if tape.alike(item[0][index], line, self.root)]):
-                raise self._mismatch([recorded[index] for recorded, _ in candidates], line, number)
-            candidates = fitting
-        return candidates[0][1]
-
-    def _after(self, histories: list[_History], line: str, number: int) -> list[_History]:
-        """The recorded histories that go on from one of these with the message `line`."""
-        if exact := [history.next[line] for history in histories if line in history.next]:
-            return exact
-        options = [option for history in histories for option in history.next.items()]
-        if similar := [after for recorded, after in options if tape.alike(recorded, line, self.root)]:
-            return similar
-        raise self._mismatch([recorded for recorded, _ in options], line, number)
-
-    def _load(self) -> None:
-        threads, thread = dict[int, _History](), 0
-        instructions, tools = tape.encode(tape.Instructions("")), dict[str, str]()
-        offered: list[str] = []
-        replies: dict[tuple[_History, Setting], Replies] = {}
-        for line in _lines(self.path):
-            history = threads.setdefault(thread, self._start)
-            match line:
-                case tape.Header():  # of a later command, whose replies to a request replace the earlier ones
-                    threads, replies = {}, {}
-                case tape.ModelFacts():
-                    self._models[line.name] = line
-                case tape.Thread():
-                    thread = line.number
-                case tape.Instructions():
-                    instructions = tape.encode(line)
-                case tape.Tool():
-                    tools[line.name] = tape.encode(line)
-                case tape.Offer():
-                    offered = line.tools
-                case tape.User() | tape.Assistant() | tape.Result():
-                    threads[thread] = history.then(line)
-                case tape.Answer() | tape.Rejection():
-                    setting = _setting(instructions, {name: tools.get(name, "") for name in offered})
-                    history.replies[setting] = replies.setdefault((history, setting), deque())
-                    history.replies[setting].append(line)
-                    if isinstance(line, tape.Answer):
-                        threads[thread] = history.then(line.as_history())
-
-    def _mismatch(self, recorded: list[str], actual: str, number: int) -> FlueError:
-        where = _subject(from_json(actual, tape.Line), number)
-        if not recorded:
-            message = f"the run goes on where the recording {self.path} ends, at {where}. Record it again with --record"
-            return FlueError("replay_mismatch", message, {"where": where, "actual": _excerpt(actual, 0)})
-        same, nearest = max((len(os.path.commonprefix([line, actual])), line) for line in recorded)  # noqa: RUF071
-        was, now = _excerpt(nearest, same), _excerpt(actual, same)
-        message = (
-            f"the run differs from the recording {self.path} in {where}:\n  recorded: {was}\n  actual:   {now}\n"
-            "If the change is meant, record it again with --record"
-        )
-        return FlueError("replay_mismatch", message, {"where": where, "recorded": was, "actual": now})
+    def find(self, request: lines.EncodedRequest, model: str) -> Turn:
+        """A file has both versions if a newer flue has added to it. The newer turns win."""
+        mismatches = []
+        for turns in reversed(self._turns_by_version.values()):
+            try:
+                return turns.find(request, model)
+            except FlueError as mismatch:
+                mismatches.append(mismatch)
+        raise mismatches[0]
 
 
-class _Replayed(Model):
-    def __init__(self, replay: Replay, facts: tape.ModelFacts) -> None:
-        self.name, self.context_window, self.priced = facts.name, facts.context_window, facts.priced
-        self._replay, self._scribe = replay, tape.Scribe(replay.root)
+class _ReplayedModel(Model):
+    def __init__(self, replay: Replay, facts: lines.ModelFacts, encoder: lines.Encoder, used: set[Turn]) -> None:
+        self.name = facts.name
+        self.context_window = facts.context_window
+        self.priced = facts.priced
+        self._replay = replay
+        self._facts = facts
+        self._encoder = encoder
+        self._used = used
+
+    def noting_turns_in(self, used: set[Turn]) -> Model:
+        return _ReplayedModel(self._replay, self._facts, self._encoder, used)
 
     async def answer(self, request: Request, draft: Draft) -> None:
-        reply, root = self._replay.reply_to(self._scribe.question(request)), str(self._replay.root)
-        if isinstance(reply, tape.Rejection):
+        turn = self._replay.find(self._encoder.request(request), self.name)
+        self._used.add(turn)
+        reply = turn.reply
+        if isinstance(reply, lines.Rejection):
             raise ProviderError(reply.message, reply.kind)
-        for write, text in ((draft.reasoning, reply.reasoning), (draft.text, reply.text)):
-            if text:
-                write(text.replace(tape.ROOT, root))
+        root = str(self._replay.root)
+        if reply.reasoning:
+            draft.reasoning(reply.reasoning.replace(lines.ROOT, root))
+        for block in reply.provider_blocks:
+            draft.provider_block(block.text, block.vendor)
+        if reply.text:
+            draft.text(reply.text.replace(lines.ROOT, root))
         for slot, call in enumerate(reply.calls):
-            draft.call(slot, call.id, call.name, call.arguments.replace(tape.ROOT, in_json(root)))
-        draft.stop, draft.tokens = reply.stop, reply.tokens
+            arguments = call.arguments.replace(lines.ROOT, in_json(root))
+            if call.has_secret:
+                arguments = arguments.replace(MASK, _SECRET)
+            draft.call(slot, call.id, call.name, arguments)
+        draft.stop = reply.stop
+        draft.tokens = reply.tokens
 
 
-def _lines(path: Path) -> Iterator[tape.Line]:
+class _UnusedTurnsCheck(Middleware):
+    """Fails a run that ends earlier than the recorded one."""
+
+    def __init__(self, path: Path, required: list[Turn], advice: str) -> None:
+        self._path = path
+        self._required = required
+        self._advice = advice
+        self._used: WeakKeyDictionary[Run, set[Turn]] = WeakKeyDictionary()
+
+    async def run(self, agent_run: AgentRun, proceed: Callable[[AgentRun], Awaitable[None]]) -> None:
+        run = agent_run.run
+        # A line of a batch, a repeated key and a continuation each do only a part of what was recorded.
+        if agent_run.parent or not run.options.is_single_run or run.has_key or run.was_paused:
+            await proceed(agent_run)
+            return
+        used = self._used[run] = set()
+        await proceed(agent_run)
+        run.raise_if_failed()
+        if unused := [turn for turn in self._required if turn not in used]:
+            raise self._mismatch(unused)
+
+    async def model_call(self, call: ModelCall, proceed: ProceedWithModel) -> Response:
+        run = call.agent_run.run
+        while run.outer:
+            run = run.outer
+        if run in self._used and isinstance(call.model, _ReplayedModel):
+            call = replace(call, model=call.model.noting_turns_in(self._used[run]))
+        return await proceed(call)
+
+    def _mismatch(self, unused: list[Turn]) -> FlueError:
+        first = unused[0]
+        recorded = excerpt(lines.encode(first.last_message or first.reply))
+        message = (
+            f"the run ended with {len(unused)} of the {len(self._required)} turns of the recording {self._path} unused."
+            f" The first of them answers:\n  recorded: {recorded}\n{self._advice}"
+        )
+        details = {"where": "the end of the run", "recorded": recorded, "unused": len(unused)}
+        return FlueError("replay_mismatch", message, details)
+
+
+def _read_commands(path: Path) -> list[tuple[lines.Header, list[lines.Line]]]:
+    """The header and the lines of each command that has written to the file."""
     text = decode_text(read_bytes(path, "usage_error", RECORDING_BYTES), str(path), "usage_error")
-    if not tape.is_recording(text):
+    if not lines.is_recording(text):
         raise FlueError("usage_error", f"{path} is not a recording. Make one with --record")
-    for number, line in enumerate(text.split("\n"), 1):
+    commands: list[tuple[lines.Header, list[lines.Line]]] = []
+    for number, encoded in enumerate(text.split("\n"), 1):
+        if not encoded.strip():
+            continue
         try:
-            if line.strip():
-                yield from_json(line, tape.Line)
+            line = from_json(encoded, lines.Line)
         except ValueError as error:
             problem = f"{path}:{number} is not a line of a recording: {error}. Correct it, or record it again"
             raise FlueError("usage_error", problem) from None
-
-
-def _setting(instructions: str, tools: dict[str, str]) -> Setting:
-    return instructions, tape.encode(tape.Offer(list(tools))), *tools.values()
-
-
-def _subject(line: tape.Line, number: int) -> str:
-    match line:
-        case tape.Instructions():
-            return f"the instructions (after message {number})"
-        case tape.Offer():
-            return f"the list of tools (after message {number})"
-        case tape.Tool():
-            return f"the definition of the tool {line.name} (after message {number})"
-        case tape.Result():
-            return f"the result of the tool {line.tool} (message {number})"
-        case tape.User():
-            return f"the user's message (message {number})"
-    return f"the assistant's message (message {number})"
-
-
-def _excerpt(line: str, at: int) -> str:
-    start, end = max(at - _SHOWN, 0), at + _SHOWN
-    return ("…" if start else "") + line[start:end] + ("…" if end < len(line) else "")
+        if isinstance(line, lines.Header):
+            commands.append((line, []))
+        else:
+            commands[-1][1].append(line)
+    return commands

@@ -1,0 +1,71 @@
+"""The agents of the recordings in this folder, which flue 0.1 made. Changing one makes its recording differ."""
+
+from dataclasses import dataclass
+
+from flue import ToolError, agent, local, use_agent_finish, use_model, use_result, use_sandbox, use_subagent, use_tool
+
+
+@dataclass
+class Report:
+    total: int
+    tags: list[str]
+
+
+def add(a: int, b: int = 0) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+def dump(lines: int) -> str:
+    """Print the log."""
+    return "".join(f"line {number:05} of the log\n" for number in range(lines))
+
+
+def broken() -> None:
+    """Always fails."""
+    raise ToolError("Out of order.")
+
+
+@agent
+def plain() -> str:
+    """Does sums."""
+    for function in (add, dump, broken):
+        use_tool(function)
+    return "Do as you are asked."
+
+
+@agent
+def typed() -> str:
+    use_result(Report)
+    return plain()
+
+
+_objections = ["Check it again."]
+
+
+@agent
+def checked() -> str:
+    use_agent_finish(lambda: _objections.pop() if _objections else None)
+    return plain()
+
+
+@agent
+def typed_and_checked() -> str:
+    use_result(Report)
+    return checked()
+
+
+@agent
+def small_window() -> str:
+    use_model("openai-compatible/scripted", context_window=4000)
+    return plain()
+
+
+@agent
+def lead() -> None:
+    use_subagent(plain)
+
+
+@agent
+def in_workspace() -> None:
+    use_sandbox(local())
