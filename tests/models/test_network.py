@@ -106,7 +106,7 @@ def test_an_endless_event_is_refused():
     st.lists(st.integers(1, 7), min_size=1),
 )
 def test_events_are_the_same_however_the_bytes_are_split(events, newline, sizes):
-    text = "".join("event: x\n: note\n" + "".join(f"data: {line}\n" for line in lines) + "\n" for lines in events)
+    text = "".join("event: message\n: note\n" + "".join(f"data: {line}\n" for line in lines) + "\n" for lines in events)
     rest, parser, found = text.replace("\n", newline).encode(), EventParser(), []
     while rest:
         size = sizes[len(rest) % len(sizes)]
