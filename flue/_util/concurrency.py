@@ -27,6 +27,9 @@ os.register_at_fork(after_in_child=_idle.clear)
 _waiting_threads = contextvars.ContextVar[Mapping[int | None, _Inbox]]("waiting_threads", default=MappingProxyType({}))
 """The threads that are blocked in `wait_from_thread` until the current task ends. They take its jobs meanwhile."""
 
+before_sync_call = contextvars.ContextVar[Callable[[], None]]("before_sync_call", default=lambda: None)
+"""Called before a user's sync function starts. It may keep the GIL for ever, so this can be the last code to run."""
+
 
 def in_thread(function: Callable[[], T]) -> asyncio.Future[T]:
     """Call `function` on a daemon thread, in the current context. Cancelling abandons the call."""
@@ -135,7 +138,11 @@ async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
 
 async def invoke_on(thread: RunInThread, function: Callable[[], Any]) -> Any:
     """`invoke`, with a choice of the thread for a sync function."""
-    value = function() if inspect.iscoroutinefunction(function) else await thread(function)
+    if inspect.iscoroutinefunction(function):
+        value = function()
+    else:
+        before_sync_call.get()()
+        value = await thread(function)
     return await _in_own_task(value) if inspect.isawaitable(value) else value
 
 

@@ -24,8 +24,8 @@ _LINE_OVERHEAD_BYTES = 600
 
 RunLine = Callable[[RunInput], Awaitable[Finish]]
 
-current_line = ContextVar[int]("flue_line")
-"""The number of the line for which the current task works."""
+current_line = ContextVar[Line]("flue_line")
+"""The line for which the current task works."""
 
 
 class _Unfinished(Struct, frozen=True):
@@ -109,7 +109,7 @@ class Lanes:
     async def _finish(self, line: Line) -> Finish:
         input = line.work
         assert isinstance(input, RunInput)
-        current_line.set(line.number)
+        current_line.set(line)
         if not (line.shared and input.id):
             return await self._attempt(input)
 

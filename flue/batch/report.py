@@ -48,18 +48,18 @@ class Report:
         self.progress.stopped = True
         self._print(list(self._unsettled), Finish(Envelope.unadmitted(KeyboardInterrupt())))
 
-    def text(self, number: int, envelope: Envelope) -> str:
-        """What is printed for a line that has no envelope yet, if it ends with this one."""
-        meta = self._unsettled.get(number, UNSET)
-        head = json_line({"line": number} if meta is UNSET else {"line": number, "meta": meta})
-        return head.removesuffix("}\n") + "," + json_line(envelope).removeprefix("{")
-
     def _print(self, numbers: list[int], finish: Finish) -> bool:
         with self._writing:
             numbers = [number for number in numbers if number in self._unsettled]
-            text = "".join(self.text(number, finish.envelope) for number in numbers)
+            text = "".join(envelope_line(number, self._unsettled[number], finish.envelope) for number in numbers)
             for number in numbers:
                 del self._unsettled[number]
                 self.progress.count(number, finish)
             with self.progress.aside():
                 return self._output.write(text, numbers)
+
+
+def envelope_line(number: int, meta: object, envelope: Envelope) -> str:
+    """The envelope as a line of JSON that begins with the line's number and `meta`."""
+    head = json_line({"line": number} if meta is UNSET else {"line": number, "meta": meta})
+    return head.removesuffix("}\n") + "," + json_line(envelope).removeprefix("{")

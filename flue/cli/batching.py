@@ -8,17 +8,23 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from flue.authoring.agent import Agent
 from flue.batch.binding import Binding
-from flue.batch.lanes import Lanes, RunLine
+from flue.batch.lanes import Lanes, RunLine, current_line
 from flue.batch.line_runner import LineRunner, Note, make_room
 from flue.batch.lines import Line, Reader
 from flue.batch.progress import Progress
-from flue.batch.report import Report
+from flue.batch.report import Report, envelope_line
 from flue.batch.source import Source
 from flue.cli import lifetime, session
 from flue.cli.console import console
 from flue.cli.options import Flags
+from flue.cli.supervised import Printing, Supervised, interrupted
+from flue.cli.supervisor import supervisor
+from flue.cli.watchdog import watchdog
+from flue.envelope import Envelope
 from flue.errors import FlueError
 from flue.events import Event, Settled
 from flue.project.config import Project
@@ -44,14 +50,18 @@ def load(path: Path, name: str | None, flags: Flags) -> tuple[Agent, Project, Ru
     return session.import_agent(path, name, project, options), project, options
 
 
-def line_runner(agent: Agent, project: Project, options: RunOptions, flags: Flags, note: Note) -> LineRunner:
-    return LineRunner(agent, options, partial(session.make_runner, flags, project), flags.audit, note)
+def line_runner(
+    agent: Agent, project: Project, options: RunOptions, flags: Flags, note: Note, printing: Printing | None = None
+) -> LineRunner:
+    """A runner whose lines cannot keep the process past their timeouts or a signal."""
+    make_runner = partial(session.make_runner, flags, project, Supervised(printing))
+    return LineRunner(agent, replace(options, watchdog=watchdog), make_runner, flags.audit, note)
 
 
 def local_opener(agent: Agent, project: Project, options: RunOptions, flags: Flags, binding: Binding | None) -> Opener:
     @asynccontextmanager
     async def opener(note: Note) -> AsyncIterator[RunLine]:
-        async with line_runner(agent, project, options, flags, note) as runner:
+        async with line_runner(agent, project, options, flags, note, _printing_of_line) as runner:
             if binding:
                 await runner.bindings.check(binding)
             yield partial(runner.run, binding=binding)
@@ -67,7 +77,7 @@ def run_batch(reader: Reader, opener: Opener, flags: Flags, concurrency: int) ->
     whole_batch = console.listeners
 
     def abort_if_stuck(event: Event) -> None:
-        # When the lines will not stop, the signal's watchdog reports one abort. Each line needs its own.
+        # When the lines will not stop, `lifetime` reports a single abort. Each line needs an envelope of its own.
         if isinstance(event, Settled) and event.envelope.outcome == "aborted":
             report.abort_the_rest()
         else:
@@ -98,11 +108,26 @@ def require_temporal() -> None:
 
 class _Stdout:
     def expect(self, line: Line) -> None:
-        pass
+        id = line.work.id
+
+        def fallback() -> tuple[str, str]:
+            after_timeout = _format(line, Envelope.unadmitted(interrupted(), id))
+            return after_timeout, _format(line, Envelope.unadmitted(KeyboardInterrupt()))
+
+        supervisor.prepare(line.number, fallback)
 
     def write(self, text: str, numbers: Sequence[int]) -> bool:
-        console.out(text)
+        console.out(text, numbers)
         return not console.output_lost
+
+
+def _format(line: Line, envelope: Envelope) -> str:
+    return console.for_stdout(envelope_line(line.number, line.meta, envelope))
+
+
+def _printing_of_line() -> tuple[int, Callable[[Envelope], str]]:
+    line = current_line.get()
+    return line.number, partial(_format, line)
 
 
 def make_progress(reader: Reader, flags: Flags, total: Callable[[], int | None]) -> Progress:

@@ -4,11 +4,10 @@ import fcntl
 import io
 import logging
 import os
-import select
 import sys
 import termios
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +16,8 @@ import click
 from flue._util.redaction import log, mask
 from flue._util.text import fix_surrogates, printable
 from flue.cli.options import DISPLAYS
+from flue.cli.supervisor import SINGLE_RUN, supervisor
+from flue.cli.supervisor_process import write_all
 from flue.display.activity import Activity
 from flue.display.outputs import output
 from flue.envelope import Envelope
@@ -30,7 +31,7 @@ class _Stderr(io.FileIO):
 
     def write(self, data: Any, /) -> int:
         with suppress(OSError):
-            _write_all(self.fileno(), data)
+            write_all(self.fileno(), data)
         return len(data)
 
     def close(self) -> None:
@@ -90,17 +91,22 @@ class Console:
     def stdout_descriptor(self) -> int:
         return self._stdout
 
-    def out(self, text: str) -> None:
-        """Write to the real stdout, whole. After a failure the exit status is 1."""
+    def out(self, text: str, lines: Sequence[int] = ()) -> None:
+        """Write to the real stdout, whole. After a failure the exit status is 1. `text` settles these batch `lines`."""
         if self.output_lost:
             return
         self.writing = True
         try:
-            _write_all(self._stdout, fix_surrogates(printable(text) if os.isatty(self._stdout) else text).encode())
+            data = self.for_stdout(text).encode()
+            if not supervisor.write(data, [*lines, SINGLE_RUN] if self._settled.locked() else lines):
+                write_all(self._stdout, data)
         except OSError as error:
             self.lose_output(f"the output could not be written: {error.strerror}")
         finally:
             self.writing = False
+
+    def for_stdout(self, text: str) -> str:
+        return fix_surrogates(printable(text) if os.isatty(self._stdout) else text)
 
     def lose_output(self, why: str) -> None:
         self.output_lost = True
@@ -108,7 +114,7 @@ class Console:
 
     def err(self, text: str) -> None:
         with suppress(OSError):
-            _write_all(2, text.encode(errors="replace"))
+            write_all(2, text.encode(errors="replace"))
 
     def note(self, text: str) -> None:
         """A notice for people, from outside any run."""
@@ -150,15 +156,6 @@ class Console:
             self.listeners = [self.activity(), output(display if display in DISPLAYS else "text", self.out)]
         self.listen(Settled(Envelope.unadmitted(error, given.get("id") or None)))
         return self.exit_status()
-
-
-def _write_all(descriptor: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        try:
-            rest = rest[os.write(descriptor, rest) :]
-        except BlockingIOError:  # whoever shares the pipe made it non-blocking
-            select.select([], [descriptor], [])
 
 
 console = Console()

@@ -1,38 +1,35 @@
 """Signals and the exit: a stop takes under two seconds, whatever the user's code is doing."""
 
 import atexit
-import faulthandler
 import gc
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from flue.cli import STOP_SIGNALS
+from flue.cli.supervisor import supervisor
+from flue.cli.watchdog import BLOCKED_SECONDS, clear_alarm, exit_if_frozen, interrupt_task, set_alarm, watchdog
 
 if TYPE_CHECKING:
     import asyncio
 
 T = TypeVar("T")
 
-_BLOCKED_SECONDS = 0.4  # then code that blocks the event loop is interrupted
-_STOP_SECONDS = 1.6  # then the process ends, however far it got
-_EXIT_SECONDS = 2.0  # for the user's threads and exit handlers
-_FROZEN_SECONDS = 5.0  # past a timeout, for a process in which no Python code can run
-_LONGEST_ALARM = 1e8  # that every system accepts
+_STOP_SECONDS = 1.6  # after a signal, the process ends this soon, however far it got
+_THREADS_SECONDS = 1.0  # how long the exit waits for the user's threads
+_HURRIED_THREADS_SECONDS = 0.3  # the same, after a signal or a timeout
+_HANDLERS_SECONDS = 10.0  # how long the user's exit handlers may take
+_HURRIED_HANDLERS_SECONDS = 0.2  # the same, while the threads of a run that was cut short are still at work
 
 _task: "asyncio.Task[Any] | None" = None
 _interrupting = True
-_signalled = _cut_short = False
+_signalled = False
+_cut_short = False
 _on_stuck: Callable[[], int]
-
-
-class Timeout(KeyboardInterrupt):
-    """Passes through the user's `except Exception`, as Ctrl-C does."""
 
 
 def watch_signals(on_stuck: Callable[[], int]) -> None:
@@ -44,12 +41,13 @@ def watch_signals(on_stuck: Callable[[], int]) -> None:
 
 
 def stop_interrupting() -> None:
+    """From now on a signal raises no KeyboardInterrupt, because the outcome is being reported."""
     global _interrupting
     _interrupting = False
 
 
 def before_user_code() -> None:
-    """Collect garbage again, without ever walking what start-up made."""
+    """Switch the garbage collector back on, and let it skip the objects that start-up made."""
     if not gc.isenabled():
         gc.freeze()
         gc.enable()
@@ -62,8 +60,10 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
 
     before_user_code()
     _install_handlers()  # the user's module may have replaced them
-    asyncio.set_event_loop(loop := asyncio.new_event_loop())
-    _task = task = loop.create_task(work)
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    task = loop.create_task(work)
+    _task = task
     if _signalled:  # the user's module swallowed the interrupt
         task.cancel()
     try:
@@ -76,38 +76,8 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
     finally:
         _task = None
         stop_interrupting()
-        _clear_alarm()
-
-
-@contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """Raise `Timeout` in sync code that is still running after `seconds`."""
-
-    def interrupt() -> None:
-        raise Timeout(f"it took over {seconds:g} s; raise --timeout")
-
-    _set_alarm(seconds, interrupt)
-    try:
-        yield
-    finally:
-        _clear_alarm()
-
-
-@contextmanager
-def watchdog(seconds: float) -> Iterator[None]:
-    """If the event loop is blocked after `seconds`, as by `time.sleep` in an async tool, interrupt that."""
-    import asyncio
-
-    _set_alarm(seconds + _BLOCKED_SECONDS, _unblock)
-    # A call into C that keeps the interpreter's lock stops every handler and thread of ours, but not this one.
-    faulthandler.dump_traceback_later(min(seconds, _LONGEST_ALARM) + _FROZEN_SECONDS, file=2, exit=True)
-    not_blocked = asyncio.get_running_loop().call_later(seconds, _clear_alarm)
-    try:
-        yield
-    finally:
-        not_blocked.cancel()
-        faulthandler.cancel_dump_traceback_later()
-        _clear_alarm()
+        clear_alarm()
+        watchdog.disarm()
 
 
 def kill_children() -> None:
@@ -124,31 +94,44 @@ def leave(status: int) -> NoReturn:
     stop_interrupting()
     if status == 130:
         kill_children()
+    if status == 1 and supervisor.is_running:  # an abandoned tool may yet freeze the process
+        exit_if_frozen(_THREADS_SECONDS + _HANDLERS_SECONDS + 1)
+    _bound_exit(status)
+    sys.exit(status)
 
+
+def _bound_exit(status: int) -> None:
+    """At exit Python first waits for all threads and pools, and then runs the exit handlers. Limit both steps."""
+    hurry = _signalled or _cut_short
     threads_ended = threading.Event()
-    atexit.register(threads_ended.set)  # the first handler to run, once Python has waited for threads and pools
+    atexit.register(threads_ended.set)  # the last handler to be registered is the first to run
 
-    def end() -> None:
+    def stop_waiting() -> None:
+        if not threads_ended.is_set():
+            if _cut_short:
+                kill_children()
+            # Python answers this as it does Ctrl-C: it reports the exception, and goes on to the exit handlers.
+            sys.unraisablehook = lambda _: None
+            raise KeyboardInterrupt
+
+    def insist() -> None:
+        threads_seconds = _HURRIED_THREADS_SECONDS if hurry else _THREADS_SECONDS
+        has_stray_threads = not threads_ended.wait(threads_seconds)
+        if has_stray_threads:
+            signal.pthread_kill(main_thread, signal.SIGALRM)
+        time.sleep(_HURRIED_HANDLERS_SECONDS if hurry and has_stray_threads else _HANDLERS_SECONDS)
         if _cut_short:
             kill_children()
         os._exit(status)
 
-    def insist() -> None:
-        hurry = _signalled or _cut_short
-        if threads_ended.wait(0.3 if hurry else _EXIT_SECONDS / 2):
-            time.sleep(_EXIT_SECONDS * 5)
-        else:
-            _after(0.2 if hurry else _EXIT_SECONDS, end)
-            atexit._run_exitfuncs()
-        end()
-
+    main_thread = threading.get_ident()
+    signal.signal(signal.SIGALRM, lambda *_: stop_waiting())
     _after(0, insist)
-    sys.exit(status)
 
 
 def _install_handlers() -> None:
     for number in STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as set by nohup
             signal.signal(number, _stop)
 
 
@@ -169,29 +152,12 @@ def _stop(*_: object) -> None:
     _signalled = True
     _after(_STOP_SECONDS, _give_up)
     if _task:
-        _set_alarm(_BLOCKED_SECONDS, _unblock)
-        _task.get_loop().call_soon_threadsafe(_clear_alarm)
+        watchdog.stop()
+        set_alarm(BLOCKED_SECONDS, interrupt_task)
+        _task.get_loop().call_soon_threadsafe(clear_alarm)  # if this runs, the loop is not blocked
         _task.get_loop().call_soon_threadsafe(_task.cancel)
     elif _interrupting:
         raise KeyboardInterrupt
-
-
-def _set_alarm(seconds: float, action: Callable[[], None]) -> None:
-    signal.signal(signal.SIGALRM, lambda *_: action())
-    signal.setitimer(signal.ITIMER_REAL, min(seconds, _LONGEST_ALARM))
-
-
-def _clear_alarm() -> None:
-    signal.setitimer(signal.ITIMER_REAL, 0)
-
-
-def _unblock() -> None:
-    import asyncio
-
-    from flue.cli.console import console
-
-    if _task and not console.writing and asyncio.current_task(_task.get_loop()):
-        raise asyncio.CancelledError
 
 
 def _give_up() -> None:

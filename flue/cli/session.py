@@ -9,8 +9,11 @@ from msgspec.structs import replace
 from flue.cli import lifetime
 from flue.cli.console import console
 from flue.cli.options import Flags
+from flue.cli.supervisor import SINGLE_RUN
+from flue.cli.watchdog import Timeout, time_limit, watchdog
 from flue.display.activity import Activity
 from flue.display.outputs import output
+from flue.envelope import Envelope
 from flue.errors import FlueError, user_code_error
 from flue.events import Event, Listener, Opened, Settled
 from flue.inputs import attach_file, attach_image, parse_json, read_text
@@ -163,14 +166,16 @@ def import_agent(path: Path, name: str | None, project: Project, options: "RunOp
     console.detach_stdin()
     lifetime.before_user_code()
     try:
-        with lifetime.time_limit(options.start_seconds):
+        with time_limit(options.start_seconds):
             return load_agent(path, name, project.root)
-    except lifetime.Timeout as error:
+    except Timeout as error:
         raise user_code_error("submission_timeout", f"importing {path.name} was stopped", error) from None
 
 
 def run_once(agent: "Agent", input: "RunInput", project: Project, options: "RunOptions", flags: Flags) -> int:
     """Run one input through the console's displays, and give the exit status."""
+    from flue.cli.supervised import Supervised
+
     console.detach_stdin()
     if not flags.quiet:
         console.listeners.insert(0, _notice_unread_stdin)
@@ -182,11 +187,20 @@ def run_once(agent: "Agent", input: "RunInput", project: Project, options: "RunO
 
         console.listeners.insert(0, audit := Audit(flags.audit, input.message))
 
+    location = ""
+
+    def format(envelope: Envelope) -> str:
+        pieces: list[str] = []
+        output(_display_name(flags), pieces.append, location)(Settled(envelope))
+        return "".join(pieces)
+
     async def run() -> None:
-        async with make_runner(flags, project) as runner:
-            console.listeners[-1] = _display(flags, (await runner.store()).location)
+        nonlocal location
+        async with make_runner(flags, project, Supervised(lambda: (SINGLE_RUN, format))) as runner:
+            location = (await runner.store()).location
+            console.listeners[-1] = _display(flags, location)
             resolved = await _resolve_last(await runner.store(), agent, input)
-            single = replace(options, is_single_run=True, watchdog=lifetime.watchdog)
+            single = replace(options, is_single_run=True, watchdog=watchdog)
             await runner.submit(agent, resolved, single, console.listen)
 
     lifetime.run_async(run())
@@ -208,8 +222,12 @@ async def _resolve_last(store: "Store", agent: "Agent", input: "RunInput") -> "R
     return replace(input, id=latest[0].id)
 
 
+def _display_name(flags: Flags) -> str:
+    return "json" if flags.json else flags.display or "text"
+
+
 def _display(flags: Flags, store: str = "") -> Listener:
-    display = "json" if flags.json else flags.display or "text"
+    display = _display_name(flags)
     write_output = output(display, console.out, store)
     if flags.quiet or not (os.isatty(2) and os.path.sameopenfile(2, console.stdout_descriptor)):
         return write_output

@@ -91,7 +91,7 @@ class Evaluation:
 
     async def run_line(self, services: Services, input: RunInput) -> Finish:
         """Gives what the progress bar counts: the cost of the run and its judges, and the error of either."""
-        number = current_line.get()
+        number = current_line.get().number
         case_index, variant_index, repeat = self._place(number)
         finish = await _attempt(services.runners[variant_index](input))
         envelope = finish.envelope

@@ -9,6 +9,7 @@ from collections import Counter
 
 import pytest
 
+from tests.cli.test_supervisor import FREEZING
 from tests.support.batch import asked, batch, by_line, echo, jsonl, next_envelope, numbered, outcomes, start_batch
 from tests.support.command import finish, wait_until
 from tests.support.databases import sql
@@ -22,7 +23,8 @@ class Cluster:
     """A task queue and a database of its own, on the real servers."""
 
     def __init__(self, project, db):
-        self.project, self.db = project, db
+        self.project = project
+        self.db = db
         self.flags = ("--temporal", ADDRESS, "--task-queue", f"test-{uuid.uuid4().hex}")
 
     def worker(self, *flags, path="agent.py", **options):
@@ -43,6 +45,7 @@ class Cluster:
 def cluster(project, request):
     if not ADDRESS:
         pytest.skip("FLUE_TEST_TEMPORAL is not set; .ci/services/temporal.sh starts the server")
+    project.tune("flue.batch.temporal", HEARTBEAT_SECONDS=1.5)
     yield Cluster(project, request.getfixturevalue("postgres"))
     project.close()
 
@@ -55,7 +58,7 @@ def nowhere():
         yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
-def test_two_workers_share_200_lines_and_one_is_killed(cluster, project, model):
+def test_a_killed_workers_lines_go_to_the_other(cluster, project, model):
     project.agent("""
         @agent
         def hello():
@@ -93,7 +96,7 @@ def test_two_workers_share_200_lines_and_one_is_killed(cluster, project, model):
     assert cluster.outcomes() == {"completed": 200, "failed": 4}
 
 
-def test_a_submitter_that_is_killed_and_started_again_repeats_nothing(cluster, model):
+def test_a_submitter_that_is_restarted_after_a_kill_repeats_nothing(cluster, model):
     restarted = threading.Event()
     model.script(lambda request: (asked(request) not in ("m2", "alone") or restarted.wait(120)) and say(asked(request)))
     text = jsonl(*({"message": message, "id": "c"} for message in numbered(4)), "alone")
@@ -144,7 +147,9 @@ def test_a_lines_limits_hold_across_workers(cluster, project, model):
     worker.terminate()
     worker.wait(30)
     cluster.worker()
-    finish(process).error("limit_exceeded", "failed")
+    run = finish(process)
+    run.error("limit_exceeded", "failed")
+    assert run.envelope["usage"]["inputTokens"] == 400  # half of them in the first attempt
     assert len(model.requests) == 5  # one was cut off
 
 
@@ -157,6 +162,63 @@ def test_a_line_that_was_stored_is_never_reported_as_an_error(cluster, model):
     worker.wait(30)
     cluster.worker(env={"FLUE_MODEL": None})
     finish(process).error("model_not_found", "failed")
+
+
+def test_a_blocking_async_tool_does_not_fail_its_neighbours(cluster, project, model):
+    project.agent("""
+        async def block() -> str:
+            time.sleep(6)
+            return "ok"
+
+        @agent
+        def a():
+            use_tool(block)
+    """)
+    both = threading.Barrier(2, timeout=60)
+
+    def reply(request):
+        if request["messages"][-1]["role"] == "tool":
+            return say("ok")
+        both.wait()
+        return call("block") if asked(request) == "block" else say("ok", delay=1)
+
+    model.script(reply)
+    cluster.worker()
+    assert outcomes(cluster.batch(jsonl("block", "neighbour"))) == ["ok", "ok"]
+    assert (cluster.outcomes(), len(model.requests)) == ({"completed": 2}, 3)
+
+
+def test_an_edit_stops_a_keyed_batch_until_its_answers_are_accepted(cluster, project, model):
+    model.script(echo())
+    cluster.worker()
+    assert cluster.batch(jsonl("a"), "--key", "k").reply == "a"
+    project.write("agent.py", (project.root / "agent.py").read_text() + "# edited")
+    refused = cluster.batch(jsonl("a", "b"), "--key", "k")
+    assert "--keep-completed" in refused.error("invalid_request", "error")
+    assert outcomes(cluster.batch(jsonl("a", "b"), "--key", "k", "--keep-completed")) == ["a", "b"]
+    assert len(model.requests) == 2
+
+
+def test_a_worker_runs_a_workflow_with_a_shared_resource(cluster, project):
+    project.agent("""
+        import itertools
+        from typing import Annotated
+
+        @workflow
+        def flow(message, counter: Annotated[object, Resource(lambda: itertools.count(), scope="process")]):
+            return str(next(counter))
+    """)
+    cluster.worker()
+    assert sorted(outcomes(cluster.batch(jsonl("a", "b", "c")))) == ["0", "1", "2"]
+
+
+def test_a_signal_ends_a_worker_whose_tool_keeps_the_gil(cluster, project):
+    project.agent(FREEZING)
+    worker = cluster.worker("--model", "flue/echo")
+    cluster.start_batch(jsonl("/freeze {}"))
+    wait_until((project.root / "frozen").exists, 60)
+    worker.terminate()
+    assert worker.wait(30) == 130
 
 
 def test_a_worker_without_the_key_of_its_model_does_not_start(project, model, nowhere):

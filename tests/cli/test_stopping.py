@@ -48,7 +48,7 @@ def stop(project, process, number=signal.SIGINT):
     ("tool", "number"),
     [("sleep", signal.SIGINT), ("sleep", signal.SIGTERM), ("sleep", signal.SIGHUP), ("block", signal.SIGINT)],
 )
-def test_a_signal_aborts_a_stuck_tool_and_the_conversation_goes_on(project, model, tool, number):
+def test_a_signal_aborts_a_stuck_tool_in_a_way_that_can_be_continued(project, model, tool, number):
     project.agent(STUCK)
     model.script(call("quick", tool), say("next"))
     run = stop(project, project.start_run("--id", "c"), number)
@@ -68,7 +68,7 @@ def test_a_tool_that_swallows_the_cancel_cannot_keep_the_process(project, model)
     assert run.envelope["id"] == "c"
 
 
-def test_a_tool_that_swallows_the_cancel_and_returns_does_not_complete_the_run(project, model):
+def test_a_tool_that_returns_after_swallowing_the_cancel_does_not_complete_the_run(project, model):
     project.agent(STUCK.replace("pass", "return"))
     model.script(call("stubborn"), say("all is well"))
     stop(project, project.start_run()).error("submission_aborted", "aborted")
@@ -138,7 +138,7 @@ def test_a_timeout_ends_a_stuck_tool(project, model, tool):
     ids=["import", "render", "MCP server"],
 )
 def test_a_timeout_bounds_what_comes_before_admission(project, source, words):
-    project.write("site/sitecustomize.py", "import flue.runtime.options\nflue.runtime.job.LEAST_START_SECONDS = 0")
+    project.write("site/sitecustomize.py", "import flue.runtime.options\nflue.runtime.options.LEAST_START_SECONDS = 0")
     project.agent("HANG = ['sh', '-c', 'echo $$ >pid; exec sleep 600']\n" + source)
     run = project.run("--id", "c", "--timeout", "1", env={"PYTHONPATH": project.root / "site"}, timeout=30)
     assert words in run.error("submission_timeout", "error")
@@ -153,7 +153,7 @@ def test_a_short_timeout_does_not_fail_a_slower_start(project):
     project.run("--timeout", "0.01").error("submission_timeout", "failed")
 
 
-def test_a_cancel_that_a_callback_leaks_is_its_failure_and_no_abort(project):
+def test_a_cancel_that_a_callback_leaks_is_its_own_failure(project):
     project.agent("""
         async def leak():
             task = asyncio.create_task(asyncio.sleep(600))
@@ -167,14 +167,15 @@ def test_a_cancel_that_a_callback_leaks_is_its_failure_and_no_abort(project):
     assert "agent.py:5" in project.run().error("agent_error", "failed")
 
 
-def test_a_stray_thread_does_not_keep_the_process_and_exit_handlers_run(project):
+def test_exit_handlers_run_despite_a_stray_thread(project):
     project.agent("""
         import atexit, threading
         threading.Thread(target=time.sleep, args=(600,)).start()
         atexit.register(pathlib.Path("left").touch)
         hello = agent(lambda: None)
     """)
-    assert project.run(timeout=15).reply == "done"
+    run = project.run(timeout=15)
+    assert (run.reply, "Exception" in run.stderr) == ("done", False)
     assert (project.root / "left").exists()
 
 
@@ -205,15 +206,6 @@ def test_a_tool_cannot_end_the_process(project, model, body):
     assert "sys.exit(0)" in model.said("tool")[0] or "StopIteration" in model.said("tool")[0]
 
 
-def test_a_timeout_ends_even_a_call_that_freezes_the_interpreter(project, model):
-    project.agent("import re\ndef match(): re.match('(a+)+$', 'a' * 99 + 'b')\n@agent\ndef a(): use_tool(match)")
-    model.script(call("match"), say("next"))
-    run = project.run("--id", "c", "--timeout", "1", timeout=30)
-    assert (run.status, run.stdout) == (1, "")
-    assert "in match" in run.stderr
-    assert project.run("--id", "c").reply == "next"
-
-
 def test_a_tools_thread_pool_does_not_work_on_after_the_timeout(project, model):
     project.agent("""
         from concurrent.futures import ThreadPoolExecutor
@@ -230,6 +222,6 @@ def test_a_tools_thread_pool_does_not_work_on_after_the_timeout(project, model):
         def a(): use_tool(send_all)
     """)
     model.script(call("send_all"))
-    project.tune("flue.cli.lifetime", _EXIT_SECONDS=600)
+    project.tune("flue.cli.lifetime", _THREADS_SECONDS=600, _HANDLERS_SECONDS=600)
     project.run("--timeout", "3", timeout=30).error("submission_timeout")
     assert (project.root / "sent").exists()
