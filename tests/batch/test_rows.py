@@ -48,7 +48,7 @@ def messages(lines):
         ('[{"message": "é, a"}][]\n[{"message": "b"}]', [1, 2]),
         ('n,Message\n1,"é, a"\n,\n\n2,b', [2, 5]),
         ("Amount, net;MESSAGE\n1,5;é, a\n2;b\n", [2, 3]),
-        ("message\tn\né, a\t1\nb\n", [2, 3]),
+        ("message\tn\tm\né, a\t1\t2\nb\t3\n", [2, 3]),
         ('n, message\n1, "é, a"\n2, b\n', [2, 3]),
         ('message\né, a\n"b"\n', [2, 3]),
         ("sep=;\nOpen issues;\n\nmessage;n\né, a;1\nmessage;n\nb;2\n", [5, 7]),
@@ -100,6 +100,35 @@ def test_an_array_reads_half_an_emoji_as_json_lines_do(read):
 @pytest.mark.parametrize("row", [b"1,a,b", b'1,"a"b', b"1,M\xfcller", b"1,"])
 def test_a_broken_row_of_a_table_fails_alone(read, row):
     assert messages(read(b"n,message\n" + row + b"\n2,fine\n")) == {2: None, 3: "fine"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("1,first\nsecond,x\n", {2: None, 3: None, 4: "fine"}),
+        ("1,first\n\nsecond\nthird,x\n", {2: None, 4: None, 5: None, 6: "fine"}),
+        ("1,a,x\nand more\n3,b,x\n", {2: "a", 3: None, 4: None, 5: "fine"}),
+    ],
+    ids=["middle column", "several lines", "first or last column"],
+)
+def test_a_line_break_outside_quotes_gives_no_rows_of_its_own(read, rows, expected):
+    assert messages(read(f"n,message,label\n{rows}2,fine,y\n")) == expected
+
+
+@pytest.mark.parametrize("rows", ["first\nsecond,x\n", "a,x\nmore of x\n"])
+def test_the_error_for_a_broken_row_names_the_line_break(read, rows):
+    assert "line break" in read(f"message,label\n{rows}")[-1].work.error.message
+
+
+@pytest.mark.parametrize(
+    "text", ["message,n,m\na,1\nb,2,x\n", "message,n,m,o\na,1,x\nb,2,x\n", "message,n\na\nb\n"], ids=range(3)
+)
+def test_a_row_may_leave_out_its_empty_last_cells(read, text):
+    assert messages(read(text)) == {2: "a", 3: "b"}
+
+
+def test_a_short_row_runs_even_if_the_rest_cannot_be_read(read):
+    assert messages(read('message,n,m\na,1\n"b,2\nc,3\n')) == {2: "a", 3: None}
 
 
 def test_a_quote_that_is_never_closed_is_named(read):

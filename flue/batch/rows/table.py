@@ -6,10 +6,17 @@ from typing import NamedTuple
 
 from flue._util.tabular import distinct
 from flue.batch.rows.row import BOM, Row, byte_size, invalid, is_text, too_long, undecodable
+from flue.errors import FlueError
 from flue.inputs import TEXT_BYTES
 
 _DELIMITERS = ("\t", ",", ";", "|")
 """A table of one column counts as TSV, so that a comma in it is part of the text."""
+_MOST_PIECES = 100
+"""How many short rows are held back while they may still turn out to be the pieces of one row."""
+_SPLIT_ROW = (
+    "the row may be a footer, or part of a neighbouring row that has a line break inside a cell. Put such a cell in"
+    " double quotes, or give every row as many cells as the header"
+)
 
 
 class Header(NamedTuple):
@@ -24,9 +31,19 @@ class Header(NamedTuple):
 
     @property
     def is_certain(self) -> bool:
-        """Whether what stands above it can only be a title. Otherwise this may be a row of data that looks alike."""
+        """Whether the rows above can only be a title. If not, this row may be data that looks like a header."""
         most_cells = max((sum(bool(cell.strip()) for cell in row) for row in self.rows_above), default=0)
         return most_cells == 0 or (most_cells == 1 and len(self.names) > 1)
+
+
+class _Record(NamedTuple):
+    """A row as the CSV parser gives it."""
+
+    number: int
+    cells: list[str]
+    size: int
+    problem: str = ""
+    """Why the row cannot be used."""
 
 
 def last_row_as_header(lines: list[str], accepts: Callable[[list[str]], bool]) -> Header | None:
@@ -47,36 +64,66 @@ def last_row_as_header(lines: list[str], accepts: Callable[[list[str]], bool]) -
 def read_table(
     lines: Iterable[str | None], header: Header, header_number: int, check_columns: Callable[[list[str]], None]
 ) -> Iterator[Row]:
-    """`lines` start with the header's. Raises FlueError where it cannot be told any more where a row ends."""
+    """`lines` start with the header's. Raises FlueError at a mistake that hides where the later rows begin."""
     records = _records(lines, header, header_number)
-    _, cells, size = next(records)
-    if not isinstance(cells, list):
-        raise invalid(f"the header cannot be read: {cells}")
-    names = [cell.strip() for cell in cells]
+    first = next(records)
+    if first.problem:
+        raise invalid(f"the header cannot be read: {first.problem}")
+    names = [cell.strip() for cell in first.cells]
     check_columns(names)
     columns = distinct(name or f"column {position}" for position, name in enumerate(names, 1))
-    for number, cells, size in records:
-        if not isinstance(cells, list):
-            yield Row(number, invalid(cells))
-        elif any(cell.strip() for cell in cells[len(columns) :]):
+    filled = (record for record in records if record.problem or _holds_data(record.cells, names))
+    has_seen_delimiter = False
+    for number, cells, size, problem in _mark_split_rows(filled, len(columns)):
+        if any(cell.strip() for cell in cells[len(columns) :]):
             problem = f"the row has {len(cells)} cells, but the header has {len(columns)}"
-            yield Row(number, invalid(f"{problem}; put a cell that holds {header.delimiter!r} in double quotes"))
-        elif any(cell.strip() for cell in cells) and not _repeats(names, cells):
-            # Many programs leave out the empty cells at the end of a row, but a single cell may be a footer.
-            if len(cells) > 1:
-                cells += [""] * (len(columns) - len(cells))
-            fields = {column: cell for column, name, cell in zip(columns, names, cells, strict=False) if name or cell}
-            yield Row(number, fields, size, is_from_table=True)
+            problem += f"; put a cell that holds {header.delimiter!r} in double quotes"
+        elif len(cells) == 1 and len(columns) > 1 and has_seen_delimiter:
+            problem = _SPLIT_ROW
+        if problem:
+            yield Row(number, invalid(problem))
+            continue
+        if len(cells) > 1:
+            has_seen_delimiter = True
+            cells += [""] * (len(columns) - len(cells))  # many programs leave out the empty cells at the end of a row
+        fields = {column: cell for column, name, cell in zip(columns, names, cells, strict=False) if name or cell}
+        yield Row(number, fields, size, is_from_table=True)
 
 
-def _repeats(names: list[str], cells: list[str]) -> bool:
-    """Whether a row is the header again, as in files that were joined."""
-    return len(names) > 1 and names == [cell.strip() for cell in cells]
+def _mark_split_rows(records: Iterator[_Record], width: int) -> Iterator[_Record]:
+    """A line break outside quotes splits a row into short rows that together have the delimiters of one full row."""
+    held: list[_Record] = []
+
+    def spare_delimiters() -> int:
+        return sum(len(record.cells) - 1 for record in held) - (width - 1)
+
+    try:
+        for record in records:
+            if record.problem:
+                yield from (*held, record)
+                held.clear()
+                continue
+            held.append(record)
+            while held and (spare_delimiters() > 0 or len(held) > _MOST_PIECES):
+                yield held.pop(0)
+            if spare_delimiters() == 0:
+                yield from held if len(held) == 1 else (piece._replace(problem=_SPLIT_ROW) for piece in held)
+                held.clear()
+    except FlueError:
+        yield from held
+        raise
+    yield from held
 
 
-def _records(lines: Iterable[str | None], header: Header, number: int) -> Iterator[tuple[int, list[str] | str, int]]:
-    """Each row's number, its cells or why it cannot be read, and its size."""
-    taken: list[str] = []
+def _holds_data(cells: list[str], names: list[str]) -> bool:
+    """False for an empty row, and for the header again, as in files that were joined."""
+    stripped = [cell.strip() for cell in cells]
+    return any(stripped) and (len(names) == 1 or stripped != names)
+
+
+def _records(lines: Iterable[str | None], header: Header, number: int) -> Iterator[_Record]:
+    """The table's rows, numbered from `number` on."""
+    row_lines: list[str] = []
     size = 0
 
     def limited_lines() -> Iterator[str]:
@@ -85,8 +132,8 @@ def _records(lines: Iterable[str | None], header: Header, number: int) -> Iterat
             size += byte_size(line or "")
             if line is None or size > TEXT_BYTES:
                 raise too_long(f"row {number}, which may lack a closing quote,")
-            taken.append(line if taken else line.lstrip(BOM))
-            yield taken[-1]
+            row_lines.append(line if row_lines else line.lstrip(BOM))
+            yield row_lines[-1]
 
     reader = csv.reader(limited_lines(), delimiter=header.delimiter, skipinitialspace=header.pads_cells, strict=True)
     while True:
@@ -96,9 +143,11 @@ def _records(lines: Iterable[str | None], header: Header, number: int) -> Iterat
         except StopIteration:
             return
         except csv.Error:
-            cells = _read_stray_quotes(taken, header, number)
-        yield number, cells if all(map(is_text, taken)) else undecodable("the row").message, size
-        taken.clear()
+            cells = _read_stray_quotes(row_lines, header, number)
+        if not all(map(is_text, row_lines)):
+            cells = undecodable("the row").message
+        yield _Record(number, cells, size) if isinstance(cells, list) else _Record(number, [], size, problem=cells)
+        row_lines.clear()
         size = 0
         number += 1
 
