@@ -13,17 +13,27 @@ from contextvars import ContextVar
 from pathlib import Path
 from urllib.parse import quote, quote_plus
 
-from flue._util.secrets import URL_LOGIN, Secret, find_in_text, find_in_value, find_in_variables, is_placeholder
+from flue._util.secrets import (
+    URL_LOGIN,
+    Secret,
+    find_in_text,
+    find_in_value,
+    find_in_variables,
+    is_placeholder,
+    is_textbook_login,
+)
 from flue._util.text import decode, fix_surrogates, in_json
 
 MASK = "[masked]"
 
 _FILE_BYTES = 2**16
 """How much of a credential file is searched. The file may be a stranger's, and each secret costs a pass over a text."""
-# After a whole host, an @ belongs to an address in the query or in the next column.
+# An @ that follows a complete host is no login. It belongs to an email address in the query or in the next CSV cell.
 _HOST = r"(?:localhost|[\w-]{1,63}\.[\w.-]{1,200})(?::\d{2,5})?[,;|?#]"
 
 _active: ContextVar["Redactor | None"] = ContextVar("redactor", default=None)
+_in_use: dict[int, "Redactor"] = {}
+"""The redactors that are active somewhere in the process."""
 
 
 class Redactor:
@@ -41,38 +51,40 @@ class Redactor:
     def active(self) -> Iterator[None]:
         """Make `mask` and `register` use this redactor, here and in the tasks and tool threads started from here."""
         token = _active.set(self)
+        _in_use[id(token)] = self
         try:
             yield
         finally:
+            del _in_use[id(token)]
             _active.reset(token)
 
     def read_environment(self) -> None:
         """Learn the secrets that are in the environment now. They stay known if they are removed from it."""
-        self._learn(_process.read_environment())
+        self.learn(_process.read_environment())
 
     def register(self, *secrets: str) -> None:
         """Mask these values, whatever they are called, unless they could be ordinary text."""
-        self._learn(secret for value in secrets for secret in find_in_value(value))
+        self.learn(secret for value in secrets for secret in find_in_value(value))
 
     def register_variables(self, variables: Mapping[str, str]) -> None:
         """Mask the secrets among these variables, headers or settings."""
-        self._learn(find_in_variables(variables.items()))
+        self.learn(find_in_variables(variables.items()))
 
     def register_file(self, path: Path) -> None:
         """Mask the secrets in a credential file. A file that cannot be read holds none."""
         self._file_secrets = self._file_secrets.union(find_in_text(_start_of_file(path)))
 
     def mask(self, text: str) -> str:
-        masked = _mask(text, _union(self._known(), *(redactor._file_secrets for redactor in self._lineage())))
+        masked = _mask(text, _union(self.known(), *(redactor._file_secrets for redactor in self._lineage())))
         if masked != text:
             for redactor in self._lineage():
                 redactor.has_masked = True
         return masked
 
-    def _learn(self, secrets: Iterable[Secret]) -> None:
+    def learn(self, secrets: Iterable[Secret]) -> None:
         self._secrets = _union(self._secrets, frozenset(secrets))
 
-    def _known(self) -> frozenset[Secret]:
+    def known(self) -> frozenset[Secret]:
         return _union(_process.secrets, *(redactor._secrets for redactor in self._lineage()))
 
     def _lineage(self) -> Iterator["Redactor"]:
@@ -83,7 +95,7 @@ class Redactor:
 
 
 class _ProcessSecrets:
-    """What is masked where no redactor is active: before the first run, and on signal and timer threads."""
+    """What is masked where no redactor is active: before the first run, and on threads that belong to no run."""
 
     def __init__(self) -> None:
         self.secrets: frozenset[Secret] = frozenset()
@@ -94,12 +106,14 @@ class _ProcessSecrets:
         self._in_environment = _find_in_environment(tuple(os.environb.items()))
         return self._in_environment
 
-    def _learn(self, secrets: Iterable[Secret]) -> None:
+    def learn(self, secrets: Iterable[Secret]) -> None:
         self.secrets = self.secrets.union(secrets)
 
-    def _known(self) -> frozenset[Secret]:
+    def known(self) -> frozenset[Secret]:
         in_environment = self.read_environment() if self._in_environment is None else self._in_environment
-        return _union(self.secrets, in_environment)
+        # A thread that a tool has started does not know its run, so it masks the secrets of all runs under way.
+        of_runs = {redactor.known() for redactor in list(_in_use.values())}
+        return _union(self.secrets, in_environment, *of_runs)
 
 
 _process = _ProcessSecrets()
@@ -107,20 +121,20 @@ _process = _ProcessSecrets()
 
 def mask(text: str) -> str:
     active = _active.get()
-    return active.mask(text) if active else _mask(text, _process._known())
+    return active.mask(text) if active else _mask(text, _process.known())
 
 
 def mask_shown(text: str) -> str:
-    """For showing what the model did. A run's credential files do not count here.
+    """Mask the model's own words and calls for display, without the secrets of the run's credential files.
 
     The model never saw their values, and a stranger's file could otherwise hide a command from the user.
     """
-    return _mask(text, (_active.get() or _process)._known())
+    return _mask(text, _current().known())
 
 
 def unfinished(text: str) -> str:
-    """The end of `text`, if more text could make a secret of it."""
-    forms = _written_forms((_active.get() or _process)._known())
+    """The end of `text` that may be the start of a secret, and so must wait for more text before it is shown."""
+    forms = _written_forms(_current().known())
     longest = max(map(len, forms), default=0)
     ends = (text[-size:] for size in range(min(longest, len(text)), 0, -1))
     return next((end for end in ends if any(form.startswith(end) for form in forms)), "")
@@ -128,12 +142,12 @@ def unfinished(text: str) -> str:
 
 def register(*secrets: str) -> None:
     """Mask these values, whatever they are called, unless they could be ordinary text."""
-    _learn(secret for value in secrets for secret in find_in_value(value))
+    _current().learn(secret for value in secrets for secret in find_in_value(value))
 
 
 def register_variables(variables: Mapping[str, str]) -> None:
     """Mask the secrets among these variables, headers or settings."""
-    _learn(find_in_variables(variables.items()))
+    _current().learn(find_in_variables(variables.items()))
 
 
 def register_file(path: Path) -> None:
@@ -141,21 +155,21 @@ def register_file(path: Path) -> None:
     if active := _active.get():
         active.register_file(path)
     else:
-        _process._learn(find_in_text(_start_of_file(path)))
+        _process.learn(find_in_text(_start_of_file(path)))
 
 
 def register_for_process(variables: Mapping[str, str]) -> None:
     """Mask the secrets among these variables in every run and on every thread, from now on."""
-    _process._learn(find_in_variables(variables.items()))
+    _process.learn(find_in_variables(variables.items()))
 
 
 def read_environment() -> None:
     """Learn the secrets that the user's code has added to the environment."""
-    (_active.get() or _process).read_environment()
+    _current().read_environment()
 
 
-def _learn(secrets: Iterable[Secret]) -> None:
-    (_active.get() or _process)._learn(secrets)
+def _current() -> Redactor | _ProcessSecrets:
+    return _active.get() or _process
 
 
 @functools.lru_cache(maxsize=1)
@@ -188,12 +202,15 @@ def _mask(text: str, secrets: frozenset[Secret]) -> str:
         elif secret.name in text:
             text = re.sub(_assignment(secret), rf"\g<before>{MASK}", text)
     if "://" in text and "@" in text:
-        text = re.sub(f"://(?!{_HOST}){URL_LOGIN}", _mask_login, text)
+        text = re.sub(f"://(?!{_HOST}){URL_LOGIN}", lambda match: _mask_login(match, in_place), text)
     return text
 
 
-def _mask_login(match: re.Match[str]) -> str:
-    return match[0] if is_placeholder(match["secret"]) else f"://{match['before']}{MASK}@"
+def _mask_login(match: re.Match[str], weak_secrets: list[Secret]) -> str:
+    password = match["secret"]
+    is_ours = any(secret.value == password for secret in weak_secrets)
+    is_example = is_textbook_login(match["before"].removesuffix(":"), password) and not is_ours
+    return match[0] if is_example or is_placeholder(password) else f"://{match['before']}{MASK}@"
 
 
 def _assignment(secret: Secret) -> str:
@@ -239,5 +256,5 @@ def _mask_record(record: logging.LogRecord) -> bool:
 
 
 log = logging.getLogger("flue")
-"""Masks at the source, since an agent's file may set up handlers of its own."""
+"""flue's logger. It masks each record itself, because an agent file may add handlers that would not."""
 log.addFilter(_mask_record)

@@ -15,8 +15,9 @@ from flue._util.text import from_json
 _SHORTEST = 8
 """A shorter value turns up in ordinary text by chance."""
 _LONGEST = 8192
+"""How far a value may reach after its name."""
 _MOST_SECRETS = 1000
-"""In one text, which may be a stranger's file."""
+"""How many are taken from one text, which may be a stranger's file."""
 
 # Names are matched in lower case, with one underscore between their words.
 _PASSWORD_WORD = (
@@ -30,12 +31,16 @@ _LOOKUP_KEY = (
 )
 _ABOUT_A_SECRET = r"_(?:arn|dir|domain|endpoint|file|header|host|name|path|prefix|sock|type|user|username)$"
 
-_SWITCH = r"(?i)true|false|yes|no|on|off|none|null|[01]|"
+_ON_OR_OFF = r"(?i)true|false|yes|no|on|off|none|null|[01]|"
 _TEMPLATE = r".*(?:\$[{(]|%\(|\{\{|\{[\w.()\[\]]*\}).*|\$[A-Za-z_]+\d?|\$\d|%[a-z]|%\w+%|<.*>|\[.*\]|\*+|\.\.\."
 _PLACEHOLDER = r"(?i)(?:your|my|db)?[_-]?(?:password|passwd|pass|pwd|token)|x+"
 _WORD_OR_NUMBER = (
     r"[^\W\d_][^\W\d_A-Z]{0,14}|[A-Z]{1,15}|[a-z]{1,12}_[a-z]{1,12}|[A-Z]{1,12}_[A-Z]{1,12}|-?\d{1,15}(?:\.\d+)?"
 )
+_HYPHENATED_WORDS = r"(?!sk-|.*(?:key|pass|secret|token))[a-z]{2,12}-[a-z]{2,12}"  # such as not-needed
+_NOT_FILLED_IN = r"(?i)your[_ -][a-z_ -]+|x+(?:-x+)*"
+# JSON aside, settings are one unbroken string, a list of NAME=value, a connection string, or a command's options.
+_SETTINGS = r"\S*$|(?:\s*#.*\n)*\s*(?:export )?[\w.-]+=|[\w ]+=[^;\n]*;|(?:.* )?--?[\w.-]+="
 _FILE_NAME = r"[\w./~-]+\.(?:crt|json|key|p8|p12|pem|pfx|pub|toml|txt|ya?ml)"
 
 _USER = r"[^\s/:@^\"'\\]{0,256}:"
@@ -57,10 +62,17 @@ class Secret(NamedTuple):
 
 def find_in_variables(variables: Iterable[tuple[str, str]]) -> Iterator[Secret]:
     """The secrets among named values, and inside them, as in a connection string."""
-    for name, value in variables:
+    waiting = list(variables)
+    while waiting:
+        name, value = waiting.pop()
         yield from _find_in_variable(name, value)
-        if "=" in value or "@" in value or '":' in value:
-            yield from find_in_text(value)
+        if (fields := _json_fields(name, value)) is not None:
+            waiting += fields
+        elif "=" in value or "@" in value or '":' in value or "PRIVATE KEY" in value:
+            secrets = find_in_text(value)
+            # CI puts commit messages and issues into variables. What follows "token =" there is usually source code.
+            is_free_text = not (_kind_of_name(name) or re.match(_SETTINGS, value))
+            yield from filter(_is_generated, secrets) if is_free_text else secrets
 
 
 def find_in_text(text: str) -> Iterator[Secret]:
@@ -70,7 +82,7 @@ def find_in_text(text: str) -> Iterator[Secret]:
     for pattern in (assignment, netrc_entry):
         named_like_secrets = (match for match in re.finditer(pattern, text) if _kind_of_name(match[1]))
         for match in itertools.islice(named_like_secrets, _MOST_SECRETS):
-            for value in set(_readings(text[match.end() : match.end() + _LONGEST])):
+            for value in set(_possible_values(text[match.end() : match.end() + _LONGEST])):
                 yield from _find_in_variable(match[1], value)
     if "@" in text:
         for match in re.finditer(f"://{URL_LOGIN}", text):
@@ -83,7 +95,7 @@ def find_in_text(text: str) -> Iterator[Secret]:
 
 
 def find_in_value(value: str) -> Iterator[Secret]:
-    """For a value that is known to be a secret. It is left out if masking it would also change ordinary text."""
+    """What to mask for a value that is known to be a secret: nothing, if that would also change ordinary text."""
     if not _could_be_ordinary_text(value):
         yield Secret(value)
         if "\n" in value:
@@ -95,12 +107,39 @@ def is_placeholder(password: str) -> bool:
     return bool(re.fullmatch(_TEMPLATE, password) or re.fullmatch(_PLACEHOLDER, password))
 
 
+def is_textbook_login(user: str, password: str) -> bool:
+    """Whether this is a login that manuals and test setups print, such as guest:guest."""
+    return (user, password) == ("scott", "tiger") or (user == password and _could_be_ordinary_text(password))
+
+
+def _json_fields(name: str, value: str) -> list[tuple[str, str]] | None:
+    """The strings in a JSON object or array, each with its field's name. None if `value` is neither."""
+    if not value.lstrip().startswith(("{", "[")):
+        return None
+    try:
+        nodes = [(name, from_json(value))]
+    except ValueError:
+        return None
+    for field, node in nodes:
+        if isinstance(node, dict):
+            nodes += node.items()
+        elif isinstance(node, list):
+            nodes += [(field, item) for item in node]
+    return [(field, node) for field, node in nodes if isinstance(node, str)]
+
+
+def _is_generated(secret: Secret) -> bool:
+    """Whether the value has the form of a key that a machine has made, which no identifier or sentence has."""
+    has_form = re.fullmatch(r"(?=.*\d)[\w+/=.~-]+", secret.value)
+    return bool(has_form) and _looks_random(secret.value)
+
+
 def _find_in_variable(name: str, value: str) -> Iterator[Secret]:
     kind = _kind_of_name(name)
     if not kind:
         return
     value = value.strip()
-    if kind == "related":
+    if kind == "possible":
         if _looks_random(value) and "://" not in value:
             yield from find_in_value(value)
         return
@@ -108,13 +147,21 @@ def _find_in_variable(name: str, value: str) -> Iterator[Secret]:
     if credentials := re.fullmatch(r"(?i)(?:bearer|basic|token) +(\S+)", value):
         yield from find_in_value(credentials[1])
     is_weak = kind == "password" and _could_be_ordinary_text(value)
-    if is_weak and value != name and not re.fullmatch(f"{_SWITCH}|{_TEMPLATE}", value):
+    is_no_password = is_weak and any(re.fullmatch(form, value) for form in (_ON_OR_OFF, _TEMPLATE, _NOT_FILLED_IN))
+    if is_weak and value != name and not is_no_password:
         yield Secret(value, name=name)
 
 
 @functools.lru_cache(maxsize=4096)
-def _kind_of_name(name: str) -> Literal["password", "secret", "related"] | None:
-    """How sure a name makes it that its value is a secret: DB_PASSWORD, NPM_AUTH and KEY_FOR_CI, in that order."""
+def _kind_of_name(name: str) -> Literal["password", "secret", "possible"] | None:
+    """What a name says about its value.
+
+    password (DB_PASSWORD): a secret, which is masked beside its name even if it is an ordinary word.
+    secret (NPM_AUTH): a secret, unless it could be ordinary text.
+    possible (KEY_FOR_CI): a secret only if it looks random.
+    """
+    if name == "key":  # in JSON and in queries, this usually names a thing to look up
+        return "possible"
     if name == "PWD" or not re.search("pass|pwd|secret|token|key|pat(?!h|ible)|auth|cred", name.lower()):
         return None
     words = "_".join(re.findall(r"[a-z]+\d*", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
@@ -124,12 +171,13 @@ def _kind_of_name(name: str) -> Literal["password", "secret", "related"] | None:
         return "password"
     if re.search(rf"(?:^|_)(?:{_SECRET_WORD})s?\d*$", words) and not re.search(_LOOKUP_KEY, words):
         return "secret"
-    return "related"
+    return "possible"
 
 
 def _could_be_ordinary_text(value: str) -> bool:
-    """A short value, a word, a number, a template, a path or a plain URL."""
-    if len(value) < _SHORTEST or re.fullmatch(_WORD_OR_NUMBER, value) or re.fullmatch(_FILE_NAME, value):
+    """A short value, one or two words, a number, a placeholder, a path or a plain URL."""
+    ordinary_forms = (_WORD_OR_NUMBER, _HYPHENATED_WORDS, _NOT_FILLED_IN, _FILE_NAME)
+    if len(value) < _SHORTEST or any(re.fullmatch(form, value) for form in ordinary_forms):
         return True
     if re.fullmatch(r"(?:~|\.{0,2})/[\w./@ -]*[._-][\w./@ -]*", value[:512]):  # base64 has slashes, but none of ._-
         return True
@@ -146,7 +194,7 @@ def _looks_random(value: str) -> bool:
     return False
 
 
-def _readings(rest: str) -> Iterator[str]:
+def _possible_values(rest: str) -> Iterator[str]:
     """What the value at the start of `rest` may be. Formats differ in their escapes and in where a bare value ends."""
     if quoted := re.match(r"""(?s)("{3}|'{3}|"|')((?:\\.|[^\\])*?)\1""", rest):
         value = quoted[2]
@@ -154,13 +202,13 @@ def _readings(rest: str) -> Iterator[str]:
         if "\\" in value:
             with suppress(ValueError):
                 yield from_json(f'"{value}"')
-    elif not rest.startswith(("{", "[")):  # an object or a list, whose own names are found in their turn
+    elif not rest.startswith(("{", "[")):  # an object or a list, whose fields the search reaches later
         line = rest.partition("\n")[0]
         yield re.split(r"\s#", line)[0]
         yield re.split(r"[\s;&\"']", line)[0]
 
 
 def _lines_of_key(text: str) -> Iterator[Secret]:
-    """A search prints single lines of a private key."""
+    """Each line of a private key is a secret of its own, because grep prints single lines."""
     for line in re.findall(r"[A-Za-z0-9+/]{40,}", text.replace("\\n", "\n")):
         yield Secret(line)

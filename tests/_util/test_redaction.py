@@ -122,6 +122,72 @@ def test_a_secret_inside_a_value_is_masked(value):
     assert knowing(SETTINGS=value).mask(SECRET) == MASK
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        "Fix auth: the default value\n\nSigned-off-by: A <a@example.com>",
+        "It fails at\n  token = self.token\n  sorted(rows, key=operator.itemgetter(0))",
+        "Pass password=request.form to the client",
+        "() { token=self.token; }",
+        json.dumps({"license": {"key": "apache-2.0"}, "issue": {"body": "I set\ntoken = self.token\n"}}, indent=2),
+    ],
+    ids=["commit message", "issue", "title", "shell function", "event"],
+)
+def test_free_text_in_a_variable_changes_no_source_code(value):
+    source = "the default value; token = self.token; operator.itemgetter(0)); request.form to the client; apache-2.0"
+    assert knowing(CI_TEXT=value).mask(source) == source
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        f"Use this one:\ntoken: {SECRET}\nThanks, a@example.com",
+        json.dumps({"services": [{"url": f"https://example.com/?key={SECRET}"}]}),
+        json.dumps({"github": {"token": SECRET}}, indent=2),
+        json.dumps({"api_keys": [SECRET]}),
+    ],
+    ids=range(4),
+)
+def test_a_random_secret_is_masked_even_in_free_text(value):
+    assert knowing(CI_TEXT=value).mask(SECRET) == MASK
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "Data Source=db; User Id=sa; Password={};",
+        "-Xmx1g -Ddb.password={}",
+        "mysql --password={} app",
+        "# Production\nexport DB_PASSWORD={}\n",
+        '{{"password": "{}"}}',
+    ],
+    ids=range(5),
+)
+def test_a_chosen_password_among_settings_is_masked(settings):
+    assert knowing(SETTINGS=settings.format("Summer!2024")).mask("Summer!2024") == MASK
+
+
+@pytest.mark.parametrize("value", ["not-needed", "change-me", "your-api-key-here", "XXXXX-XXXXX-XXXXX-XXXXX"])
+def test_a_stand_in_for_a_key_is_left_alone_in_free_text(value):
+    assert knowing(API_KEY=value).mask(f"It is {value}.") == f"It is {value}."
+
+
+@pytest.mark.parametrize("login", ["scott:tiger", "guest:guest"])
+def test_a_textbook_login_is_masked_only_if_its_password_is_ours(login):
+    url = f"amqp://{login}@localhost"
+    assert mask(url) == url
+    assert MASK in knowing(DB_PASSWORD=login.partition(":")[2]).mask(url)
+
+
+def test_a_thread_that_a_tool_starts_masks_the_secrets_of_the_run():
+    masked = []
+    with knowing(API_KEY=SECRET).active():
+        thread = threading.Thread(target=lambda: masked.append(mask(SECRET)))
+        thread.start()
+        thread.join()
+    assert masked == [MASK]
+
+
 def test_a_headers_token_is_masked_without_its_scheme():
     assert knowing(Authorization=f"Bearer {SECRET}").mask(SECRET) == MASK
 
