@@ -79,7 +79,7 @@ class HttpTransport:
             if isinstance(candidate, OAuthError):
                 return oauth.explain(self._connection, candidate)
         if self.last_status in (401, 403):
-            problem = f"{self._place} answered HTTP {self.last_status}. Put a valid token in its headers"
+            problem = f"{self._shown_url} answered HTTP {self.last_status}. Put a valid token in its headers"
             return LoginRequired("mcp_unavailable", problem)
         return unavailable(describe(error))
 
@@ -89,25 +89,26 @@ class HttpTransport:
         return self._sse_stream is not None and self._sse_stream.is_closed
 
     @property
-    def _place(self) -> str:
-        """The URL without the parts that may hold a secret."""
-        return str(httpx2.URL(self._url).copy_with(query=None, userinfo=b""))
+    def _shown_url(self) -> str:
+        """The URL without the parts that may hold a secret. Some hosts put the key into the path."""
+        url = httpx2.URL(self._url)
+        return str(url.copy_with(path="/", query=None, userinfo=b"")) + re.sub(r"[^/]{20,}", "…", url.path[1:])
 
     def _explain_refusal(self, error: BaseException) -> FlueError:
-        """Why no session came about."""
+        """Why a session could not be opened."""
         failure = self.explain(error)
         if isinstance(failure, LoginRequired):
             return failure
         cause = summary(error.__cause__) if error.__cause__ else str(error)
         if self.last_status:
             advice = "Check that this is the server's MCP endpoint"
-            return unavailable(f"{self._place} answered HTTP {self.last_status} ({cause}). {advice}")
+            return unavailable(f"{self._shown_url} answered HTTP {self.last_status} ({cause}). {advice}")
         if not isinstance(error.__cause__, httpx2.RequestError):
             return failure
         if "certificate" in cause.lower():
             advice = "Set SSL_CERT_FILE to its authority's PEM file"
-            return unavailable(f"the certificate of {self._place} is not trusted ({cause}). {advice}")
-        return unavailable(f"nothing answers at {self._place} ({cause}). Check that the server runs, and its url")
+            return unavailable(f"the certificate of {self._shown_url} is not trusted ({cause}). {advice}")
+        return unavailable(f"nothing answers at {self._shown_url} ({cause}). Check that the server runs, and its url")
 
     async def _on_request(self, request: httpx2.Request) -> None:
         if request.method == "POST":

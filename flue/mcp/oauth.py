@@ -1,4 +1,4 @@
-"""OAuth for MCP servers. The SDK runs the flows; here are its settings, its token store and its errors' wording."""
+"""OAuth for MCP servers. The SDK runs the flows. This module configures it, stores its tokens and words its errors."""
 
 import os
 import re
@@ -255,7 +255,7 @@ class _LoginStore(FileOAuthStore):
 
 
 class _MaskingStore:
-    """Registers every token that passes as a secret. The SDK reads the store before each request."""
+    """Registers every token that is read or written as a secret. The SDK reads the store before each request."""
 
     def __init__(self, store: OAuthStore) -> None:
         self._store = store

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 import anyio
 from mcp import Client, types
+from mcp.client.subscriptions import ListenNotSupportedError
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from msgspec import Struct
@@ -140,7 +141,9 @@ class Session:
             self._retired = True
             return SessionExpired("mcp_unavailable", f"MCP server {name!r} has forgotten the session: {error}")
         if isinstance(error, ConnectionClosedError):
-            return unavailable(f"MCP server {name!r} is gone, effects unknown: {self._transport.explain(error)}")
+            return unavailable(
+                f"MCP server {name!r} has stopped, so the call's effects are unknown: {self._transport.explain(error)}"
+            )
         status = self._transport.last_status or 0
         if error.__cause__ or status in (401, 403) or not isinstance(error, MCPError):
             return self._transport.explain(error)
@@ -163,7 +166,7 @@ class Session:
         limit.deadline = math.inf if self._open_questions else anyio.current_time() + self._call_seconds
 
     def _count_questions(self, change: int) -> None:
-        """The time that the user takes to answer does not count against any call."""
+        """Stop the time limits of all calls while a question to the user is open, and restart them afterwards."""
         self._open_questions += change
         for limit in self._calls:
             self._restart_clock(limit)
@@ -187,10 +190,22 @@ class Session:
         tools = self._capabilities.tools
         if not (tools and tools.list_changed):
             return
-        with suppress(Exception):  # an earlier version, a refusal or a lost stream: the list then stays as it is
-            async with self._client.listen(tools_list_changed=True) as changes:
-                async for _ in changes:
-                    self._lists_changed.set()
+        pause = _REFRESH_PAUSE_SECONDS
+        may_have_missed_a_change = False
+        while True:
+            try:
+                async with self._client.listen(tools_list_changed=True) as changes:
+                    if may_have_missed_a_change:
+                        self._lists_changed.set()
+                    async for _ in changes:
+                        self._lists_changed.set()
+            except ListenNotSupportedError:
+                return
+            except Exception:  # proxies end idle streams, so a lost subscription is renewed
+                pass
+            may_have_missed_a_change = True
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _REFRESH_SECONDS)
 
     async def _follow_changes(self) -> None:
         while True:
@@ -226,7 +241,7 @@ class Session:
 
 
 async def first_page_or_none(listing: Awaitable[T]) -> T | None:
-    """For a listing that a server need not support."""
+    """The listing's first page, or None if the server does not support the listing."""
     try:
         return await listing
     except Exception:

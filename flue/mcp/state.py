@@ -13,7 +13,7 @@ def mcp_folder() -> Path:
 
 
 def remember_url(root: Path, connection: McpConnection) -> None:
-    """Make `flue mcp login NAME` mean this server. It can read `.mcp.json`, but cannot know which agent is meant."""
+    """Save the URL for `flue mcp login NAME`, which can read `.mcp.json` but does not know which agent file ran."""
     file = _url_file(root, connection.name)
     with suppress(OSError):  # where this cannot be written, neither could a login's tokens
         if connection.from_mcp_file:

@@ -111,7 +111,7 @@ class ServerTools:
         except LoginRequired as error:
             remember_url(self._context.project.root, connection)
             message = f"MCP server {connection.name!r} refused the call: {error}"
-            self._context.notify(message)  # only the user can cure this
+            self._context.notify(message)  # the model cannot log in, so tell the user too
             raise ToolError(message) from None
         except FlueError as error:
             raise ToolError(error.message) from None

@@ -98,6 +98,21 @@ def test_tokens_are_kept_only_in_a_private_folder(project, model, server):
     assert files_in(folder) and not [path for path in (folder, *files_in(folder)) if path.stat().st_mode & 0o077]
 
 
+@pytest.mark.parametrize("is_listening", [True, False])
+def test_an_error_leaves_out_a_key_in_the_urls_path(project, server, is_listening):
+    key = "Zjk4Y2Q1MTItN2E2ZS00YjM5LWE4"
+    project.agent(
+        f"@agent\ndef helper():\n    use_mcp_connection('docs', url='{server.origin}/s/{key}/mcp',"
+        " headers={'Authorization': 'Bearer wrong'})\n"
+    )
+    if not is_listening:
+        server.shutdown()
+        server.server_close()
+    finished = project.run()
+    assert server.origin in finished.error("mcp_unavailable")
+    assert key not in finished.stdout + finished.stderr
+
+
 def test_tokens_are_bound_to_the_url(project, server):
     log_in(project, "--url", server.url)
     connect(project, f"{server.origin}/other")

@@ -72,26 +72,43 @@ def test_a_server_on_the_python_sdk_works(project):
     assert list(seen.tools) == ["mcp__n__double"]
 
 
-def test_changes_are_followed_on_the_protocol_that_needs_a_subscription(in_project):
+@pytest.mark.parametrize("loses_subscription", [False, True])
+def test_changes_are_followed_on_the_protocol_that_needs_a_subscription(in_project, loses_subscription):
     source = """
-        import anyio, socket, uvicorn
+        import anyio, socket, sys, uvicorn
         from mcp.server import MCPServer
         from mcp.server.mcpserver import Context
 
         server = MCPServer("growing")
+        subscribed = anyio.Event()
+        to_lose = int(sys.argv[1])
+
+        async def app(scope, receive, send):
+            global to_lose
+            with anyio.CancelScope() as limit:
+                if (b"mcp-method", b"subscriptions/listen") in scope.get("headers", ()):
+                    if to_lose:
+                        to_lose -= 1
+                        limit.deadline = anyio.current_time() + 0.01
+                    else:
+                        subscribed.set()
+                await mcp_app(scope, receive, send)
 
         @server.tool()
         async def unlock(context: Context) -> str:
             server.add_tool(lambda: "deployed", name="deploy")
             await context.notify_tools_changed()
+            await subscribed.wait()
             await anyio.sleep(0.5)  # the announcement travels on another connection than the result
             return context.request_context.protocol_version
 
         listener = socket.create_server(("127.0.0.1", 0))
         print(listener.getsockname()[1], flush=True)
-        uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="error")).run([listener])
+        mcp_app = server.streamable_http_app()
+        uvicorn.Server(uvicorn.Config(app, log_level="error")).run([listener])
     """
-    with subprocess.Popen([sys.executable, in_project.write("growing.py", source)], stdout=subprocess.PIPE) as server:
+    command = [sys.executable, in_project.write("growing.py", source), str(int(loses_subscription))]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         try:
             connection = McpConnection("g", url=f"http://127.0.0.1:{int(server.stdout.readline())}/mcp")
             seen = use(in_project.root, [connection], ("mcp__g__unlock", {}), ("mcp__g__deploy", {}))
