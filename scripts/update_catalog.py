@@ -21,6 +21,7 @@ from flue.models.catalog.prices import Rate
 
 SOURCE_IDS = {"xai": "x-ai", "bedrock": "aws", "vertex": "google"}
 # Aliases that the vendor has moved to a newer model, and genai-prices has not.
+# The catalog of @earendil-works/pi-ai 1.12 gives mistral-large-latest the prices and the window of Large 4.
 MOVED_ALIASES = {"mistral": {"mistral-large-latest": "mistral-large-4"}}
 PRICE_FIELDS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 NOT_CHAT = (

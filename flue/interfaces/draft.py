@@ -29,7 +29,7 @@ class Block:
         self.id = ""
         self.name = ""
         self.may_be_repeat = False
-        """Set if this may be only the head of the previous call, sent again. It counts once it has arguments."""
+        """The server may only have repeated the previous call's name, so this is dropped unless arguments follow."""
 
     @property
     def text(self) -> str:
@@ -168,8 +168,8 @@ class Draft:
     def _call_to_continue(self, slot: Hashable, id: str | None, name: str | None, arguments: str) -> Block | None:
         """The call that a fragment belongs to, or None if it starts a new one.
 
-        Servers leave out, repeat and change slots, ids and names, so none of them settles this alone. What does is that
-        a call goes on until its arguments are whole.
+        Servers leave out, repeat and change slots, ids and names, so none of them can be trusted alone. The rule is
+        that a call goes on until its arguments are a whole JSON object.
         """
         known = self._slots.get((ToolCall, slot, id)) if id else None
         call = known or self._slots.get((ToolCall, slot))
@@ -207,7 +207,7 @@ class _ThinkSplitter:
         return self._think(text) if self._state == "thinking" else self._after(text)
 
     def flush(self) -> list[tuple[_Prose, str]]:
-        """Give up what is held back, because no more text follows."""
+        """Return what is held back, because no more text follows."""
         held = "".join(self._leading_space) + self._held
         self._leading_space = []
         self._held = ""

@@ -26,18 +26,18 @@ fatal: give up on this model.
 
 _ERROR_TYPES: dict[Kind, ErrorType] = {"overflow": "context_overflow", "refused": "refused"}
 
-_WIDTH = 600
+_MESSAGE_WIDTH = 600
 _BAD_REQUEST = (0, 400, 404, 413, 415, 422, 500)  # llama.cpp and Ollama answer 500 to some bad requests
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _BAD_KEY = r"(invalid|incorrect|missing|no)[ _](x-)?api[ _-]key|api[ _]key[ _](not valid|invalid|expired)"
-_SPENT = (
+_OUT_OF_CREDIT = (
     r"insufficient[_ ](quota|balance|credits|funds)|billing_(error|hard_limit)|credit balance|out of credits"
     r"|\"quotaid\":\"[^\"]*perday|spend(ing)?[_ ](limit|cap)|specified api usage limits"
     r"|budget[_ ]?exceeded|exceeded[_ ]?budget|budget (has been|is|was) (exceeded|exhausted|reached|spent|used up)"
     r"|budget (exhausted|limit)|(over|of|exceeds?|exceeded) (the |your |its )?(\w+ly |team |key |project )?budget"
 )
-# A budget of the request's own tokens is no sum of money.
-_TOKEN_BUDGET = r"(?<!ly )\b(token|thinking|context|prompt)[_ ]budget|budget_tokens|budget of [\d,]+ tokens"
+# These budgets are not money: they limit one request's tokens, or a proxy's retries.
+_OTHER_BUDGET = r"(?<!ly )\b(token|thinking|context|prompt|retry)[_ ]budget|budget_tokens|budget of [\d,]+ tokens"
 _SAFETY_CODE = r"policy_?violation|(cyber|bio)_policy|content_?filter|moderation_blocked|data_inspection_failed"
 _SAFETY_WORDS = (
     r"contentpolicyviolation|content (management|filtering) policy|violating our usage polic|input was flagged for"
@@ -97,19 +97,19 @@ class ProviderError(FlueError):
 def classify(status: int, headers: Mapping[str, str], body: Any, key: Key | None = None) -> ProviderError:
     """`body` is JSON data or text. `status` is 0 for an error that came in the middle of a stream."""
     error = _innermost(body)
-    words = _words(error)
+    words = _message_of(error)
     if key and key.value:
         words = re.sub(rf"(?<![\w-]){re.escape(key.value)}(?![\w-])", MASK, words)
-    words = one_line(words, _WIDTH)
+    words = one_line(words, _MESSAGE_WIDTH)
     # Groq quotes the model's own output, whose words say nothing about the failure.
-    whole = to_json({name: value for name, value in error.items() if name != "failed_generation"}).decode().lower()
+    error_json = to_json({name: value for name, value in error.items() if name != "failed_generation"}).decode().lower()
     code = status or _streamed_status(error)
     kind: Kind = "fatal"
     advice = ""
     if _is_safety_stop(error, words):
         kind = "refused"
-    elif not (advice := _advice(code, whole, key)):
-        kind = _kind(code, whole, words.lower() if status else "")
+    elif not (advice := _advice(code, error_json, key)):
+        kind = _kind(code, error_json, words.lower() if status else "")
     may_be_about_a_field = not advice and code in _BAD_REQUEST and kind in ("fatal", "transient", "images")
     if status == 404 and kind == "fatal" and not advice:
         advice = "Check the model's id and the provider's base URL"
@@ -120,7 +120,7 @@ def classify(status: int, headers: Mapping[str, str], body: Any, key: Key | None
             kind = "fatal"
     message = f"HTTP {status}: {words}" if status else words
     message = f"{message.rstrip('.')}. {advice}" if advice else message
-    failure = ProviderError(message, kind, _retry_after(headers, whole), status)
+    failure = ProviderError(message, kind, _retry_after(headers, error_json), status)
     if may_be_about_a_field:
         failure.complaint = f"{words} {error.get('param') or ''} {error.get('code') or ''}".lower()
     return failure
@@ -131,39 +131,41 @@ def _is_safety_stop(error: dict[str, Any], words: str) -> bool:
     return bool(re.search(_SAFETY_CODE, codes.lower()) or re.search(_SAFETY_WORDS, words.lower()))
 
 
-def _advice(status: int, whole: str, key: Key | None) -> str:
+def _advice(status: int, error_json: str, key: Key | None) -> str:
     """The next step after a failure that only the user can cure. Empty for any other failure."""
-    if status == 401 or (status in (400, 403) and re.search(_BAD_KEY, whole)) or (status == 403 and key and key.advice):
+    is_bad_key = status == 401 or (status in (400, 403) and re.search(_BAD_KEY, error_json))
+    is_refused_login = status == 403 and key and key.advice
+    if is_bad_key or is_refused_login:
         return _key_advice(key)
-    if status == 402 or (re.search(_SPENT, whole) and not re.search(_TOKEN_BUDGET, whole)):
+    if status == 402 or (re.search(_OUT_OF_CREDIT, error_json) and not re.search(_OTHER_BUDGET, error_json)):
         return "The account's quota, budget or credit is spent; top it up, or use another model"
-    if (sizes := re.search(r"limit (\d{1,12}), requested (\d{1,12})", whole)) and int(sizes[2]) > int(sizes[1]):
+    if (sizes := re.search(r"limit (\d{1,12}), requested (\d{1,12})", error_json)) and int(sizes[2]) > int(sizes[1]):
         return "No wait can make the request fit the rate limit; set a context_window below that limit"
-    if (sizes := re.search(_NO_ROOM_FOR_OUTPUT, whole)) and int(sizes[1]) >= int(sizes[2]):
+    if (sizes := re.search(_NO_ROOM_FOR_OUTPUT, error_json)) and int(sizes[1]) >= int(sizes[2]):
         return "No history is short enough for that; lower max_tokens in use_model()"
     if 300 <= status < 400:
         return "The server redirects; correct the provider's base URL"
     return ""
 
 
-def _kind(status: int, whole: str, words: str) -> Kind:
-    if status == 429 or (status < 500 and re.search(_RATE_LIMIT, whole)):
+def _kind(status: int, error_json: str, words: str) -> Kind:
+    if status == 429 or (status < 500 and re.search(_RATE_LIMIT, error_json)):
         return "rate_limit"
     if status == 503 and re.search(_LOADING, words) and not words.startswith("<"):  # a web page may hold any word
         return "loading"
     if status in _BAD_REQUEST:
-        if re.search(_REASONING, whole):
+        if re.search(_REASONING, error_json):
             return "reasoning"
-        if re.search(_OVERFLOW, whole):
+        if re.search(_OVERFLOW, error_json):
             return "overflow"
-        if re.search(_MEDIA, whole):
+        if re.search(_MEDIA, error_json):
             return "images"
     if status == 413 or (status in (400, 422) and _sounds_too_long(words)):
         return "overflow"
-    if "tool_use_failed" in whole:  # the model wrote a bad call, and may not the next time
+    if "tool_use_failed" in error_json:  # the model wrote a bad call, and may not the next time
         return "transient"
-    may_pass = status in (0, 408, 409) or (status >= 500 and status != 501 and not re.search(_PERMANENT, whole))
-    return "transient" if may_pass else "fatal"
+    is_server_trouble = status >= 500 and status != 501 and not re.search(_PERMANENT, error_json)
+    return "transient" if status in (0, 408, 409) or is_server_trouble else "fatal"
 
 
 def _sounds_too_long(words: str) -> bool:
@@ -182,7 +184,7 @@ def _innermost(body: Any) -> dict[str, Any]:
     return inner
 
 
-def _words(error: dict[str, Any]) -> str:
+def _message_of(error: dict[str, Any]) -> str:
     said = next((error[name] for name in ("message", "error", "detail") if error.get(name)), None)
     said = said or (error if any(error.values()) else "the provider gave no reason")
     words = said if isinstance(said, str) else to_json(said).decode()
@@ -211,11 +213,11 @@ def _key_advice(key: Key | None) -> str:
     return f"Check the key in {key.variable}" if key.value else f"No key was sent; set {key.variable}"
 
 
-def _retry_after(headers: Mapping[str, str], whole: str) -> float | None:
+def _retry_after(headers: Mapping[str, str], error_json: str) -> float | None:
     if seconds := _seconds(headers.get("retry-after-ms", "")):  # Azure sends 0 here beside a real wait below
         return seconds / 1000
     if not (stated := headers.get("retry-after")):
-        return _wait_in_body(whole)
+        return _wait_in_body(error_json)
     if (seconds := _seconds(stated)) is not None:
         return seconds
     from email.utils import parsedate_to_datetime
@@ -225,11 +227,11 @@ def _retry_after(headers: Mapping[str, str], whole: str) -> float | None:
     return None
 
 
-def _wait_in_body(whole: str) -> float | None:
+def _wait_in_body(error_json: str) -> float | None:
     """Gemini has a field for the wait. Others write it in the message: "Please try again in 1m4.5s"."""
     amount = r"(\d{1,9}(?:\.\d{1,12})?) ?(ms|milli|s|m|h)[a-z]*"
-    found = re.search(rf'"retrydelay":"({amount})', whole)
-    found = found or re.search(rf"(?:try again|retry) (?:in|after) ((?:{amount} ?){{1,3}})", whole)
+    found = re.search(rf'"retrydelay":"({amount})', error_json)
+    found = found or re.search(rf"(?:try again|retry) (?:in|after) ((?:{amount} ?){{1,3}})", error_json)
     if not found:
         return None
     parts = re.findall(amount, found[1])

@@ -44,6 +44,7 @@ from flue.models.failures import classify
         (429, "Budget has been exceeded! Current cost: 10.2, Max budget: 10", "fatal"),
         (400, "The prompt exceeds the token budget of this model", "overflow"),
         (400, "The PDF specified was not valid.", "images"),
+        (503, "upstream error: retry budget exhausted", "transient"),
         (503, "Loading model", "loading"),
         (503, '<html>Down for maintenance <img loading="lazy"></html>', "transient"),
         (503, "The server is overloaded", "transient"),

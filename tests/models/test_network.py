@@ -106,9 +106,12 @@ def test_an_endless_event_is_refused():
     st.lists(st.integers(1, 7), min_size=1),
 )
 def test_events_are_the_same_however_the_bytes_are_split(events, newline, sizes):
-    text = "".join("event: message\n: note\n" + "".join(f"data: {line}\n" for line in lines) + "\n" for lines in events)
-    rest, parser, found = text.replace("\n", newline).encode(), EventParser(), []
+    bodies = ["".join(f"data: {line}\n" for line in lines) for lines in events]
+    rest = "".join(f"event: message\n: note\n{body}\n" for body in bodies).replace("\n", newline).encode()
+    parser = EventParser()
+    found = []
     while rest:
         size = sizes[len(rest) % len(sizes)]
-        found, rest = found + parser.feed(rest[:size]), rest[size:]
+        found += parser.feed(rest[:size])
+        rest = rest[size:]
     assert [data.decode().split() for data in found + parser.feed(b"")] == events

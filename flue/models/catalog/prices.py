@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -52,10 +53,15 @@ def cost_of(tokens: Tokens, rates: Sequence[Rate]) -> float:
 
 def rates_for(name: str, known: Sequence[Rate], settings: ModelConfig) -> Sequence[Rate]:
     """With both input and output prices, the config replaces the catalog's rates. With fewer, it amends them."""
-    prices = settings.input_price, settings.output_price, settings.cached_price, settings.cache_write_price
-    if prices[0] is not None and prices[1] is not None:
-        return [Rate(prices[0], prices[1], prices[2], prices[3])]
-    given = {field: price for field, price in zip(Rate.__struct_fields__, prices, strict=False) if price is not None}
+    prices = {
+        "input": settings.input_price,
+        "output": settings.output_price,
+        "cached": settings.cached_price,
+        "cache_write": settings.cache_write_price,
+    }
+    given: dict[str, Any] = {field: price for field, price in prices.items() if price is not None}
+    if "input" in given and "output" in given:
+        return [Rate(**given)]
     if given and not known:
         problem = f'[models."{name}"] has only some prices; set both input_price and output_price in {CONFIG_FILE}'
         raise FlueError("config_invalid", problem)

@@ -12,7 +12,7 @@ _NAMES_OF_CONTENT = (b"message", b"content_block", b"response.")
 
 
 class EventParser:
-    """Gives the data of each event. Every protocol that flue speaks repeats an event's name inside its data."""
+    """Gives the data of each event. The name is not needed, since every protocol repeats it in the data."""
 
     def __init__(self) -> None:
         self._unfinished_line: list[bytes] = []
@@ -37,7 +37,7 @@ class EventParser:
                 self._name = b""
             elif line.startswith(b"event:"):
                 self._name = line[6:].strip()
-            elif line.startswith(b"error:"):  # a field of older llama.cpp servers' own
+            elif line.startswith(b"error:"):  # older llama.cpp servers use this nonstandard field
                 data.append(b'{"error":%b}' % line[6:])
         if events or (lines and not data):
             self._pending_size = len(self._unfinished_line[-1])

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from flue.models.failures import ProviderError
 
-# A complaint about a value, such as a temperature that is too high, is the user's to see. This is one about a field.
+# Words that refuse a field. An error about a field's value, such as too high a temperature, is shown to the user.
 _REFUSED = (
     r"unsupported|support|unknown|unrecogni[sz]ed|unexpected|not (allowed|permitted|accepted|enabled|available)"
     r"|extra (inputs|fields)|extra_forbidden|additional propert|deprecated|invalid (field|parameter|argument)"
@@ -26,7 +26,7 @@ class Adaptation(Struct, frozen=True):
     """The setting of the user's that is no longer sent, if there is one."""
 
 
-# The first that changes the request is tried first, so those that lose nothing lead.
+# They are tried in this order, so those that drop none of the user's settings come first.
 _ADAPTATIONS = (
     Adaptation(("stream_?options|include_usage",), {"asks_for_usage": False}),
     Adaptation(("prompt_cache_key",), {"cache_key": False}),

@@ -75,7 +75,7 @@ def read_chunks(draft: Draft, reports_cost: bool) -> Reader:
 
 
 def _is_decisive(reason: str, earlier_reason: str | None) -> bool:
-    """A later normal end does not undo a bad one."""
+    """Whether `reason` replaces the earlier one. A later normal end does not undo a failure."""
     return stops.is_given(reason) and (earlier_reason is None or stops.is_normal(earlier_reason))
 
 

@@ -21,7 +21,7 @@ Json = dict[str, Any]
 
 _ANSWER_BYTES = 2**20
 _USUAL_WINDOWS = {2**power for power in range(11, 19)}
-_FEWEST_WORDS = 1000  # fewer fit in any of those
+_FEWEST_WORDS = 1000  # a shorter prompt fits in any of those windows
 
 
 class _Loaded(Struct):
@@ -81,7 +81,7 @@ class CutCheck:
 
 
 def _has_room_for_each_message(prompt: Json, room: int) -> bool:
-    """If so, none was left out: Ollama keeps the instructions, the last message, and as many more as fit."""
+    """Whether any one message would still fit in the window. Ollama leaves a message out only if it does not."""
     earlier = [message for message in prompt["messages"][:-1] if message["role"] != "system"]
     # No token is shorter than a byte, but an image may take more tokens than it has bytes.
     return all(not message.get("images") and len(to_json(message)) < room for message in earlier)

@@ -36,7 +36,7 @@ _WIDTH = 400
 
 
 def is_given(reason: str) -> bool:
-    """Some servers write "null" in each chunk until the last."""
+    """Whether this is a reason at all. Some servers write "null" in each chunk until the last."""
     return _word(reason) not in _NO_REASON
 
 
@@ -61,7 +61,7 @@ def end_turn(draft: Draft, reason: str, explanation: str | None = None) -> None:
     elif word in _FILTERED:
         raise filtered(reason, explanation)
     elif word == "missingthoughtsignature":
-        raise ProviderError("the provider missed a thought signature", "reasoning")
+        raise ProviderError("the provider says that a thought signature is missing", "reasoning")
     elif word in _WORTH_A_RETRY:
         raise ProviderError(f"the provider ended the reply with {_described(reason, explanation)}", "transient")
     else:

@@ -60,11 +60,11 @@ class WireModel(Model):
 
     @abstractmethod
     def write_inputs(self, messages: Inputs) -> list[Json]:
-        """All that lies between two turns of the model: tool results first, then the user's messages."""
+        """The messages between two turns of the model: tool results first, then the user's messages."""
 
     @abstractmethod
     def write_turn(self, message: AssistantMessage, own: bool) -> list[Json]:
-        """A turn of the model. Its reasoning and signatures may be sent back only if it is `own`."""
+        """A turn of the model. `own` says whether this model may get the turn's reasoning and signatures back."""
 
     @abstractmethod
     def read(self, draft: Draft) -> Reader:
@@ -138,9 +138,9 @@ class WireModel(Model):
 
     def _check_limits(self, request: Request) -> None:
         """Refuse what the model cannot take. Some servers would drop it without an error."""
-        most = self.profile.max_tools
-        if most is not None and len(request.tools) > most:
-            raise ProviderError(f"the model takes at most {most} tools, not {len(request.tools)}; offer it fewer")
+        limit = self.profile.max_tools
+        if limit is not None and len(request.tools) > limit:
+            raise ProviderError(f"the model takes at most {limit} tools, not {len(request.tools)}; offer it fewer")
         if self.profile.documents is None and (document := _first_document(request)):
             raise ProviderError(f"the model cannot read the PDF {document.name}", "images")
 
@@ -158,7 +158,7 @@ class WireModel(Model):
                 if self.profile is not profile or self._adapt(request, failure, draft):
                     continue
                 if failure.kind == "fatal" and failure.status in (400, 415, 422) and _first_document(request):
-                    failure.kind = "images"  # servers have no common words for a part that they do not know
+                    failure.kind = "images"  # servers word the refusal of a PDF in too many ways to recognize it
                 raise
 
     async def _resume(self, request: Request, draft: Draft, fields: Json) -> StreamEnd:
@@ -234,7 +234,7 @@ class WireModel(Model):
 
 
 class _StallWatch:
-    """Once the reply flows, events must keep coming. Events that add nothing, such as pings, buy only so much time."""
+    """Once the reply flows, events must keep coming. Pings alone keep a stream alive only for a limited time."""
 
     def __init__(self, idle_seconds: float, draft: Draft) -> None:
         self._idle_seconds = idle_seconds

@@ -98,6 +98,13 @@ def test_a_deployment_that_lacks_responses_moves_to_chat_completions(cloud):
     assert [path.rpartition("/")[2] for path in cloud.paths] == ["responses", "completions", "completions"]
 
 
+def test_a_safety_stop_is_not_tried_again_over_chat_completions(cloud):
+    cloud.script(refuse(400, "The prompt was filtered", "content_filter"), wire.reply("openai-chat", ["done"]))
+    with pytest.raises(ProviderError) as failure:
+        ask(prepared("azure/prod"))
+    assert (failure.value.type, len(cloud.paths)) == ("refused", 1)
+
+
 def test_a_deployment_that_refuses_both_protocols_reports_both(cloud):
     cloud.script(refuse(400, "first reason"), refuse(400, "second reason"))
     with pytest.raises(ProviderError, match=r"first reason.*second reason"):
@@ -121,7 +128,7 @@ def test_bad_credentials_fail_before_anything_is_stored(project, tokens):
 
 def test_a_missing_extra_is_named(project):
     support.hide_library(project, "azure")
-    assert "pip install 'flue-run[azure]'" in project.run("--model", "azure/gpt-5.5").error("credentials_missing")
+    assert 'pip install ".[azure]"' in project.run("--model", "azure/gpt-5.5").error("credentials_missing")
 
 
 def test_the_token_stays_hidden(project, cloud):

@@ -156,7 +156,7 @@ def test_bad_credentials_fail_before_anything_is_stored(project, cloud, variable
 
 def test_a_missing_extra_is_named(project):
     support.hide_library(project, "botocore")
-    assert "pip install 'flue-run[bedrock]'" in project.run("--model", f"bedrock/{CLAUDE}").error("credentials_missing")
+    assert 'pip install ".[bedrock]"' in project.run("--model", f"bedrock/{CLAUDE}").error("credentials_missing")
 
 
 def test_a_key_needs_no_extra(project):

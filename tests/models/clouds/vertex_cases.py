@@ -168,7 +168,7 @@ def test_bad_credentials_fail_before_anything_is_stored(project, tokens, variabl
 
 def test_a_missing_extra_is_named(project):
     support.hide_library(project, "google")
-    assert "pip install 'flue-run[vertex]'" in project.run("--model", f"vertex/{GEMINI}").error("credentials_missing")
+    assert 'pip install ".[vertex]"' in project.run("--model", f"vertex/{GEMINI}").error("credentials_missing")
 
 
 def test_the_token_stays_hidden(project, cloud):

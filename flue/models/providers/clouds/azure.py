@@ -81,7 +81,7 @@ class UnknownDeployment(WrapperModel):
             await self.wrapped.answer(request, draft)
             self._has_answered = True
         except ProviderError as refusal:
-            if self._has_answered or refusal.status not in (400, 404) or refusal.kind == "overflow":
+            if self._has_answered or refusal.status not in (400, 404) or refusal.kind in ("overflow", "refused"):
                 raise
             await self._try_chat(request, draft, refusal)
 

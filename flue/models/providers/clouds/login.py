@@ -71,7 +71,8 @@ class Login:
     def shared(cls, *arguments: str) -> "Login":
         """The login that all runs with the same environment share, so that a batch logs in once."""
         if not _is_installed(cls.library):
-            problem = f"{cls.provider} needs a key, or an extra that can log in: pip install 'flue-run[{cls.provider}]'"
+            install = f'pip install ".[{cls.provider}]" in a clone of flue'
+            problem = f"{cls.provider} needs a key, or the extra that can log in ({install})"
             raise FlueError("credentials_missing", f"{problem}. {cls.advice}")
         variables = frozenset(item for item in os.environ.items() if item[0].startswith(cls.variable_prefixes))
         identity = (cls.provider, arguments, variables)
@@ -89,7 +90,7 @@ class Login:
         return token
 
     def _renew(self, asked_at: float) -> Token:
-        """Those who wait for the lock share the outcome of the attempt that holds it."""
+        """Fetch a token. Callers that waited for another caller's attempt get its token or its error."""
         with self._lock:
             if self.last_token and time.time() < self.last_token.renew_at:
                 return self.last_token
@@ -97,7 +98,7 @@ class Login:
                 try:
                     self.last_token = self.fetch()
                     return self.last_token
-                except Exception as error:  # the libraries let many kinds through, from their own dependencies too
+                except Exception as error:  # the libraries raise many types, including those of their dependencies
                     self._failure = one_line(redaction.mask(summary(error)), 1500).rstrip(".")
                     self._failed_at = time.monotonic()
             raise FlueError(
