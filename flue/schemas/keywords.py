@@ -12,6 +12,7 @@ import regress
 Keyword = Callable[[Any, Any, Any, Any], Iterator[jsonschema.ValidationError]]
 
 _PYTHON_SYNTAX = r"\(\?P[<=]|^\(\?[aimsux]+\)|(?<!\\)\\[AZ]"
+_URI_TEMPLATE = r"(?:[^\s{}]|\{[+#./;?&]?[\w%][\w%.,:*]*\})*"
 _DURATION = r"P(?!$)(\d+Y)?(\d+M)?(\d+W)?(\d+D)?(T(?!$)(\d+H)?(\d+M)?(\d+(\.\d+)?S)?)?"
 
 
@@ -31,6 +32,9 @@ def format_checker() -> jsonschema.FormatChecker:
     checker.checks("regex", raises=ValueError)(lambda value: not isinstance(value, str) or bool(searcher(value)))
     checker.checks("duration")(functools.partial(_has_form, _DURATION))
     checker.checks("email")(functools.partial(_has_form, r'(?:"[^"]*"|[^@\s]+)@[^@\s]+'))
+    checker.checks("uri-template")(functools.partial(_has_form, _URI_TEMPLATE))
+    checker.checks("iri")(lambda value: checker.conforms(_as_uri(value), "uri"))
+    checker.checks("iri-reference")(lambda value: checker.conforms(_as_uri(value), "uri-reference"))
     return checker
 
 
@@ -53,6 +57,11 @@ def searcher(pattern: str) -> Callable[[str], object]:
 def _as_code_if_punctuation(escape: re.Match[str]) -> str:
     character = escape[1]
     return f"\\x{ord(character):02x}" if character.isascii() and not character.isalnum() else escape[0]
+
+
+def _as_uri(value: Any) -> Any:
+    """An IRI is a URI that may have any character beyond ASCII in place of a percent escape."""
+    return re.sub(r"[^\x00-\x7f]", "%80", value) if isinstance(value, str) else value
 
 
 def _has_form(pattern: str, value: Any) -> bool:

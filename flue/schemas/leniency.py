@@ -25,12 +25,12 @@ _JSON_TYPES = {
 class UnknownField(NamedTuple):
     name: str
     path: JsonPath
-    """Of the object that has the field."""
+    """The path of the object that has the field."""
     parent: dict[str, Any]
     """That object, inside `Reading.value`."""
     declared: list[str]
     is_allowed: bool
-    """The schema says in so many words that the object may have other fields."""
+    """The schema explicitly allows the object to have other fields."""
 
 
 class Reading:
@@ -52,7 +52,7 @@ class Reading:
         return part.value
 
     def distance(self) -> tuple[int, ...]:
-        """The member of a union with the least distance is the one that was meant."""
+        """How badly the value fits. Of a union's members, the one with the least distance is the one that was meant."""
         refused = sum(not field.is_allowed for field in self.unknown)
         return self.is_other_kind, refused, self.mismatches, self.repairs
 
@@ -74,7 +74,7 @@ class _Reader:
     def __init__(self, root: Any) -> None:
         self._root = root
         self._unions: dict[tuple[JsonPath, int], Reading] = {}
-        """Without this memory, nested unions would take exponential time."""
+        """Each union's best reading at each path. Without this cache, nested unions would take exponential time."""
 
     def read(self, value: Any, schema: Any, path: JsonPath) -> Reading:
         reading = Reading(value)

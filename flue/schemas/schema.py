@@ -48,11 +48,17 @@ class Schema:
         Unknown fields are ignored, since a webhook's payload has many, except for a misspelling of an absent field.
         """
         reading = leniency.read(value, self._schema_if_any)
+        accepted_spellings = set()
         for field in reading.unknown:
             absent = {_letters(name): name for name in field.declared if name not in field.parent}
             meant = absent.get(_letters(field.name))
-            if meant and not self._reads_field(reading.value, field):
+            # The test converts the whole value, so it is made once for all the items of a list.
+            spelling = (field.name, *field.declared)
+            if not meant or spelling in accepted_spellings:
+                continue
+            if not self._reads_field(reading.value, field):
                 raise ValueError(f"unknown field `{field.name}`{_place(field.path)}; write it as `{meant}`")
+            accepted_spellings.add(spelling)
         return self.convert(value)
 
     def _convert(self, value: Any, strict: bool, convert_other_type: Callable[[Any, Any], Any]) -> Any:
@@ -151,7 +157,7 @@ def schema_for(type: Any) -> Schema:
     if isinstance(type, Schema):
         return type
     if isinstance(type, dict):
-        raise TypeError("give a type, such as a dataclass, not a dict; a JSON Schema goes in --schema FILE")
+        raise TypeError("give a type, such as a dataclass, not a dict; a JSON Schema goes in `flue run --schema FILE`")
     try:
         # The repr tells apart Literals and unions that differ only in order, which compare as equal.
         return _cached_schema(type, repr(type))
@@ -227,7 +233,7 @@ def _convert_with_pydantic(kind: Any, value: Any, extra: Literal["forbid"] | Non
 
 
 def _convert_keeping_every_field(kind: Any, value: Any) -> Any:
-    """When one member of a union fails, pydantic takes the next, and drops the fields that this one lacks."""
+    """Convert without losing fields. Left alone, pydantic falls back to a union's next member and drops the rest."""
     schema = schema_for(kind)
     if not schema.has_union_of_objects:
         return _convert_with_pydantic(kind, value)

@@ -162,6 +162,19 @@ def test_other_unknown_fields_of_creation_data_are_ignored(more):
     assert schema_for(Finding).from_data({"line": 1} | more) == Finding(1)
 
 
+def test_a_spelling_that_the_type_accepts_is_tried_once_for_all_items():
+    conversions = []
+
+    class Task(pydantic.BaseModel, populate_by_name=True):
+        dry_run: bool = pydantic.Field(False, alias="dryRun")
+
+        def model_post_init(self, context):
+            conversions.append(self)
+
+    assert len(schema_for(list[Task]).from_data([{"dry_run": True} for _ in range(200)])) == 200
+    assert len(conversions) <= 3 * 200
+
+
 def test_a_spelling_that_the_type_accepts_is_no_misspelling():
     class Task(pydantic.BaseModel, populate_by_name=True):
         dry_run: bool = pydantic.Field(False, alias="dryRun")
