@@ -5,7 +5,7 @@ from pathlib import Path
 from types import ModuleType
 
 from flue.authoring.agent import Agent
-from flue.errors import FlueError
+from flue.errors import FlueError, option
 from flue.project.loader import add_project_to_path, import_file
 from flue.project.trust import require_trust
 from flue.project.venv import add_to_path, find_venv
@@ -21,7 +21,7 @@ def load_agent(path: Path, name: str | None, root: Path) -> Agent:
     if not agents:
         raise FlueError("agent_not_found", f"{path} defines no agent{_found_instead(module, name)}")
     if name is None and len(agents) > 1:
-        message = f"{path} has several agents; choose one with --name: {names}"
+        message = f"{path} has several agents; choose one with {option('name')}: {names}"
         raise FlueError("agent_ambiguous", message, {"agents": list(agents)})
     if name is not None and name not in agents:
         message = f"{path} has no agent named {name!r}{_found_instead(module, name)}. Its agents: {names}"

@@ -35,7 +35,7 @@ def read_env_file(file: Path) -> tuple[dict[str, str], list[str]]:
         raise FlueError("usage_error", f"the env file {file} does not exist. Check the path")
     values: dict[str, str] = {}
     warnings = []
-    room = TEXT_BYTES  # each line could double the one before it
+    room = TEXT_BYTES  # with ${NAME}, each line could double the size of the one before it
     for binding in parse_stream(io.StringIO(read_text(file, "config_invalid"), newline=None)):
         if binding.error:
             warnings.append(f"{file}:{_line_numbers(*binding.original)} is not NAME=value and was skipped")
@@ -52,7 +52,7 @@ def read_env_file(file: Path) -> tuple[dict[str, str], list[str]]:
 
 
 def _expand(value: str, variables: Mapping[str, str]) -> Iterator[str]:
-    """python-dotenv would drop a `${NAME}` that is not set, which would silently change a secret with that in it."""
+    """Expand `${NAME}`, but keep it if NAME is not set. python-dotenv drops it, which would garble such a secret."""
     from dotenv.variables import Variable, parse_variables
 
     for atom in parse_variables(value):
@@ -63,7 +63,7 @@ def _expand(value: str, variables: Mapping[str, str]) -> Iterator[str]:
 
 
 def _line_numbers(text: str, start: int) -> str:
-    """The parser takes the blank lines before an entry as part of it, and after an open quote further lines too."""
+    """The lines of a bad entry, without the blank lines before it. An open quote makes an entry span several."""
     first = start + text.removesuffix(text.lstrip()).count("\n")
     last = start + text.rstrip().count("\n")
     return f"{first}-{last}" if last > first else str(first)

@@ -109,7 +109,7 @@ class _ScriptEnvironment:
             raise FlueError("module_load_failed", f"{problem}. Correct its `# /// script` block") from None
 
     def _install_beside_flue(self) -> None:
-        """Any package that flue uses too keeps the version that this process may already have imported."""
+        """Install for this process. Packages that flue uses too are pinned, since it may have imported them already."""
         versions = resolve_installed(flue_requirements())[0]
         pins = [f"{name}=={version}" for name, version in versions.items()]
         with uv.building(self._packages) as folder:
@@ -126,7 +126,7 @@ def explain_failure(error: FlueError, venv: Venv) -> str:
         mismatch = f"{venv.folder} is for Python {venv.python_version}, but flue runs on {platform.python_version()}"
         if not _can_run_flue(venv):
             return f"{mismatch}, and needs 3.11 or later. Make the .venv again with a newer Python"
-        return f"{mismatch}. Install flue for that one: `uv tool install --python {venv.python_version} flue-run`"
+        return f"{mismatch}. Run `uv tool install --python {venv.python_version} .` in a clone of flue"
     ours = {name: version for folder in _own_folders()[::-1] for name, version in installed_versions(folder).items()}
     words = set(re.findall(r"\w+", f"{error.message} {error.dev}"))
     for name, version in installed_versions(venv.site_packages).items():
@@ -136,7 +136,7 @@ def explain_failure(error: FlueError, venv: Venv) -> str:
         for requirement in flue_requirements():
             if requirement.name == name and not requirement.specifier.contains(version, prereleases=True):
                 return f"{conflict}. flue needs {requirement}, so move the project to such a version"
-        return f"{conflict}. Install flue-run into the .venv, and run {venv.folder / 'bin/flue'}"
+        return f"{conflict}. Install flue from its clone into the .venv, and run {venv.folder / 'bin/flue'}"
     return ""
 
 
@@ -159,7 +159,7 @@ def _build_venv(folder: Path, python: str, more: list[Requirement], settings: di
 
 
 def _cache_entry(name: str) -> Path:
-    """What was installed for one flue is not used by another, nor after flue's own packages have changed."""
+    """A folder in the cache. Its name changes with flue's location, Python and packages, so it never goes stale."""
     own_packages = [sorted(installed_versions(folder).items()) for folder in _own_folders()]
     installation = digest([flue.__file__, sys.version, platform.machine(), own_packages])
     return cache_folder() / "environments" / f"{name}-{installation[:12]}"

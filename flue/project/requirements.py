@@ -24,7 +24,7 @@ def installed_extras() -> list[str]:
 
 
 def without_flue(requirements: Iterable[Requirement]) -> list[Requirement]:
-    """Where flue itself is listed, only what its extras add remains."""
+    """The requirements, with flue itself replaced by the packages of the extras that it names."""
     kept = []
     for requirement in requirements:
         if canonicalize_name(requirement.name) in FLUE_NAMES:
@@ -61,7 +61,7 @@ def _added_by(extra: str) -> list[Requirement]:
 
 
 def _requirements_of(package: Distribution, extras: Iterable[str]) -> list[Requirement]:
-    """Those that apply here, without their markers."""
+    """The package's requirements that apply to this platform and these extras, without their markers."""
     settings = [{"extra": extra} for extra in ("", *extras)]
     applying = []
     for line in package.requires or ():

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from flue.project.config import find_root
 
 STARTING_PATH = tuple(sys.path)
-"""Before any of the project's packages were added."""
+"""`sys.path` before any of the project's packages were added."""
 
 _OWN_LIB = f"python{sys.version_info.major}.{sys.version_info.minor}{'t' * ('t' in sys.abiflags)}"
 
@@ -42,14 +42,15 @@ def find_venv(agent_file: Path, root: Path | None = None) -> Venv | None:
         # In a shared folder such as /tmp, anyone could have planted it.
         if venv.stat().st_uid not in (0, os.getuid(), agent_file.stat().st_uid):
             continue
-        libs = os.listdir(venv / "lib") if os.path.isdir(venv / "lib") else []
-        if lib := _OWN_LIB if _OWN_LIB in libs else next(iter(libs), None):
+        entries = os.listdir(venv / "lib") if os.path.isdir(venv / "lib") else []
+        if libs := [name for name in entries if name.startswith(("python", "pypy"))]:
+            lib = _OWN_LIB if _OWN_LIB in libs else libs[0]
             return Venv(venv, venv / "lib" / lib / "site-packages")
     return None
 
 
 def add_to_path(venv: Venv) -> None:
-    """It goes last, so that it can break neither flue nor an agent that already runs without it."""
+    """Add the `.venv` to the end of `sys.path`, where it can break neither flue nor an agent that runs without it."""
     if str(venv.site_packages) in sys.path:
         return
     prefix = str(venv.site_packages) + os.sep

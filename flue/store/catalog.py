@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from flue.envelope import Outcome
-from flue.errors import FlueError
+from flue.errors import FlueError, option
 from flue.store.store import Conversation, Store
 
 Status = Outcome | Literal["waiting", "running", "interrupted"]
@@ -104,7 +104,7 @@ async def spending(store: Store, wanted: Filter) -> tuple[list[Spending], list[S
 
 
 async def _spending(store: Store, wanted: Filter, dead: set[str], *, split: bool) -> list[Spending]:
-    """Leaves out what is counted elsewhere: in a fork's source, or in a nested run's outer run."""
+    """The sums, without the submissions that a fork has copied and those whose outer run counts them already."""
     tables = "flue_submissions s"
     if split:
         tables += " LEFT JOIN flue_model_usage u ON u.uid = s.uid AND u.seq = s.seq"
@@ -145,11 +145,12 @@ async def agent_of(store: Store, id: str, name: str | None) -> str:
     if not agents:
         raise _not_found(store, id)
     if name is None and len(agents) > 1:
-        message = f"several agents have a conversation {id!r}: {', '.join(agents)}. Choose one with --name"
+        problem = f"several agents have a conversation {id!r}: {', '.join(agents)}"
+        message = f"{problem}. Choose one with {option('name')}"
         raise FlueError("agent_ambiguous", message, {"agents": agents})
     if name is not None and name not in agents:
-        message = f"agent {name!r} has no conversation {id!r}; that id belongs to {', '.join(agents)}. Change --name"
-        raise FlueError("agent_instance_not_found", message)
+        message = f"agent {name!r} has no conversation {id!r}; that id belongs to {', '.join(agents)}"
+        raise FlueError("agent_instance_not_found", f"{message}. Change {option('name')}")
     return name or agents[0]
 
 

@@ -30,7 +30,8 @@ class Database(Protocol):
     async def transact(self, work: Callable[[Execute], T], *, write: bool, lock: str | None = None) -> T:
         """Call `work` in one transaction, perhaps more than once and on another thread.
 
-        If `lock` was taken and has since been lost, this fails. A cancel never hides a commit from the caller.
+        This fails if `lock` was taken and has since been lost. If the caller is cancelled during a commit, the call
+        still returns, and the cancellation is raised at the next await.
         """
 
     async def sync(self) -> None:
@@ -42,7 +43,7 @@ class Database(Protocol):
     async def lock(self, name: str) -> bool:
         """Take a lock that ends with this process, and say whether it was free.
 
-        Ask for a lock that this object has taken only to get it back after an `Outage`.
+        Do not ask again for a lock that this object holds, except to get it back after an `Outage`.
         """
 
     async def unlock(self, name: str) -> None:

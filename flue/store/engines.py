@@ -23,7 +23,7 @@ _LIBPQ_DEFAULTS = {
     "client_encoding": "utf8",
     "fallback_application_name": "flue",
 }
-# Hosts print these for other languages' clients, and libpq refuses them.
+# Hosting services add these options to their URLs for other languages' clients, and libpq refuses them.
 _NOT_FOR_LIBPQ = ("pgbouncer", "supa", "connection_limit", "pool_timeout")
 
 
@@ -85,7 +85,7 @@ def _check_supported(engine: Engine) -> None:
 
 
 def _parsed(url: str | URL) -> URL:
-    """Part of a password with a bare `@` must not be taken for the host, which is shown and looked up."""
+    """Parse a URL. An `@` in the password is escaped first, or its rest would be shown and looked up as the host."""
     with suppress(SQLAlchemyError, ValueError):
         if isinstance(url, URL) or url.startswith("sqlite"):
             return make_url(url)

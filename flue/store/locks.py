@@ -92,10 +92,19 @@ class LockFile:
             try:
                 descriptor = os.open(self.path, flags, 0o644)
             except FileNotFoundError:
-                self.path.parent.mkdir(exist_ok=True)
+                _make_folder(self.path.parent)
             else:
                 lock_descriptors.add(descriptor)
                 return descriptor
+
+
+def _make_folder(folder: Path) -> None:
+    """Unlike `mkdir(exist_ok=True)`, this does not fail if another process makes the folder and removes it again."""
+    try:
+        os.mkdir(folder)
+    except FileExistsError:
+        if folder.is_symlink() and not folder.exists():
+            raise
 
 
 def lock_folder(database: Path) -> Path:

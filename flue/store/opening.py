@@ -31,9 +31,10 @@ class NoStore(FlueError):
 
 
 def locate_store(project: Project, db: "str | os.PathLike[str] | Engine | None" = None) -> "Place":
-    """`db`, else FLUE_DB, else the config's, else the cache file. Only `db` is relative to the current folder.
+    """The store named by `db`, else FLUE_DB, else the config, else the file in the project's cache folder.
 
     The answer is a SQLite file, a db entry, NO_STORE, a URL or an Engine. Nothing is made, imported or connected to.
+    A path in `db` is relative to the current folder, and any other to the project's root.
     """
     setting = db or os.environ.get("FLUE_DB", "").strip() or project.config.db
     if not setting:

@@ -32,7 +32,7 @@ class _Server:
     """This process's connections to one database, which stores on any thread share."""
 
     def __init__(self, place: URL | Engine) -> None:
-        self._applications_engine = isinstance(place, Engine)
+        self._is_users_engine = isinstance(place, Engine)
         self.engine = place if isinstance(place, Engine) else create_engine(place, pool_size=MAX_CONNECTIONS)
         self.connections: list[PostgresConnection] = []
         self.stores = 0
@@ -41,7 +41,10 @@ class _Server:
         self._add_connection()
 
     def claim(self, name: str) -> PostgresConnection | None:
-        """None if another store has claimed the lock. The server would let both have it, if on the same connection."""
+        """Choose the connection for a lock, or return None if another store of this process has claimed the lock.
+
+        PostgreSQL cannot refuse it for us: it grants a lock again to the connection that already holds it.
+        """
         with _servers_lock:
             if name in self.claims:
                 return None
@@ -62,7 +65,7 @@ class _Server:
             del self.claims[name]
 
     def _add_connection(self) -> PostgresConnection:
-        self.connections.append(PostgresConnection(self.engine, applications_engine=self._applications_engine))
+        self.connections.append(PostgresConnection(self.engine, is_users_engine=self._is_users_engine))
         return self.connections[-1]
 
 
@@ -113,7 +116,7 @@ class PostgresDatabase:
         """The server syncs at each commit."""
 
     async def scrub(self) -> None:
-        """That is left to the server's vacuum."""
+        """Only the server's vacuum can clear deleted rows."""
 
     async def lock(self, name: str) -> bool:
         connection = self._claims.get(name) or self._server.claim(name)
@@ -189,7 +192,9 @@ class PostgresDatabase:
         return unavailable(self.location, f"cannot be used: {reason}")
 
     def _no_answer(self) -> FlueError:
-        return unavailable(self.location, "does not answer", "Check the server, and the size of any pool before it")
+        return unavailable(
+            self.location, "does not answer", "Check the server, and the size of any connection pooler in front of it"
+        )
 
 
 async def _wait(job: Future[Any], seconds: float) -> None:

@@ -34,9 +34,9 @@ class PostgresConnection:
     All methods but `submit`, `cut` and `stop` run on its own thread.
     """
 
-    def __init__(self, engine: Engine, *, applications_engine: bool) -> None:
+    def __init__(self, engine: Engine, *, is_users_engine: bool) -> None:
         self._engine = engine
-        self._applications_engine = applications_engine
+        self._is_users_engine = is_users_engine
         self._connection: Connection | None = None
         self._driver: Any = None
         self._descriptor = -1
@@ -165,7 +165,7 @@ class PostgresConnection:
                 self._driver.prepare_threshold = None  # poolers lose prepared statements
             self._attempt(connection, self._set_up_session)
             pool = self._engine.pool
-            if self._applications_engine and isinstance(pool, QueuePool) and pool.checkedout() >= pool.size():
+            if self._is_users_engine and isinstance(pool, QueuePool) and pool.checkedout() >= pool.size():
                 connection.detach()  # a tool may need the pool's last connection while its run holds ours
         except BaseException:
             self._discard()
@@ -181,7 +181,7 @@ class PostgresConnection:
     def _give_back(self) -> None:
         """Neither our locks nor our settings may reach the pool's next user."""
         connection = self._connection
-        if connection is None or self._held or not self._applications_engine:
+        if connection is None or self._held or not self._is_users_engine:
             self._discard()
             return
         try:

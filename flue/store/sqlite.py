@@ -24,7 +24,7 @@ _OTHER_TABLES = "SELECT 1 FROM sqlite_master WHERE tbl_name NOT GLOB 'flue_*' AN
 
 
 class BaseSqliteDatabase(ABC):
-    """All that does not depend on where the connection comes from."""
+    """What all SQLite databases share, whether the connection is flue's own or an Engine's."""
 
     dialect: Literal["sqlite", "postgresql"] = "sqlite"
     shared = False
@@ -68,7 +68,7 @@ class BaseSqliteDatabase(ABC):
             return await retry_while_busy(self.location, lambda: self._attempt(work, begin))
         except FlueError:
             if self._file:
-                self._file.check_unchanged()  # which may be the cause
+                self._file.check_unchanged()  # a deleted or replaced file would be the better explanation
             raise
 
     @abstractmethod

@@ -36,7 +36,7 @@ _CHECK_SECONDS = 0.02
 """How often writes check that the files are still there. The check before an outcome is reported is never skipped."""
 
 _files: dict[tuple[int, int], "SqliteFile"] = {}
-"""By device and inode."""
+"""The open files, by device and inode."""
 _files_lock = threading.RLock()
 
 
@@ -82,7 +82,7 @@ class SqliteFile:
         self._thread_lock = threading.Lock()
         self._process_lock = LockFile(lock_folder(path) / TRANSACTION_LOCK)
         self._descriptors: dict[str, int] = {}
-        """For the OFD locks, by the suffix of the file."""
+        """The descriptors that hold the OFD locks, by the suffix of their file."""
         self._connection: sqlite3.Connection | None = None
         self._can_use_wal = False
         self._ready_to_write = False
@@ -114,7 +114,7 @@ class SqliteFile:
         return self._connection
 
     def prepare(self, connection: sqlite3.Connection, *, write: bool) -> None:
-        """Call this during a turn, before each transaction."""
+        """Set the journal mode and take the OFD locks, if not yet done. Call this in a turn, before a transaction."""
         if write and time.monotonic() >= self._next_check:
             self.check_unchanged()
             self._next_check = time.monotonic() + _CHECK_SECONDS
@@ -133,13 +133,13 @@ class SqliteFile:
         self._ready_to_write |= write
 
     def check_unchanged(self) -> None:
-        """What is written to a file that has been deleted or replaced is lost."""
+        """Raise if a file has been deleted or replaced, since whatever is written to it is lost."""
         if not self._is_unchanged():
             remedy = "Keep tools away from its files and start again"
             raise unavailable(self.path, "was deleted or replaced while it was in use", remedy)
 
     def sync_log(self) -> None:
-        """Unlike `synchronous=FULL`, this needs no turn, so it holds up no other run."""
+        """Flush the write-ahead log to disk. Unlike `synchronous=FULL`, this takes no turn and delays no other run."""
         with suppress(FileNotFoundError), open(f"{self.path}-wal", "rb", buffering=0) as log:
             os.fsync(log)
 
@@ -203,7 +203,7 @@ class SqliteFile:
         self.in_wal_mode = False
 
     def _wait_for_turn(self, stack: ExitStack) -> bool:
-        """Only briefly: whoever keeps the database busy for longer will be the last to close it."""
+        """Try briefly for a turn. A process that keeps the database busy for longer will be the last to close it."""
         deadline = time.monotonic() + _CLOSING_SECONDS
         while time.monotonic() < deadline:
             try:

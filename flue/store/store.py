@@ -59,7 +59,7 @@ class Store:
         self.outage_patience: float = 0
         """For how many seconds runs wait for a database server that is down, before they fail."""
         self.on_outage: Callable[[str], object] = lambda message: None
-        """Told once, when such a wait begins."""
+        """Called with a message, once, when such a wait begins."""
         self._outage_began: float | None = None
         self._queues: dict[str, deque[asyncio.Event]] = {}
         """For each conversation's lock, this store's runs that hold it or wait for it, in order."""

@@ -15,6 +15,7 @@ import pytest
 
 from flue.project.requirements import flue_requirements, installed_extras
 from flue.project.trust import SettingsRecord
+from flue.project.venv import find_venv
 from tests.support.command import finish, wait_until
 from tests.support.model import call, say
 
@@ -134,7 +135,15 @@ def test_a_command_for_a_strangers_checkout_starts_nothing_from_its_venv(project
     assert marker.exists()
 
 
-@pytest.mark.parametrize(("release", "cure"), [("1.10", "flue needs pydantic>="), ("2.999", "Install flue-run into")])
+def test_a_stray_file_in_lib_is_not_taken_for_a_python(tmp_path):
+    site_packages = make_venv(tmp_path, {"rich.py": ""}, lib="python3.99")
+    for name in (".DS_Store", "libfoo.so", "pkgconfig"):
+        (tmp_path / ".venv/lib" / name).touch()
+    (tmp_path / "agent.py").touch()
+    assert find_venv(tmp_path / "agent.py", tmp_path).site_packages == site_packages
+
+
+@pytest.mark.parametrize(("release", "cure"), [("1.10", "flue needs pydantic>="), ("2.999", "into the .venv")])
 def test_a_conflict_with_flues_own_packages_is_explained(project, release, cure):
     make_venv(project.root, {f"pydantic-{release}.dist-info/METADATA": ""})
     write_agent(project, "from pydantic import OnlyInAnotherRelease", "1")
@@ -155,7 +164,7 @@ def test_without_uv_another_pythons_pure_packages_still_import(project, model):
     assert instructions(project, model, env={"UV": "no-such-uv"}) == "X"
 
 
-@pytest.mark.parametrize(("lib", "cure"), [("python3.99", "--python 3.99 flue-run"), ("python3.9", "a newer Python")])
+@pytest.mark.parametrize(("lib", "cure"), [("python3.99", "--python 3.99 ."), ("python3.9", "a newer Python")])
 def test_another_pythons_compiled_package_is_explained(project, lib, cure):
     make_venv(project.root, {"fast/__init__.py": "from . import _core", "fast/_core.cpython-399.so": ""}, lib=lib)
     write_agent(project, "import fast", "1")
