@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 
 from flue.project.requirements import flue_requirements, installed_extras
-from flue.project.trust import SettingsRecord
+from flue.project.sandbox_records import SettingsRecord
+from flue.project.trust import records_folder
 from flue.project.venv import find_venv
 from tests.support.command import finish, wait_until
 from tests.support.model import call, say
@@ -315,7 +316,7 @@ def test_inspect_runs_in_the_files_environment(project, restarting):
 def test_a_file_that_a_sandboxed_run_changed_installs_nothing_until_it_is_trusted(project, monkeypatch, wheel):
     wheel("numerals")
     monkeypatch.setenv("XDG_STATE_HOME", project.env.setdefault("XDG_STATE_HOME", str(project.root.parent / "state")))
-    record = SettingsRecord([project.root], [], [project.root / "agent.py"])
+    record = SettingsRecord(records_folder(), [project.root], [], [project.root / "agent.py"])
     write_agent(project, "import numerals", "1", metadata("numerals"))
     record.close([])
     refused = project.run()
