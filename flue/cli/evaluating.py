@@ -213,7 +213,7 @@ def _save(path: Path, pieces: Iterable[str]) -> None:
 
 
 def _print(summary: Summary, evaluation: Evaluation, flags: Flags) -> None:
-    for piece in json_report(summary, evaluation.results()) if flags.json else [variant_table(summary)]:
+    for piece in json_report(summary, evaluation.results()) if flags.json else [variant_table(summary.variants)]:
         console.out(piece)
     for problem in summary.problems:
         console.err(f"✗ {defuse(printable(problem))}\n")

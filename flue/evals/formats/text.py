@@ -1,18 +1,17 @@
 """What an eval prints on stdout: a table of the variants, or JSON."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from flue.display.activity import format_seconds
 from flue.display.json_lines import json_line
 from flue.display.summaries import format_known_cost
 from flue.display.table import table
-from flue.evals.results import CaseResult, Summary
+from flue.evals.results import CaseResult, Summary, VariantResult
 from flue.evals.statistics import Comparison
 from flue.evals.wording import percent, points, span, verdict
 
 
-def variant_table(summary: Summary) -> str:
-    variants = summary.variants
+def variant_table(variants: Sequence[VariantResult]) -> str:
     columns: dict[str, list[object]] = {
         "AGENT": [variant.agent for variant in variants],
         "MODEL": [variant.model for variant in variants],
