@@ -128,7 +128,7 @@ class _Setup:
         names: list[str | None] = list(dict.fromkeys(plan.names))
         models: list[str | None] = list(dict.fromkeys(model.strip() for model in plan.models))
         agents = [session.import_agent(path, name, self._project, options) for name in names or [None]]
-        self.variants = [Variant(agent, model) for agent in agents for model in models or [None]]
+        self.variants = [Variant(agent, model, flags.thinking) for agent in agents for model in models or [None]]
         self.scorers = _load_scorers(code, self._project)
         self._code_digest = scoring_digest()
         self._binding = None

@@ -1,6 +1,5 @@
 """The lines of an eval's batch: one for each case, variant and repeat. Each is run, and then scored."""
 
-import itertools
 from collections.abc import AsyncGenerator, Awaitable, Iterator, Sequence
 from typing import Any
 
@@ -22,6 +21,7 @@ from flue.evals.scorer import Case
 from flue.evals.scoring import Scoring
 from flue.evals.spool import Spool
 from flue.evals.statistics import mean
+from flue.interfaces.model import Thinking
 from flue.messages import Attachment
 from flue.runner.submission import as_result, inputs_for
 from flue.runtime.conversation import Conversation
@@ -37,6 +37,7 @@ class Variant(Struct, frozen=True):
     agent: Agent
     model: str | None
     """None leaves the choice to the agent."""
+    thinking: Thinking | None
 
     @property
     def name(self) -> str:
@@ -61,6 +62,7 @@ class Evaluation:
         self.repeat = repeat
         self._key = key
         self._runs = Spool(RunResult)
+        self._input_lines = [row.case.line for row in cases]
         self._runs_per_case = repeat * len(variants)
 
     def total(self) -> int:
@@ -68,7 +70,7 @@ class Evaluation:
 
     def label(self, number: int) -> str:
         case_index, variant_index, _ = self._place(number)
-        return f"case {case_index + 1} · {self.variants[variant_index].name}"
+        return f"line {self._input_lines[case_index]} · {self.variants[variant_index].name}"
 
     async def lines(self, attachments: tuple[Attachment, ...]) -> AsyncGenerator[Line]:
         for number in range(self.total()):
@@ -77,7 +79,9 @@ class Evaluation:
             name = None
             if self._key is not None:
                 variant = self.variants[variant_index]
-                identity = digest([self._key, row.question, variant.agent.name, variant.model, repeat])
+                identity = digest(
+                    [self._key, row.question, variant.agent.name, variant.model, variant.thinking, repeat]
+                )
                 name = f"{self._key[:64]}-{identity[:24]}"
             input = RunInput(
                 message=row.case.message,
@@ -105,10 +109,10 @@ class Evaluation:
 
     def results(self) -> Iterator[CaseResult]:
         """Every case with its runs, once all the lines have ended."""
-        runs = iter(self._runs)
-        for row in self.cases:
-            own = list(itertools.islice(runs, self._runs_per_case))
-            yield CaseResult.of(row, own, len(self.variants))
+        for index, row in enumerate(self.cases):
+            first = index * self._runs_per_case
+            runs = [self._runs[number] for number in range(first, first + self._runs_per_case)]
+            yield CaseResult.of(row, runs, len(self.variants))
 
     def _place(self, number: int) -> tuple[int, int, int]:
         """A line's case, variant and repeat, each counted from 0."""

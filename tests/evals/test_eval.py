@@ -100,7 +100,7 @@ def test_a_failed_run_scores_zero(project, model):
     model.script(lambda request: refuse(400, "no dogs") if asked(request) == "dog" else say("CAT"))
     run = evaluate(project)
     assert (run.status, column(run, "score"), column(run, "failures")) == (0, [0.5], [1])
-    assert "case 2 · hello · provider_error" in run.stderr
+    assert "line 2 · hello · provider_error" in run.stderr
 
 
 def test_a_variant_that_completes_no_run_fails_the_eval(project):

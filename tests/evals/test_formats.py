@@ -44,6 +44,12 @@ def test_the_chart_places_a_variant_by_its_score_and_cost(show, browser, project
     assert good["x"] > poor["x"] + 100 and good["y"] < poor["y"] - 100
 
 
+def test_equal_variants_do_not_hide_each_other_in_the_chart(show, browser):
+    show(*GOOD, *POOR, input=cases("cat"))
+    good, poor = browser.each(".point circle", "e.getBoundingClientRect().x")
+    assert 15 < poor - good < 30
+
+
 def test_the_chart_uses_time_where_a_price_is_unknown(show, browser):
     show("--model", "openai-compatible/unpriced", input=cases("cat"))
     assert "Time of a run, since a price is unknown" in browser.each("svg text")

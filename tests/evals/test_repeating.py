@@ -91,3 +91,8 @@ def test_a_judge_is_replayed(project, model):
     evaluate(project, "--record", "eval.jsonl")
     run = evaluate(project, "--replay", "eval.jsonl")
     assert (column(run, "score"), len(model.requests)) == ([1], 4)
+
+
+def test_each_model_is_replayed_with_its_own_answers(project):
+    evaluate(project, *GOOD, *POOR, "--record", "eval.jsonl", "--concurrency", "1")
+    assert column(evaluate(project, *POOR, *GOOD, "--replay", "eval.jsonl"), "score") == [0.5, 1]
