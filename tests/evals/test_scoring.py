@@ -32,7 +32,10 @@ def test_a_scorer_gets_the_typed_result_with_the_calls(project, model, store):
 
         @agent
         def hello():
-            use_tool(lambda: "Monday", name="today", description="The day.")
+            @use_tool
+            def today():
+                return "Monday"
+
             use_result(datetime.date)
             return "Give the date."
 
