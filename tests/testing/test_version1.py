@@ -13,7 +13,7 @@ REPORT = {"total": 5, "tags": ["a"]}
 
 
 def replay(project, name, agent, *flags, **options):
-    shutil.copy(FOLDER / "agents.py", project.root)
+    shutil.copytree(FOLDER, project.root, dirs_exist_ok=True)
     return project.run("--name", agent, "--replay", FOLDER / f"{name}.jsonl", *flags, path="agents.py", **options)
 
 
@@ -36,6 +36,8 @@ def recorded_input_tokens(name):
         ("bad_arguments", "plain", "I give up."),
         ("bad_result", "typed", REPORT),
         ("think_block", "plain", "It is 5."),
+        ("skill", "skilled", "Hello, hello."),
+        ("nested_types", "ordering", []),
         ("subagent", "lead", "It is 5."),
     ],
 )

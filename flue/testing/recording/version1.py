@@ -100,6 +100,8 @@ def _comparable(encoded: str) -> str | None:
     match line := _decode(encoded):
         case lines.Tool(name=name) if name == READ_RESULT:
             return None
+        case lines.Tool(name="activate_skill"):  # it has gained an optional parameter
+            return lines.encode(replace(line, parameters={}))
         case lines.Result(tool=name, is_error=False) if name == FINISH:  # a repeated call changes its place
             return None
         case lines.Result(is_error=True) if error := re.match(_ARGUMENT_ERROR, line.text):

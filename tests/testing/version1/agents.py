@@ -1,8 +1,24 @@
 """The agents of the recordings in this folder, which flue 0.1 made. Changing one makes its recording differ."""
 
 from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Literal
 
-from flue import ToolError, agent, local, use_agent_finish, use_model, use_result, use_sandbox, use_subagent, use_tool
+from pydantic import BaseModel
+
+from flue import (
+    ToolError,
+    agent,
+    local,
+    use_agent_finish,
+    use_model,
+    use_result,
+    use_sandbox,
+    use_skill,
+    use_subagent,
+    use_tool,
+)
 
 
 @dataclass
@@ -69,3 +85,31 @@ def lead() -> None:
 @agent
 def in_workspace() -> None:
     use_sandbox(local())
+
+
+@agent
+def skilled() -> None:
+    use_skill(Path(__file__).with_name("greeting"))
+
+
+class Order(BaseModel):
+    """An order."""
+
+    size: Literal["small", "large"] = "small"
+    due: date | None = None
+    reports: list[Report] = []
+
+
+def place(order: Order, report: Report | None = None, notes: dict[str, int] | None = None) -> Order:
+    """Place an order.
+
+    Args:
+        order: What to order.
+    """
+    return order
+
+
+@agent
+def ordering() -> None:
+    use_tool(place)
+    use_result(list[Order])
