@@ -1,4 +1,4 @@
-"""Keeps a task's text out of what is written down, also where a model or a harness repeats it."""
+"""Keeps a task's text out of the store and the audit, also where a model or a harness repeats it."""
 
 import json
 import re
@@ -15,31 +15,31 @@ T = TypeVar("T")
 
 LEFT_OUT = "[task]"
 
-_DISTINCTIVE = 24  # shorter text could be part of a word, or a line that any file has
-_LINES_SOUGHT = 100  # each costs a pass over every text
+_SHORTEST_LINE = 24  # shorter text could be part of a word, or a line that any file has
+_LINES_SEARCHED = 100  # each costs a pass over every text
 _WORD_START = r"(?:(?<![A-Za-z\\])|(?<=\\[nt]))"  # not within a JSON escape, but maybe after one
 _WORD_END = r"(?![A-Za-z])"
-_NOT_PROSE = """agent artifacts binding call_id dropped harness id model name outcome parent paths status stop store
-reminder submission_id tool type uid"""
-_IDENTIFIERS = frozenset(_NOT_PROSE.split())
+_IDENTIFIER_FIELDS = """agent artifacts binding call_id dropped harness id model name outcome parent paths status
+reminder stop store submission_id tool type uid"""
+_IDENTIFIERS = frozenset(_IDENTIFIER_FIELDS.split())
 
 
 class Concealer:
     """Replaces the task and its long lines, as they stand or as JSON quotes them.
 
-    The first of those lines are found anywhere in a text, and the rest where they stand alone.
+    The first hundred long lines are found anywhere in a text. The others are found only on a line of their own.
     """
 
     def __init__(self, task: str) -> None:
-        lines = [line for line in map(str.strip, task.split("\n")) if len(line) >= _DISTINCTIVE]
-        sought = sorted([task.strip(), *lines[:_LINES_SOUGHT]], key=len, reverse=True)
-        self._forms = dict.fromkeys(form for text in sought for form in _forms_of(text))
-        self._other_lines = set(lines[_LINES_SOUGHT:])
-        self._quotable = [LEFT_OUT, *self._forms, *lines[_LINES_SOUGHT:]]
+        lines = [line for line in map(str.strip, task.split("\n")) if len(line) >= _SHORTEST_LINE]
+        searched = sorted([task.strip(), *lines[:_LINES_SEARCHED]], key=len, reverse=True)
+        self._forms = dict.fromkeys(form for text in searched for form in _forms_of(text))
+        self._other_lines = set(lines[_LINES_SEARCHED:])
+        self._quotable = [LEFT_OUT, *self._forms, *lines[_LINES_SEARCHED:]]
 
     def __call__(self, text: str) -> str:
         for form in self._forms:
-            if len(form) >= _DISTINCTIVE:
+            if len(form) >= _SHORTEST_LINE:
                 text = text.replace(form, LEFT_OUT)
             elif form in text and any(map(str.isalpha, form)):  # a bare number is not an echo
                 text = re.sub(_WORD_START + re.escape(form) + _WORD_END, LEFT_OUT, text)
@@ -67,7 +67,7 @@ class Concealer:
 
 
 def conceal_record(record: Record, concealer: Concealer) -> Record:
-    """A repeat of the key brings the task along, so the stored outcome says how to make the reply whole again."""
+    """The outcome also notes what each placeholder stood for, so that a repeat of the key can restore the reply."""
     concealed = rewrite(record, concealer)
     if isinstance(record, Settled) and isinstance(concealed, Settled):
         return replace(concealed, quotes=concealer.quotes_in(record.envelope.reply))

@@ -15,6 +15,8 @@ from flue.project.config import Project
 
 AskUser = Callable[[str], Awaitable[str | None]]
 """Puts a question to the user, and gives the line that they typed. None means that nobody answered."""
+DECLINE = "/no"
+"""The line with which the user declines to answer."""
 
 
 class Toolset:

@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.1
 
 
 class Peer:
-    """The running child. Its `send`, `receive` and `close` are also what the ACP SDK expects of a transport."""
+    """The running child."""
 
     def __init__(self, process: asyncio.subprocess.Process, on_noise: Callable[[str], object]) -> None:
         assert process.stdin and process.stdout and process.stderr

@@ -7,9 +7,8 @@ from mcp import types
 
 from flue._util.redaction import mask
 from flue._util.text import from_json, one_line, printable
-from flue.toolset import AskUser
+from flue.toolset import DECLINE, AskUser
 
-_DECLINE = "/no"
 _ATTEMPTS = 3
 _WIDTH = 2000
 _BOOLEANS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
@@ -40,7 +39,7 @@ async def answer_elicitation(
 
     try:
         if fields:
-            content = await _fill_form(f"{introduction} ({_DECLINE} declines)", fields, required, ask_user)
+            content = await _fill_form(f"{introduction} ({DECLINE} declines)", fields, required, ask_user)
             return types.ElicitResult(action="accept", content=content)
         if not _BOOLEANS.get((await _ask(ask_user, f"{introduction} Continue? [y/N]")).lower()):
             return types.ElicitResult(action="decline")
@@ -76,7 +75,7 @@ async def _ask(ask_user: AskUser, question: str) -> str:
     typed = await ask_user(question)
     if typed is None:
         raise _NoAnswer("cancel")
-    if typed.strip() == _DECLINE:
+    if typed.strip() == DECLINE:
         raise _NoAnswer("decline")
     return typed.strip()
 

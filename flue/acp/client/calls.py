@@ -5,31 +5,38 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from flue._util.text import fix_surrogates, to_json
-from flue.acp.client.wire import CallUpdate
+from flue.acp.client.protocol import CallUpdate
 from flue.messages import ToolCall
 from flue.runtime.policy import Policy, matches
 
-EDITING = ("edit", "delete", "move")
-_READING = ("read", "search", "think", "fetch", "switch_mode")
+EDITING_KINDS = ("edit", "delete", "move")
+_READING_KINDS = ("read", "search", "think", "fetch", "switch_mode")
 
-# What flue's own tools of that kind are called, so that one --deny-tool serves both.
+# Tools that some harnesses report as the kind `other`, or with no kind.
+_TODO_TOOLS = ("todowrite", "todo_write", "write_todos")
+_READING_TOOLS = ("read", "read_file", "grep", "glob", "list", "ls", "skill", "todoread", "webfetch", "websearch")
+
+# The names of flue's own tools of each kind, so that one rule covers both.
 _OUR_NAMES: dict[str | None, tuple[str, ...]] = {"execute": ("bash",), "edit": ("write",), "search": ("grep", "glob")}
 
 
 class HarnessCall:
     def __init__(self, id: str, first: CallUpdate) -> None:
-        self.id, self.state = id, first
-        self._first_word = next(iter((first.title or "").split()), "other")
-        self.started: ToolCall | None = None
-        self.since = 0.0
-        self.granted = self.finished = False
+        self.id = id
+        self.state = first
+        """All its updates so far, merged."""
+        self.recorded: ToolCall | None = None
+        """The call as the log has it, once it has started."""
+        self.started_at = 0.0
+        self.granted = False
+        self.finished = False
         self.paths: dict[str, None] = {}
+        self._first_word = next(iter((first.title or "").split()), "other")
 
     def update(self, update: CallUpdate) -> None:
         self.state = replace(self.state, **{name: value for name, value in asdict(update).items() if value})
-        self.paths |= {
-            fix_surrogates(item.path): None for item in (update.locations or []) + (update.content or []) if item.path
-        }
+        items = (*(update.locations or ()), *(update.content or ()))
+        self.paths |= {fix_surrogates(item.path): None for item in items if item.path}
 
     @property
     def name(self) -> str:
@@ -38,18 +45,35 @@ class HarnessCall:
         return fix_surrogates(self.state.name or (kind if kind and kind != "other" else self._first_word))
 
     @property
+    def has_arguments(self) -> bool:
+        """Whether no better arguments are to be expected. Some harnesses announce a call while it is being written."""
+        given = self.state.raw_input
+        is_running = self.state.status == "in_progress"
+        if not isinstance(given, dict):
+            return is_running or bool(given)
+        if self.state.kind == "execute" and not is_running:
+            return bool(given.get("command"))
+        return bool(given.keys() - {"cwd"})  # opencode adds that to a call that has no arguments yet
+
+    @property
     def only_thinks(self) -> bool:
-        """Not every harness gives its to-do list that kind."""
-        return self.state.kind == "think" or self.name.lower() in ("todowrite", "todo_write", "write_todos")
+        return self.state.kind == "think" or self.name.lower() in _TODO_TOOLS
+
+    @property
+    def is_read_only(self) -> bool:
+        """As with flue's own tools, a call counts as a change unless it is known to be none."""
+        if self.state.kind in ("execute", *EDITING_KINDS):
+            return self.only_thinks
+        return not self.may_write or self.only_thinks or self.name.lower() in _READING_TOOLS
 
     @property
     def may_write(self) -> bool:
-        return self.state.kind not in _READING
+        return self.state.kind not in _READING_KINDS
 
     @property
     def may_write_unnamed_files(self) -> bool:
-        """ACP says which files an edit changes, but not which a command or an MCP tool does."""
-        return self.may_write and not (self.state.kind in EDITING and self.paths)
+        """ACP says which files an edit changes, but not which files a command or an MCP tool does."""
+        return self.may_write and not (self.state.kind in EDITING_KINDS and self.paths)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -61,21 +85,19 @@ class HarnessCall:
 
     @property
     def output(self) -> str:
-        content, raw = self.state.content or [], self.state.raw_output
+        content = self.state.content or []
         texts = [(item.content or item).text or (item.path and f"changed {item.path}") for item in content]
         if text := "\n".join(filter(None, texts)):
             return text
+        raw = self.state.raw_output
         return (raw or "") if isinstance(raw, str | None) else to_json(raw).decode()
 
     def as_call(self) -> ToolCall:
         return ToolCall(self.id, self.name, to_json(self.arguments).decode())
 
-    def as_judged_by(self, policies: tuple[Policy, ...]) -> ToolCall:
-        """The call under whichever of its names the policy speaks of."""
+    def as_call_for(self, policies: tuple[Policy, ...]) -> ToolCall:
+        """The call under whichever of its names a policy has a rule for. A rule that denies comes first."""
         names = (self.name, self.state.kind or "other", *_OUR_NAMES.get(self.state.kind, ()))
-        patterns = [
-            *(one for policy in policies for one in policy.deny),
-            *(one for policy in policies for one in policy.allow),
-        ]
-        name = next((name for pattern in patterns for name in names if matches(name, (pattern,))), self.name)
-        return replace(self.as_call(), name=name)
+        rules = [*(policy.deny for policy in policies), *(policy.allow for policy in policies)]
+        ruled = (name for patterns in rules for name in names if matches(name, patterns))
+        return replace(self.as_call(), name=next(ruled, self.name))

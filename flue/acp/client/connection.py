@@ -1,9 +1,9 @@
-"""The line to a running harness: our requests to it, and its messages to us, one at a time and in order."""
+"""The JSON-RPC connection to a running harness. Its messages are handled one at a time, in the order they came."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -11,137 +11,195 @@ import msgspec
 from flue._util.redaction import log
 from flue._util.stdio import Peer
 from flue._util.text import to_json
-from flue.acp.client.sdk import Connection, RequestError
-from flue.acp.client.wire import LOGIN_REQUIRED, PERMISSION, READ, UPDATE, WRITE, Ending, permission_answer
+from flue.acp.client import protocol
+from flue.acp.client.protocol import RequestError
 from flue.errors import ErrorType, FlueError
 
 T = TypeVar("T")
 Handler = Callable[[str, Any], Awaitable[Any]]
+"""Takes a method and its parameters, and gives the result or raises `RequestError`."""
 
 _ARGUMENTS_SECONDS = 0.2
 _CANCEL_SECONDS = 0.3
-_LONGEST_SETTLING = 5.0
+_LONGEST_DRAIN = 5.0
 
 
 class _Incoming(NamedTuple):
+    """A request or a notification from the harness."""
+
     method: str
     params: Any
-    answer: "asyncio.Future[Any] | None"
+    id: Any = None
+    """None for a notification."""
 
 
 class AcpConnection:
     def __init__(self, peer: Peer, name: str) -> None:
-        self.peer, self.name = peer, name
+        self.peer = peer
+        self.name = name
         self.session_id: str | None = None
+        self._request_ids = itertools.count()
+        self._responses: dict[int, asyncio.Future[dict[str, Any] | None]] = {}
+        """For each of our open requests: its response, or None if the harness has ended."""
         self._inbox: asyncio.Queue[_Incoming | None] = asyncio.Queue()
-        self._in_turn = False
-        self._connection = Connection(self._receive, peer)
+        """None marks the end of a prompt."""
+        self._is_prompting = False
+        self._delayed: set[asyncio.Task[None]] = set()
+        self._reader = asyncio.create_task(self._read())
 
     async def request(
-        self, method: str, params: dict[str, Any], shape: type[T], failure: ErrorType, advice: str = ""
+        self, method: str, params: dict[str, Any], result_type: type[T], failure: ErrorType, advice: str = ""
     ) -> T:
-        """Its answer, or a FlueError of the type `failure`, with `advice` if the harness refused."""
+        """Raises a FlueError of the type `failure`, which ends in `advice` if the harness answered with an error."""
         started = time.monotonic()
+        response = await self._exchange(method, params)
+        log.debug("%s: %s took %.0f ms", self.name, method, (time.monotonic() - started) * 1000)
+        if response is None:
+            type: ErrorType = "harness_unavailable" if method == "initialize" else "harness_failed"
+            raise FlueError(type, self.peer.explain(f"{self.name} ended before it answered {method}"))
         try:
-            return msgspec.convert(await self._connection.send_request(method, params) or {}, shape)
-        except RequestError as error:
-            data = error.data if isinstance(error.data, str | None) else to_json(error.data).decode()
-            said = f"{self.name} answered {method} with an error: {error} {data or ''}".strip()
-            if error.code == LOGIN_REQUIRED and "auth" in said.lower():
-                raise FlueError("harness_unavailable", f"{said}. Start it yourself once, and log in") from None
-            raise FlueError(failure, f"{said}. {advice}" if advice else said, {"code": error.code}) from None
-        except ConnectionError:
-            ended: ErrorType = "harness_unavailable" if method == "initialize" else "harness_failed"
-            raise FlueError(ended, self.peer.explain(f"{self.name} ended before it answered {method}")) from None
-        except msgspec.ValidationError as error:
-            raise FlueError(failure, f"{self.name} answered {method} with something that is not ACP: {error}") from None
-        finally:
-            log.debug("%s: %s took %.0f ms", self.name, method, (time.monotonic() - started) * 1000)
+            if response.get("error") is None:
+                return msgspec.convert(response.get("result") or {}, result_type)
+            error = msgspec.convert(response["error"], protocol.Error)
+        except msgspec.ValidationError as invalid:
+            raise FlueError(
+                failure, f"{self.name} answered {method} with something that is not ACP: {invalid}"
+            ) from None
+        data = error.data if isinstance(error.data, str | None) else to_json(error.data).decode()
+        message = f"{self.name} answered {method} with an error: {error.message} {data or ''}".strip()
+        if error.code == protocol.LOGIN_REQUIRED and "auth" in message.lower():
+            raise FlueError("harness_unavailable", f"{message}. Start it yourself once, and log in")
+        raise FlueError(failure, f"{message}. {advice}" if advice else message, {"code": error.code})
 
-    async def prompt(self, blocks: list[dict[str, str]], handle: Handler, check: Callable[[], None]) -> Ending:
+    async def prompt(
+        self, blocks: list[dict[str, Any]], handle: Handler, check: Callable[[], None]
+    ) -> protocol.PromptResult:
         """Run one turn. If it is cancelled, or `check` raises after a message, the harness is told to stop."""
-        await self.settle()
-        self._in_turn = True
+        await self.drain()
+        self._is_prompting = True
         params = {"sessionId": self.session_id, "prompt": blocks}
-        ending = asyncio.ensure_future(self.request("session/prompt", params, Ending, "harness_failed"))
-        ending.add_done_callback(self._end_turn)
+        result = asyncio.create_task(self.request("session/prompt", params, protocol.PromptResult, "harness_failed"))
+        result.add_done_callback(self._mark_end_of_prompt)
         try:
             while incoming := await self._inbox.get():
                 await self._deliver(incoming, handle)
                 check()
-            return ending.result()
+            return result.result()
         finally:
-            self._in_turn = False
-            if not ending.done():
-                await self._cancel(ending)
+            self._is_prompting = False
+            if not result.done():
+                await self._cancel(result)
 
-    async def settle(self, handle: Handler | None = None, *, quiet: float = 0) -> None:
-        """Updates can come after the answer that they belong to. Take them until there are none for `quiet` s.
+    async def drain(self, handle: Handler | None = None, *, quiet_seconds: float = 0) -> None:
+        """Take updates until none has come for `quiet_seconds`, because some come after the response they belong to.
 
-        Without a handler they are dropped.
+        Without a handler they are dropped. Requests are refused.
         """
-        await asyncio.sleep(0.001)  # lets the connection pass on what it has read
-        began = heard = time.monotonic()
+        await asyncio.sleep(0.001)  # lets the reader pass on what has arrived
+        last_heard = time.monotonic()
+        deadline = last_heard + _LONGEST_DRAIN
         while True:
             while not self._inbox.empty():
                 if incoming := self._inbox.get_nowait():
-                    await self._deliver(incoming, None if incoming.answer else handle)
-                    heard = time.monotonic()
-            if self.peer.ended.is_set() or time.monotonic() >= min(heard + quiet, began + _LONGEST_SETTLING):
+                    await self._deliver(incoming, handle if incoming.id is None else None)
+                    last_heard = time.monotonic()
+            if self._reader.done() or time.monotonic() >= min(last_heard + quiet_seconds, deadline):
                 return
             await asyncio.sleep(0.005)
 
-    async def close(self) -> None:
-        await self._connection.close()
+    def close(self) -> None:
+        for task in (self._reader, *self._delayed):
+            task.cancel()
 
-    async def _receive(self, method: str, params: Any, is_notification: bool) -> Any:
-        log.debug("%s sent %s %s", self.name, method, params)
-        if is_notification:
-            if method == UPDATE and isinstance(params, dict):
-                self._inbox.put_nowait(_Incoming(method, params, None))
+    async def _exchange(self, method: str, params: dict[str, Any]) -> dict[str, Any] | None:
+        if self._reader.done():
             return None
-        if method not in (PERMISSION, READ, WRITE):
-            raise RequestError.method_not_found(method)
-        match params:
-            case {"toolCall": {"rawInput": {**arguments}}} if not arguments:
-                await asyncio.sleep(_ARGUMENTS_SECONDS)  # opencode asks about an MCP call just before it tells them
-        answer = asyncio.get_running_loop().create_future()
-        if self._in_turn:
-            self._inbox.put_nowait(_Incoming(method, params, answer))
+        id = next(self._request_ids)
+        self._responses[id] = asyncio.get_running_loop().create_future()
+        try:
+            await self._send(id=id, method=method, params=params)
+            return await self._responses[id]
+        finally:
+            del self._responses[id]
+
+    async def _send(self, **message: Any) -> None:
+        await self.peer.send({"jsonrpc": "2.0", **message})
+
+    async def _read(self) -> None:
+        try:
+            while message := await self.peer.receive():
+                id = message.get("id")
+                if "method" in message:
+                    await self._accept(_Incoming(str(message["method"]), message.get("params"), id))
+                elif isinstance(id, int) and (response := self._responses.get(id)) and not response.done():
+                    response.set_result(message)
+        finally:
+            for response in self._responses.values():
+                if not response.done():
+                    response.set_result(None)
+
+    async def _accept(self, incoming: _Incoming) -> None:
+        method, params, id = incoming
+        log.debug("%s sent %s %s", self.name, method, params)
+        if id is None:
+            if method == protocol.UPDATE and isinstance(params, dict):
+                self._inbox.put_nowait(incoming)
+        elif method not in (protocol.PERMISSION, protocol.READ, protocol.WRITE):
+            error = protocol.Error(protocol.METHOD_NOT_FOUND, "Method not found", {"method": method})
+            await self._send(id=id, error=error)
+        elif _has_empty_arguments(params):  # opencode asks about an MCP call just before it sends the arguments
+            task = asyncio.create_task(self._queue_request_later(incoming))
+            self._delayed.add(task)
+            task.add_done_callback(self._delayed.discard)
         else:
-            await self._deliver(_Incoming(method, params, answer), None)
-        return await answer
+            await self._queue_request(incoming)
+
+    async def _queue_request_later(self, request: _Incoming) -> None:
+        await asyncio.sleep(_ARGUMENTS_SECONDS)
+        await self._queue_request(request)
+
+    async def _queue_request(self, request: _Incoming) -> None:
+        if self._is_prompting:
+            self._inbox.put_nowait(request)
+        else:
+            await self._deliver(request, None)
 
     async def _deliver(self, incoming: _Incoming, handle: Handler | None) -> None:
-        """Every request gets an answer, and without a handler it is no."""
-        method, params, answer = incoming
-        if answer is None:
+        """Every request gets a response. It is a refusal if there is no handler, or if the handler is interrupted."""
+        method, params, id = incoming
+        if id is None:
             if handle and params.get("sessionId", self.session_id) == self.session_id:
                 await handle(method, params.get("update"))
             return
-        result: Any = permission_answer(None) if method == PERMISSION else RequestError.request_cancelled()
+        response: dict[str, Any] = {"error": protocol.Error(protocol.CANCELLED, "Request cancelled")}
+        if method == protocol.PERMISSION:
+            response = {"result": protocol.permission_result(None)}
         try:
-            if handle and not answer.done():
-                result = await handle(method, params)
+            if handle:
+                response = {"result": await handle(method, params)}
         except RequestError as error:
-            result = error
+            response = {"error": protocol.Error(error.code, str(error))}
         except msgspec.ValidationError as error:
-            result = RequestError.invalid_params({"details": str(error)})
+            response = {"error": protocol.Error(protocol.INVALID_PARAMS, f"Invalid params: {error}")}
         finally:
-            if not answer.done():
-                reply = answer.set_exception if isinstance(result, RequestError) else answer.set_result
-                reply(result)
+            await self._send(id=id, **response)
 
-    def _end_turn(self, ending: "asyncio.Future[Ending]") -> None:
-        if not ending.cancelled():
-            ending.exception()  # so that asyncio does not report one that came too late to matter
+    def _mark_end_of_prompt(self, result: "asyncio.Task[protocol.PromptResult]") -> None:
+        if not result.cancelled():
+            result.exception()  # or asyncio would log an error that came too late to matter
         self._inbox.put_nowait(None)
 
-    async def _cancel(self, ending: "asyncio.Future[Ending]") -> None:
+    async def _cancel(self, result: "asyncio.Task[protocol.PromptResult]") -> None:
         try:
-            await self.settle()
-            with suppress(ConnectionError):
-                await self._connection.send_notification("session/cancel", {"sessionId": self.session_id})
-            await asyncio.wait([ending], timeout=_CANCEL_SECONDS)
+            await self.drain()
+            await self._send(method="session/cancel", params={"sessionId": self.session_id})
+            await asyncio.wait([result], timeout=_CANCEL_SECONDS)
         finally:
-            ending.cancel()
+            result.cancel()
+
+
+def _has_empty_arguments(params: Any) -> bool:
+    match params:
+        case {"toolCall": {"rawInput": dict(arguments)}}:
+            return not arguments
+    return False

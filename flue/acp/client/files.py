@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from flue._util.text import fix_surrogates
-from flue.acp.client.sdk import RequestError
-from flue.acp.client.wire import FAILED, ReadRequest, WriteRequest
+from flue.acp.client.protocol import NOT_FOUND, ReadRequest, RequestError, WriteRequest
 from flue.authoring.tools import ToolError
 from flue.inputs import TEXT_BYTES
 from flue.runtime.run import AgentRun
@@ -21,13 +20,14 @@ if TYPE_CHECKING:
 
 class Files:
     def __init__(self, agent_run: AgentRun, root: Path) -> None:
-        self._agent_run, self._root = agent_run, root
+        self._agent_run = agent_run
+        self._root = root
         # The harness's own tools may come across these files, whether or not flue has loaded them.
         for folder in {root, agent_run.run.project.root}:
             agent_run.run.redactor.register_file(folder / ".env")
 
     async def read(self, request: ReadRequest) -> str:
-        """Exactly what is there, neither masked nor mended, because the harness will write it back."""
+        """The exact text, with no secret masked, because the harness may write it back."""
         first = max(request.line or 1, 1) - 1
         last = None if request.limit is None else first + max(request.limit, 0)
 
@@ -43,7 +43,7 @@ class Files:
             return await self._workspace.scan(request.path, lines)
 
     def check_write(self, request: WriteRequest) -> None:
-        """So that nobody is asked to approve what cannot be done."""
+        """Refuse a path that is off limits, before the user is asked to approve the write."""
         with _as_request_error(request.path):
             self._workspace.policy.locate(request.path, writing=True)
 
@@ -64,8 +64,8 @@ def _as_request_error(path: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
-        raise RequestError.resource_not_found(path) from None
+        raise RequestError(f"Resource not found: {path}", NOT_FOUND) from None
     except ToolError as error:
-        raise RequestError(FAILED, str(error)) from None
+        raise RequestError(str(error)) from None
     except (OSError, ValueError) as error:
-        raise RequestError(FAILED, f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        raise RequestError(f"{path}: {getattr(error, 'strerror', None) or error}") from None

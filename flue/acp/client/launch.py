@@ -1,4 +1,4 @@
-"""Starting a harness, once all that it cannot do has been refused."""
+"""Checking that a harness can do what the agent asks for, and starting its process."""
 
 import asyncio
 import os
@@ -9,15 +9,15 @@ from msgspec import Struct
 
 from flue._util import redaction, stdio
 from flue.acp.client.presets import Preset, locate, preset_for
-from flue.errors import FlueError
+from flue.errors import FlueError, option
 from flue.events import Logged
 from flue.inputs import seconds_from
 from flue.mcp.secrets import register_secrets
 from flue.runtime.run import AgentRun
 
-PATIENCE_VARIABLE = "FLUE_HARNESS_START_TIMEOUT"
+START_TIMEOUT_VARIABLE = "FLUE_HARNESS_START_TIMEOUT"
 
-_PATIENCE = 30.0
+_START_TIMEOUT = 30.0
 
 
 class Launch(Struct, frozen=True, kw_only=True):
@@ -27,7 +27,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     env: dict[str, str]
     model: str | None
     resume: str | None
-    patience: float
+    """The id of the session to continue."""
+    start_timeout: float
     """The seconds that each step of starting may take."""
 
     @property
@@ -36,12 +37,16 @@ class Launch(Struct, frozen=True, kw_only=True):
 
 
 def plan_launch(agent_run: AgentRun) -> Launch:
-    harness, override = agent_run.spec.harness, agent_run.model_override
+    harness = agent_run.spec.harness
+    override = agent_run.model_override
     assert harness is not None
-    _refuse_the_impossible(agent_run)
-    resume, patience = _session_to_resume(agent_run), seconds_from(PATIENCE_VARIABLE, _PATIENCE)
+    _refuse_unsupported(agent_run)
+    _warn_about_outer_hooks(agent_run)
+    resume = _session_to_resume(agent_run)
+    start_timeout = seconds_from(START_TIMEOUT_VARIABLE, _START_TIMEOUT)
     program, *given = (harness.command,) if isinstance(harness.command, str) else harness.command or ("",)
-    preset, cwd = preset_for(program), Path(os.path.realpath(os.path.expanduser(harness.cwd or ".")))
+    preset = preset_for(program)
+    cwd = Path(os.path.realpath(os.path.expanduser(harness.cwd or ".")))
     if not os.path.isdir(cwd):
         raise FlueError("harness_unavailable", f"the harness's folder {cwd} does not exist; make it, or change cwd")
     redaction.register_variables(harness.env)
@@ -51,18 +56,20 @@ def plan_launch(agent_run: AgentRun) -> Launch:
     env = {**os.environ, "PWD": str(cwd), **preset.env, **harness.env}
     return Launch(
         preset=preset,
-        command=[locate(program, env), *preset.completed(given)],
+        command=[locate(program, env), *preset.arguments_with(given)],
         cwd=cwd,
         env=env,
         model=override if isinstance(override, str) else harness.model,
         resume=resume,
-        patience=patience,
+        start_timeout=start_timeout,
     )
 
 
 async def start(launch: Launch, agent_run: AgentRun, stack: AsyncExitStack) -> stdio.Peer:
     """The harness runs until `stack` is closed."""
-    program, cwd, env = launch.command[0], launch.cwd, dict(launch.env)
+    program = launch.command[0]
+    cwd = launch.cwd
+    env = dict(launch.env)
 
     def notify(text: str) -> None:
         agent_run.emit(Logged(f"{launch.preset.name}: {text}"))
@@ -71,33 +78,33 @@ async def start(launch: Launch, agent_run: AgentRun, stack: AsyncExitStack) -> s
         if prefix := launch.preset.opencode_prefix:
             from flue.acp.client.opencode import asking_variables
 
-            async with asyncio.timeout(launch.patience):
+            async with asyncio.timeout(launch.start_timeout):
                 env |= await asking_variables(program, prefix, env, cwd, agent_run.spec.mcp, notify)
         return await stack.enter_async_context(stdio.spawn(launch.command, env=env, cwd=cwd, on_noise=notify))
     except TimeoutError:
-        reason = f"it did not tell its settings within {launch.patience:g} s"
+        reason = f"it did not print its settings within {launch.start_timeout:g} s"
     except (OSError, ValueError, TypeError) as error:
         reason = getattr(error, "strerror", None) or str(error)
     message = f"the harness {program} could not be started: {reason}. Check that it runs by itself"
     raise FlueError("harness_unavailable", message)
 
 
-def _refuse_the_impossible(agent_run: AgentRun) -> None:
+def _refuse_unsupported(agent_run: AgentRun) -> None:
     if agent_run.stand_in or (agent_run.parent and agent_run.is_dry_run):
         raise FlueError("usage_error", "a harness has no model turns to script, replay or echo; run it without them")
-    render = agent_run.spec
-    impossible = {
-        "use_tool()": render.tools,
-        "use_subagent()": render.subagents,
-        "use_sandbox()": render.sandbox,
-        "use_tool_call() or use_model_call()": render.tool_hooks or render.model_hooks,
-        "use_skill()": render.skills,
-        "use_result() or --schema": render.result,
-        "use_mcp_connection(tools=...)": any(server.tools is not None for server in render.mcp.values()),
-        "use_mcp_connection(cwd=...)": any(server.cwd for server in render.mcp.values()),
+    spec = agent_run.spec
+    unsupported = {
+        "use_tool()": spec.tools,
+        "use_subagent()": spec.subagents,
+        "use_sandbox()": spec.sandbox,
+        "use_tool_call() or use_model_call()": spec.tool_hooks or spec.model_hooks,
+        "use_skill()": spec.skills,
+        f"use_result() or {option('result')}": spec.result,
+        "use_mcp_connection(tools=...)": any(server.tools is not None for server in spec.mcp.values()),
+        "use_mcp_connection(cwd=...)": any(server.cwd for server in spec.mcp.values()),
         "a Model object": not isinstance(agent_run.model_override, str | None),
     }
-    if used := [name for name, value in impossible.items() if value]:
+    if used := [name for name, value in unsupported.items() if value]:
         raise FlueError(
             "usage_error",
             f"a harness runs its own model and tools, so it cannot work with {'; '.join(used)}."
@@ -105,13 +112,23 @@ def _refuse_the_impossible(agent_run: AgentRun) -> None:
         )
 
 
+def _warn_about_outer_hooks(agent_run: AgentRun) -> None:
+    outer = agent_run.parent
+    while outer and not outer.spec.tool_hooks:
+        outer = outer.parent
+    if outer:
+        agent_run.notify(f"the use_tool_call() hooks of {outer.agent.name} do not see the calls of a harness")
+
+
 def _session_to_resume(agent_run: AgentRun) -> str | None:
-    journal, asked = agent_run.run.conversation, agent_run.run.options.harness_session
-    stored, id = journal.totals.harness, journal.row.id
+    conversation = agent_run.run.conversation
+    asked = agent_run.run.options.harness_session
+    stored = conversation.totals.harness
+    subject = f"conversation {conversation.row.id!r}"
     if stored and asked not in (None, stored.session_id):
-        message = f"conversation {id!r} has the session {stored.session_id!r}, not {asked!r}; drop --id or --resume"
+        message = f"{subject} has the session {stored.session_id!r}, not {asked!r}; drop --id or --resume"
         raise FlueError("usage_error", message)
-    if not stored and journal.history.last_turn:
-        message = f"conversation {id!r} was held with a model, and a harness cannot continue it; use another --id"
+    if not stored and conversation.history.last_turn:
+        message = f"{subject} was held with a model, and a harness cannot continue it; use another {option('id')}"
         raise FlueError("resume_unsupported", message)
     return stored.session_id if stored else asked

@@ -17,7 +17,7 @@ from flue._util import processes
 from flue._util.text import from_json, to_json
 from flue.inputs import parse_json
 
-_ACTING = ("bash", "edit", "webfetch", "websearch")
+_ACTING_TOOLS = ("bash", "edit", "webfetch", "websearch")
 
 Rules = dict[str, str | dict[str, str]]
 
@@ -40,24 +40,25 @@ async def asking_variables(
     servers: Iterable[str],
     notify: Callable[[str], object],
 ) -> dict[str, str]:
-    """What to add to its environment. `servers` names the MCP servers that it will be given."""
+    """The variables to add to opencode's environment. `servers` names the MCP servers that it will be given."""
     try:
         config = await _resolved_config(program, env, cwd)
     except ValueError:
         notify("its settings could not be read, so what they deny is asked about instead")
         config = _Config()
-    tools = [*_ACTING, *(f"{_as_tool_name(server)}_*" for server in (*config.mcp, *servers))]
-    permission, content = f"{prefix}_PERMISSION", f"{prefix}_CONFIG_CONTENT"
-    variables = {permission: _setting(env, permission) | _asking(tools, config.permission)}
+    tools = [*_ACTING_TOOLS, *(f"{_as_tool_name(server)}_*" for server in (*config.mcp, *servers))]
+    permission = f"{prefix}_PERMISSION"
+    content = f"{prefix}_CONFIG_CONTENT"
+    variables = {permission: _json_variable(env, permission) | _asking_rules(tools, config.permission)}
     if agents := {name: agent for name, agent in config.agent.items() if agent.permission}:
-        variables[content] = inline = _setting(env, content)
+        variables[content] = inline = _json_variable(env, content)
         for name, agent in agents.items():
-            rules = agent.permission | _asking(tools, config.permission, agent.permission)
+            rules = agent.permission | _asking_rules(tools, config.permission, agent.permission)
             inline.setdefault("agent", {}).setdefault(name, {})["permission"] = rules
     return {name: to_json(value).decode() for name, value in variables.items()}
 
 
-def _asking(tools: Iterable[str], *tables: Rules) -> Rules:
+def _asking_rules(tools: Iterable[str], *tables: Rules) -> Rules:
     """Rules that deny where `tables` do, and otherwise ask."""
     rules: Rules = {}
     for tool in tools:
@@ -73,7 +74,7 @@ def _asking(tools: Iterable[str], *tables: Rules) -> Rules:
 
 
 async def _resolved_config(program: str, env: Mapping[str, str], cwd: Path) -> _Config:
-    """All its layers of configuration, merged."""
+    """All of opencode's layers of configuration, merged."""
     with tempfile.TemporaryFile() as output:  # a pipe could be cut short by its exit, or held open by a plug-in
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.DEVNULL}
         async with processes.child([program, "debug", "config"], env=env, cwd=cwd, **streams) as process:
@@ -82,7 +83,7 @@ async def _resolved_config(program: str, env: Mapping[str, str], cwd: Path) -> _
         return from_json(output.read(), _Config)
 
 
-def _setting(env: Mapping[str, str], name: str) -> dict[str, Any]:
+def _json_variable(env: Mapping[str, str], name: str) -> dict[str, Any]:
     value = parse_json(env.get(name, "").strip() or "{}", name, "harness_unavailable")
     return value if isinstance(value, dict) else {}
 

@@ -14,24 +14,24 @@ class Preset(Struct, frozen=True):
     program: str
     arguments: tuple[str, ...] = ()
     package: str | None = None
-    """On npm."""
+    """Its npm package."""
     tested: str | None = None
     """The version that flue's tests drive."""
-    asking: tuple[str, ...] = ()
-    """A flag and its value."""
+    asking_flag: tuple[str, ...] = ()
+    """The flag, with its value, that makes it ask before it acts."""
     env: dict[str, str] = {}
     mode: str | None = None
     """The session mode in which it asks."""
     opencode_prefix: str | None = None
     """For opencode and its forks: how the names of its variables begin."""
-    trails: bool = False
-    """It sends text after it has ended the turn."""
+    sends_late_text: bool = False
+    """Whether it sends text after it has ended the turn."""
 
-    def completed(self, given: Sequence[str] = ()) -> tuple[str, ...]:
+    def arguments_with(self, given: Sequence[str] = ()) -> tuple[str, ...]:
         """The preset's arguments around the user's own, which may spell out some of them."""
         flags = {argument.partition("=")[0] for argument in given}
-        asking = () if flags.intersection(self.asking[:1]) else self.asking
-        return (*(argument for argument in self.arguments if argument not in flags), *given, *asking)
+        asking_flag = () if flags.intersection(self.asking_flag[:1]) else self.asking_flag
+        return (*(argument for argument in self.arguments if argument not in flags), *given, *asking_flag)
 
 
 _ASK = ("--approval-mode", "default")
@@ -47,12 +47,12 @@ PRESETS = (
     Preset("cursor", "cursor-agent", ("acp",)),
     Preset("goose", "goose", ("acp",), env={"GOOSE_MODE": "approve"}),
     Preset("codebuddy", "codebuddy", ("--acp",), "@tencent-ai/codebuddy-code", mode="default"),
-    Preset("mimo", "mimo", ("acp",), "@mimo-ai/cli", opencode_prefix="MIMOCODE", trails=True),
+    Preset("mimo", "mimo", ("acp",), "@mimo-ai/cli", opencode_prefix="MIMOCODE", sends_late_text=True),
 )
 
 
 def preset_for(program: str) -> Preset:
-    """The preset of that name, or the one whose program it is, wherever it lies. Else one that adds nothing."""
+    """The preset with that name or program, in any folder. An unknown program gets an empty preset."""
     name = os.path.basename(program)
     for preset in PRESETS:
         if program == preset.name or name == preset.program:
@@ -61,7 +61,7 @@ def preset_for(program: str) -> Preset:
 
 
 def takes_files(command: Sequence[str]) -> bool:
-    """gemini cannot create a file through a client's file system, also when a wrapper such as npx starts it."""
+    """Whether to offer a file system. gemini cannot create a file through one, and npx may hide its name."""
     return not any("gemini" in word for word in command)
 
 

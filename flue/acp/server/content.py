@@ -1,5 +1,6 @@
 """Tool calls, text and images in the shapes that an editor shows."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from flue.workspace.sandboxes.policy import PathPolicy
 _KINDS = {"read": "read", "write": "edit", "edit": "edit", "bash": "execute", "grep": "search", "glob": "search"}
 
 
-def describe(call: ToolCall, cwd: Path, path_policy: PathPolicy | None) -> dict[str, Any]:
+def describe_call(call: ToolCall, cwd: Path, path_policy: PathPolicy | None) -> dict[str, Any]:
     """The fields of a tool call, in an update or a permission request. `path_policy` finds what a write replaces."""
     arguments = call.input
     subject = next((arguments[key] for key in ("command", "pattern", "path") if arguments.get(key)), None)
@@ -35,8 +36,11 @@ def describe(call: ToolCall, cwd: Path, path_policy: PathPolicy | None) -> dict[
 
 def _diffs(call: ToolCall, cwd: Path, path_policy: PathPolicy | None) -> list[Any]:
     match call.name, call.input:
-        case "edit", {"path": str(path), "old_text": str(old), "new_text": str(new)}:
-            return [schema.FileEditToolCallContent(path=str(cwd / path), old_text=old, new_text=new)]
+        case "edit", {"path": str(path)}:
+            return [
+                schema.FileEditToolCallContent(path=str(cwd / path), old_text=old, new_text=new)
+                for old, new in _replacements(call.input)
+            ]
         case "write", {"path": str(path), "content": str(new)} if path_policy:
             with suppress(OSError, ValueError, ToolError):  # a diff without the old text would say "new file"
                 place = path_policy.locate(path)
@@ -45,11 +49,20 @@ def _diffs(call: ToolCall, cwd: Path, path_policy: PathPolicy | None) -> list[An
     return []
 
 
+def _replacements(arguments: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """The old and new text of the edit itself, and of each item in its `edits`."""
+    edits = arguments.get("edits")
+    for item in (arguments, *(edits if isinstance(edits, list) else ())):
+        match item:
+            case {"old_text": str(old), "new_text": str(new)} if old or new:
+                yield old, new
+
+
 def call_content(part: Text | Image) -> Any:
-    return schema.ContentToolCallContent(content=block(part))
+    return schema.ContentToolCallContent(content=content_block(part))
 
 
-def block(part: UserPart) -> schema.TextContentBlock | schema.ImageContentBlock:
+def content_block(part: UserPart) -> schema.TextContentBlock | schema.ImageContentBlock:
     if isinstance(part, Text):
         return schema.TextContentBlock(text=part.text)
     if isinstance(part, Document):

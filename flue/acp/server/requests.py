@@ -1,4 +1,4 @@
-"""What an editor sends, in flue's terms: a prompt as a job, and its MCP servers as connections."""
+"""What an editor sends, in flue's terms: a prompt as a run's input, and its MCP servers as connections."""
 
 import base64
 from collections.abc import Sequence
@@ -13,25 +13,27 @@ from flue.messages import Attachment, Document, Image, image_type, is_pdf
 from flue.runtime.options import RunInput
 
 
-def job_from(blocks: Sequence[Any], id: str, data: Any) -> RunInput:
-    message, attachments = "", list[Attachment]()
+def input_from(blocks: Sequence[Any], id: str, data: Any) -> RunInput:
+    message = ""
+    attachments: list[Attachment] = []
     for block in blocks:
         match block:
             case schema.TextContentBlock():
-                words = block.text
+                text = block.text
             case schema.ResourceContentBlock():
-                words = f"[{block.name}]({block.uri})"
+                text = f"[{block.name}]({block.uri})"
             case schema.EmbeddedResourceContentBlock():
                 attachments.append(_embedded(block.resource))
-                words = f"[attached: {block.resource.uri}]"
+                text = f"[attached: {block.resource.uri}]"
             case schema.ImageContentBlock():
                 name = block.uri or "the image"
                 attachments.append(Attachment(name, image=Image.from_bytes(_bytes(block.data, name), name)))
-                words = "[attached: an image]"
+                text = "[attached: an image]"
             case _:
                 raise FlueError("invalid_request", f"a prompt cannot hold {block.type}; send text, images or files")
         # Editors cut a sentence into blocks around each file that it mentions; other clients send paragraphs.
-        message += ("\n" if message[-1:].strip() and words[:1].strip() else "") + words
+        would_run_together = message[-1:].strip() and text[:1].strip()
+        message += f"\n{text}" if would_run_together else text
     return RunInput(message=message, attachments=tuple(attachments), id=id, data=data)
 
 
@@ -58,7 +60,7 @@ def _bytes(encoded: str, name: str) -> bytes:
 
 
 def connection_from(server: Any) -> McpConnection:
-    """Optional, because an editor hands every server in its settings to every agent."""
+    """The connection is optional, because an editor hands every server in its settings to every agent."""
     if isinstance(server, schema.McpServerStdio):
         env = {variable.name: variable.value for variable in server.env}
         return McpConnection(server.name, command=(server.command, *server.args), env=env, optional=True)

@@ -51,9 +51,7 @@ def command(
       flue delegate --harness opencode -m "Now add a test." --resume last
       flue delegate --harness ./my-agent --arg --acp -m "Hi"
     """
-    from flue import use_harness, use_mcp_connection
-    from flue.acp.client.presets import preset_for
-    from flue.authoring.agent import Agent
+    from flue.acp.client.delegate import delegate_agent
     from flue.cli import session
     from flue.project.config import CACHE_FOLDER
     from flue.runtime.options import RunInput
@@ -61,9 +59,7 @@ def command(
 
     flags = options.Flags(**shared)
     session.begin_output(flags)
-    name = preset_for(harness).name
-    if not name.strip() or not name.isprintable():
-        raise FlueError("usage_error", f"--harness takes a preset or a program, not {harness!r}; see `flue presets`")
+    agent = delegate_agent([harness, *arg], workspace, [mcp, *mcp_arg] if mcp else [], mcp_name)
     if not mcp and (mcp is not None or mcp_arg or mcp_name):
         raise FlueError("usage_error", "--mcp-arg and --mcp-name describe a server; name its program with --mcp")
     if resume is not None and not resume.strip():
@@ -71,27 +67,21 @@ def command(
     if flags.timeout and (timeout_secs or minutes):
         raise FlueError("usage_error", "--timeout conflicts with --timeout-secs and --minutes; give one")
 
-    task, attachments = session.read_message(message, flags), session.read_attachments(flags)
-    job = RunInput(message=task, attachments=attachments, id=id, key=flags.key, private=True)
+    task = session.read_message(message, flags)
+    attachments = session.read_attachments(flags)
+    input = RunInput(message=task, attachments=attachments, id=id, key=flags.key, private=True)
     project, _ = session.enter_project(flags, workspace, needs_trust=True)
     session.refuse_planted_store(flags, project)
     flags.timeout = flags.timeout or timeout_secs or (minutes and minutes * 60)
     flags.approval = flags.approval or "ask"
     if not flags.audit:
-        with suppress(FlueError):  # the audit refuses it too, with advice that fits
+        with suppress(FlueError):  # the audit reports an unusable folder, with better advice
             cache_folder(workspace)
         flags.audit = workspace / CACHE_FOLDER / "runs"
     if resume == "last":
-        resume = _last_session(flags.audit, name)
-
-    def delegate() -> None:
-        use_harness([harness, *arg], cwd=workspace)
-        if mcp:
-            use_mcp_connection(mcp_name or Path(mcp).stem, command=[mcp, *mcp_arg])
-
-    return session.run_once(
-        Agent(delegate, name), job, project, session.make_options(flags, project, harness_session=resume), flags
-    )
+        resume = _last_session(flags.audit, agent.name)
+    run_options = session.make_options(flags, project, harness_session=resume)
+    return session.run_once(agent, input, project, run_options, flags)
 
 
 def _last_session(audit: Path, name: str) -> str:

@@ -19,7 +19,7 @@ def command(json: bool) -> int:
     from flue.display.json_lines import json_line
     from flue.display.table import table
 
-    found = [(preset, [preset.program, *preset.completed()], shutil.which(preset.program)) for preset in PRESETS]
+    found = [(preset, [preset.program, *preset.arguments_with()], shutil.which(preset.program)) for preset in PRESETS]
     if json:
         listing = [
             {
@@ -35,6 +35,9 @@ def command(json: bool) -> int:
         ]
         console.out(json_line(listing))
     else:
-        rows = [(one.name, " ".join(line), bool(path), one.tested or "no", one.package) for one, line, path in found]
+        rows = [
+            (preset.name, " ".join(line), bool(path), preset.tested or "no", preset.package)
+            for preset, line, path in found
+        ]
         console.out(table(("NAME", "COMMAND", "INSTALLED", "TESTED", "NPM PACKAGE"), rows))
     return console.exit_status(0)

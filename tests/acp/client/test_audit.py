@@ -3,6 +3,7 @@ import json
 import pytest
 
 from flue.privacy import Concealer
+from tests.acp.client import scripting
 from tests.support.command import finish
 from tests.support.model import call, refuse, say
 
@@ -102,3 +103,15 @@ def test_an_audit_that_breaks_costs_the_exit_status_but_not_the_envelope(project
 )
 def test_the_task_is_found_as_it_is_repeated(task, text, kept):
     assert Concealer(task)(text) == kept
+
+
+def test_a_repeated_key_prints_the_task_that_the_store_does_not_have(fake):
+    task = "Rename the zebra module, please.\nThen tell the zebra keeper about it."
+    reply = f"You said: {task}\nA [task] is a task. Done: Then tell the zebra keeper about it."
+    fake.script(scripting.say(reply))
+    replies = [fake.delegate("--id", "a", "--key", "k", task=task).reply for _ in range(2)]
+    assert replies == [reply, reply]
+    assert len(fake.received("session/prompt")) == 1
+    files = [path for path in (fake.project.root / ".flue_cache").rglob("*") if path.is_file()]
+    assert files
+    assert not any(b"zebra" in path.read_bytes() for path in files)

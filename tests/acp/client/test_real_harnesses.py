@@ -99,6 +99,8 @@ def test_an_allowed_command_runs_and_the_session_resumes_in_a_new_process(real):
     assert first.json["harness"]["id"] == real.name
     assert first.json["usage"]["inputTokens"] >= 100
 
+    assert "touch made.txt" in next(real.root.glob(".flue_cache/runs/sub_*/events.jsonl")).read_text()
+
     second = real.delegate("<RECALL>", "--resume", "last")
     assert second.reply == "I remember"
     assert second.json["harness"] == first.json["harness"]
@@ -134,7 +136,7 @@ def test_a_written_file_is_an_artifact(real):
 
 
 @pytest.mark.parametrize("real", ["qwen"], indirect=True)
-def test_a_harness_that_takes_the_offered_file_system_meets_the_fence(real):
+def test_a_harness_that_takes_the_offered_file_system_meets_the_path_rules(real):
     assert "off limits" in real.delegate("<SECRET>", "--approval", "allow").stderr
     assert not (real.root / ".env").exists()
 

@@ -2,6 +2,8 @@ import pytest
 
 import flue
 from tests.acp.client.scripting import TOUCH, end, greeting, say, start
+from tests.support import model as scripted
+from tests.support.library import using
 
 
 def prompts(fake):
@@ -95,3 +97,68 @@ def test_each_line_of_a_batch_gets_its_own_harness(fake):
     fake.agent()
     done = fake.project.flue("batch", "agent.py", input='{"message": "a"}\n{"message": "b"}\n')
     assert (done.status, len({line["harness"]["sessionId"] for line in done.lines})) == (0, 2)
+
+
+def nested_agent(fake, **keywords):
+    """A workflow that hands its message to the harness."""
+
+    def coder():
+        flue.use_harness(fake.command)
+
+    @flue.workflow
+    def pipeline(message: str) -> str:
+        return flue.run(coder, message, **keywords).message
+
+    return pipeline
+
+
+def test_a_workflow_drives_a_harness(fake, in_project):
+    fake.script(TOUCH, say("made it"))
+    result = flue.run(nested_agent(fake), "Make it.")
+    assert (result.message, result.usage.tool_calls, result.harness) == ("made it", 1, None)
+    assert prompts(fake) == ["Make it."]
+
+
+def lead_of(fake, *hooks):
+    """An agent with a tool that runs the harness."""
+
+    def hand_over() -> str:
+        return flue.run(lambda: flue.use_harness(fake.command), "Go.").message
+
+    return using(hand_over, *hooks)
+
+
+def test_a_tool_drives_a_harness(fake, in_project, model):
+    model.script(scripted.call(("hand_over", {})), scripted.say("ok"))
+    assert flue.run(lead_of(fake), "hi").calls[0].result == "done"
+
+
+def test_a_dry_run_starts_no_nested_harness(fake, in_project):
+    assert flue.run(lead_of(fake), "/hand_over {}", model="flue/echo").calls[0].is_error
+    assert fake.log == []
+
+
+def test_an_outer_hook_is_reported_as_blind_to_a_harness(fake, in_project, model):
+    model.script(scripted.call(("hand_over", {})), scripted.say("ok"))
+    events = []
+    flue.run(lead_of(fake, (flue.use_tool_call, lambda call, proceed: proceed(call))), "hi", on_event=events.append)
+    assert any("do not see the calls of a harness" in event.text for event in events if event.type == "log")
+
+
+@pytest.mark.parametrize("outer", [{"approval": "deny"}, {"deny_tools": ["BASH"]}])
+def test_a_nested_harness_cannot_loosen_the_outer_policy(fake, in_project, outer):
+    fake.script(TOUCH, say("tried"))
+    result = flue.run(nested_agent(fake, approval="allow", allow_tools=["execute"]), "Make it.", **outer)
+    assert len(result.denied) == 1
+    assert not (in_project.root / "made.txt").exists()
+
+
+def test_a_nested_harnesss_call_is_denied_when_nobody_can_be_asked(fake, in_project):
+    fake.script(TOUCH, say("tried"))
+    with pytest.raises(flue.FlueError) as raised:
+        flue.run(nested_agent(fake), "Make it.", approval="ask")
+    assert (raised.value.type, bool(raised.value.result.pending), fake.chosen) == (
+        "approval_unavailable",
+        False,
+        ["k4"],
+    )

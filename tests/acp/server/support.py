@@ -12,9 +12,9 @@ from acp import schema
 from msgspec.structs import replace
 
 from flue._util import stdio
+from flue.acp.server.agents import ServedAgent
 from flue.acp.server.server import serve
-from flue.acp.server.session import Served
-from flue.acp.server.wire import Wire
+from flue.acp.server.transport import StdioTransport
 from flue.authoring.agent import as_agent
 from flue.authoring.render import Limits
 from flue.project.config import Project
@@ -39,10 +39,13 @@ async def until(condition):
 
 class Editor:
     def __init__(self, transport, cwd):
-        self.cwd, self.updates, self.questions = str(cwd), [], []
+        self.cwd = str(cwd)
+        self.updates = []
+        self.questions = []
+        self.forms = []
         self.answers = []
         """For each permission request: the kind of option to choose, an exception, or an event to wait for."""
-        self.agent = acp.connect_to_agent(self, transport, observers=[self._observe])
+        self.agent = acp.connect_to_agent(self, transport, observers=[self._observe], use_unstable_protocol=True)
 
     def _observe(self, event):
         if event.message.get("method") == "session/update":
@@ -61,6 +64,12 @@ class Editor:
             return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome())
         chosen = next((option.option_id for option in options if option.kind == answer), answer)
         return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(option_id=chosen))
+
+    async def create_elicitation(self, message, **_):
+        self.forms.append(message)
+        if (answer := self.answers.pop(0)) is None:
+            return schema.DeclineElicitationResponse(action="decline")
+        return schema.AcceptElicitationResponse.model_validate({"action": "accept", "content": {"answer": answer}})
 
     async def open(self, cwd=None, servers=()):
         self.session = await self.agent.new_session(cwd=str(cwd or self.cwd), mcp_servers=list(servers))
@@ -111,9 +120,10 @@ async def process_editor(project, *arguments, cwd=None):
 
 
 @asynccontextmanager
-async def editor_of(agent, project, **limits):
+async def editor_of(agent, project, capabilities=None, **limits):
     """Serves `agent` in this process, which spares the SDK's import. A session is open."""
-    (source, sink), inbox = os.pipe(), asyncio.Queue()
+    source, sink = os.pipe()
+    inbox = asyncio.Queue()
     options = RunOptions(policy=Policy("ask"), limits=Limits(**limits))
 
     async def send(message):
@@ -124,16 +134,17 @@ async def editor_of(agent, project, **limits):
         keyboard.close()
 
     async def open_folder(_):
-        return Served(lambda _, servers: (as_agent(agent), replace(options, mcp=tuple(servers))), runner)
+        return ServedAgent(lambda _, servers: (as_agent(agent), replace(options, mcp=tuple(servers))), runner)
 
     with open(source, "rb") as stdin, open(sink, "wb") as keyboard:
         async with Runner(project=Project(project.root)) as runner:
             server = asyncio.create_task(
-                serve(open_folder, Wire(stdin, lambda line: inbox.put_nowait(json.loads(line))))
+                serve(open_folder, StdioTransport(stdin, lambda line: inbox.put_nowait(json.loads(line))))
             )
             editor = Editor(SimpleNamespace(send=send, receive=inbox.get, close=close), project.root)
             try:
-                await editor.agent.initialize(protocol_version=1)
+                offered = schema.ClientCapabilities.model_validate(capabilities or {})
+                await editor.agent.initialize(protocol_version=1, client_capabilities=offered)
                 await editor.open()
                 yield editor
             finally:

@@ -95,17 +95,17 @@ async def test_a_write_shows_what_it_replaces_or_else_no_diff(project, model):
     for name in ("old.txt", "keys.txt"):
         project.write(name, "A=precious")
     writes = (("write", {"path": name, "content": "new"}) for name in ("old.txt", "new.txt", "keys.txt"))
-    model.script(call(*writes), say("done"))
+    model.script(call(("read", {"path": "old.txt"})), call(*writes), say("done"))
     async with process_editor(project, "--env", "keys.txt") as editor:
         await editor.open()
         editor.answers = ["allow_always"]
         await editor.say("write")
         assert editor.questions[0].content[0].old_text == "A=precious"
-        assert [diffs(call["content"]) for call in editor.calls] == [[("A=precious", "new")], [(None, "new")], []]
-        assert json.dumps(editor.updates).count("precious") == 2
+        assert [diffs(call["content"]) for call in editor.calls[1:]] == [[("A=precious", "new")], [(None, "new")], []]
+        assert "precious" not in json.dumps(editor.calls[-1])
         editor.updates.clear()
         await editor.load(editor.id)
-        assert [diffs(call["content"]) for call in editor.calls] == [[], [], []]
+        assert [diffs(call["content"]) for call in editor.calls] == [[], [], [], []]
 
 
 @asynchronous

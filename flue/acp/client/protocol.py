@@ -11,7 +11,7 @@ from msgspec import field
 from flue.authoring.mcp_connection import McpConnection
 from flue.messages import Document, Text, Tokens, UserPart, Value
 
-PROTOCOL_VERSION = 1
+VERSION = 1
 
 UPDATE = "session/update"
 PERMISSION = "session/request_permission"
@@ -19,7 +19,25 @@ READ = "fs/read_text_file"
 WRITE = "fs/write_text_file"
 
 LOGIN_REQUIRED = -32000
+NOT_FOUND = -32002
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
 FAILED = -32603
+CANCELLED = -32800
+
+
+class RequestError(Exception):
+    """Answers a harness's request with a JSON-RPC error."""
+
+    def __init__(self, message: str, code: int = FAILED) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Error(Value, frozen=True):
+    code: int | None = None
+    message: str = ""
+    data: Any = None
 
 
 class Content(Value, frozen=True):
@@ -56,7 +74,7 @@ class PermissionRequest(Value, frozen=True):
     options: list[PermissionOption] = []
 
     def option(self, *kinds: str) -> PermissionOption | None:
-        """By kind alone, since ids and order are the harness's own."""
+        """The option of the first of these kinds that is offered. Ids and order differ between harnesses."""
         return next((option for kind in kinds for option in self.options if option.kind == kind), None)
 
 
@@ -80,9 +98,13 @@ class Usage(Value, frozen=True):
     cached_write_tokens: int | None = None
 
     def tokens(self) -> Tokens:
-        """The protocol counts cached tokens as input and thoughts as output. The total shows who does otherwise."""
-        input, output, thought = self.input_tokens or 0, self.output_tokens or 0, self.thought_tokens or 0
-        cached, written, total = self.cached_read_tokens or 0, self.cached_write_tokens or 0, self.total_tokens or 0
+        """ACP counts cached tokens as input, and thoughts as output. The total shows if a harness does otherwise."""
+        input = self.input_tokens or 0
+        output = self.output_tokens or 0
+        thought = self.thought_tokens or 0
+        cached = self.cached_read_tokens or 0
+        written = self.cached_write_tokens or 0
+        total = self.total_tokens or 0
         if total - input - output in (thought, thought + cached + written):
             output += thought
         return Tokens(max(input, total - output), output, cached, written)
@@ -115,9 +137,7 @@ class UsageUpdate(Value, frozen=True):
     cost: Cost | None = None
 
 
-class Ending(Value, frozen=True):
-    """The answer to a prompt."""
-
+class PromptResult(Value, frozen=True):
     stop_reason: str | None = None
     usage: Any = None
     meta: Any = field(default=None, name="_meta")
@@ -135,7 +155,7 @@ class AgentInfo(Value, frozen=True):
     version: str | None = None
 
 
-class Greeting(Value, frozen=True):
+class InitializeResult(Value, frozen=True):
     protocol_version: Any = None
     agent_capabilities: Capabilities | None = None
     agent_info: AgentInfo | None = None
@@ -151,7 +171,7 @@ class Choice(Value, frozen=True):
     options: "list[Choice] | None" = None
 
     def values(self) -> dict[str, str | None]:
-        """The name of each value under this one."""
+        """Maps each value of this option, also those in groups, to its name."""
         below = {value: name for option in self.options or () for value, name in option.values().items()}
         return below if self.value is None else {self.value: self.name}
 
@@ -161,17 +181,17 @@ class Modes(Value, frozen=True):
     available_modes: list[Choice] = []
 
 
-class SessionState(Value, frozen=True):
+class Session(Value, frozen=True):
     session_id: str | None = None
     config_options: list[Choice] | None = None
     modes: Modes | None = None
 
 
-def permission_answer(option: PermissionOption | None) -> dict[str, Any]:
+def permission_result(option: PermissionOption | None) -> dict[str, Any]:
     return {"outcome": {"outcome": "selected", "optionId": option.option_id} if option else {"outcome": "cancelled"}}
 
 
-def block(part: UserPart) -> dict[str, Any]:
+def content_block(part: UserPart) -> dict[str, Any]:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     if isinstance(part, Document):
@@ -180,7 +200,7 @@ def block(part: UserPart) -> dict[str, Any]:
     return {"type": "image", "mimeType": part.media_type, "data": part.data}
 
 
-def server(connection: McpConnection) -> dict[str, Any]:
+def mcp_server(connection: McpConnection) -> dict[str, Any]:
     if connection.url:
         return {"type": "http", "name": connection.name, "url": connection.url, "headers": _pairs(connection.headers)}
     program, *arguments = connection.command
