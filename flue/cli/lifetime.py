@@ -1,6 +1,7 @@
 """Signals and the exit: a stop takes under two seconds, whatever the user's code is doing."""
 
 import atexit
+import fcntl
 import gc
 import os
 import signal
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _STOP_SECONDS = 1.6  # after a signal, the process ends this soon, however far it got
+_REPEAT_SECONDS = 0.1
 _THREADS_SECONDS = 1.0  # how long the exit waits for the user's threads
 _HURRIED_THREADS_SECONDS = 0.3  # the same, after a signal or a timeout
 _HANDLERS_SECONDS = 10.0  # how long the user's exit handlers may take
@@ -37,6 +39,7 @@ def watch_signals(on_stuck: Callable[[], int]) -> None:
     global _on_stuck
     _on_stuck = on_stuck
     _install_handlers()
+    _repeat_missed_signals()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
@@ -135,8 +138,33 @@ def _install_handlers() -> None:
             signal.signal(number, _stop)
 
 
+def _repeat_missed_signals() -> None:
+    """Python notes a signal at once, but runs its handler only when the main thread wakes up.
+
+    A signal that arrives just before that thread blocks, or that goes to another thread, would wait for ever.
+    """
+    ends = os.pipe()
+    # If a standard descriptor was closed, the pipe must not take its place.
+    noted, wakeup = (fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 3) for end in ends)
+    for end in ends:
+        os.close(end)
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    main_thread = threading.get_ident()
+
+    def repeat() -> None:
+        while (number := os.read(noted, 1)[0]) not in STOP_SIGNALS:
+            pass
+        time.sleep(_REPEAT_SECONDS)
+        if not _signalled and signal.getsignal(number) is _stop:
+            signal.pthread_kill(main_thread, number)
+
+    _after(0, repeat)
+
+
 def _restore_in_child() -> None:
     # A tool's forked worker is not the run, and must not print an envelope.
+    signal.set_wakeup_fd(-1)
     for number in STOP_SIGNALS:
         if signal.getsignal(number) is _stop:
             signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)

@@ -108,10 +108,9 @@ class Supervisor:
         _exit_on(script.EXIT_SIGNAL, 130)
 
     def _leave_in_child(self) -> None:
-        """A tool's forked worker must neither keep the supervisor alive nor pass its own signals on."""
+        """A tool's forked worker must not keep the supervisor alive."""
         if self.is_running:
             self.is_running = False
-            signal.set_wakeup_fd(-1)
             for descriptor in (self._requests, self._replies, self._signals, self._deadlines):
                 os.close(descriptor)
 

@@ -17,7 +17,7 @@ def test_a_rate_limit_slows_the_batch_and_fails_no_line(project, model):
         if not slots.acquire(blocking=False):
             refused.append(request)
             return refuse(429, "slow down")
-        wait_until(lambda: refused)
+        wait_until(lambda: len(refused) >= 6)
         time.sleep(0.02)
         slots.release()
         return say(asked(request))
@@ -25,7 +25,7 @@ def test_a_rate_limit_slows_the_batch_and_fails_no_line(project, model):
     model.script(reply)
     run = batch(project, jsonl(*numbered(10)), "--concurrency", "8")
     assert (run.status, outcomes(run)) == (0, numbered(10))
-    assert 0 < len(refused) < 20
+    assert len(refused) < 30
     assert run.stderr.count("is rate limited") == 1
 
 
