@@ -7,9 +7,8 @@ from flue.authoring.agent import AgentFunction
 from flue.authoring.workflow import Workflow
 from flue.envelope import Result
 from flue.runner.keywords import Keywords
-from flue.runner.runner import Runner, refuse_running_loop, stream_of
+from flue.runner.runner import Runner, refuse_running_loop, scope_to_join, stream_of
 from flue.runner.stream import RunStream
-from flue.runtime.scope import current_scope
 
 T = TypeVar("T")
 
@@ -32,7 +31,7 @@ def run(
     Inside a tool, callback, hook or workflow, it joins the run that is under way.
     """
     refuse_running_loop()
-    if current_scope.get() or current_scope.origin():
+    if scope_to_join():
         with Runner() as runner:
             return runner.run(agent, message, result=result, **keywords)
     with borrowed_loop() as loop:

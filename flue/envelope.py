@@ -49,9 +49,8 @@ class Problem(Value, frozen=True):
             message = f"{summary(error)}. This is a fault in flue; please report it with the traceback"
             error = FlueError("internal_error", message, dev="".join(traceback.format_exception(error)))
         details = error.details and from_json(mask(to_json(error.details).decode()))
-        return cls(
-            mask(fix_surrogates(error.message)), error.type, details, error.dev and mask(fix_surrogates(error.dev))
-        )
+        dev = error.dev and mask(fix_surrogates(error.dev))
+        return cls(mask(fix_surrogates(error.message)), error.type, details, dev)
 
 
 class Denial(Value, frozen=True):

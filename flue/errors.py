@@ -60,7 +60,11 @@ class FlueError(Exception):
         self, type: ErrorType, message: str, details: dict[str, Any] | None = None, dev: str | None = None
     ) -> None:
         super().__init__(type, message, details, dev)
-        self.type, self.message, self.details, self.dev = type, message, details, dev
+        self.type = type
+        self.message = message
+        self.details = details
+        self.dev = dev
+        """A traceback, for the developer of the agent."""
 
     def __str__(self) -> str:
         return self.message
@@ -95,10 +99,14 @@ def user_code_error(type: ErrorType, doing: str, error: BaseException) -> FlueEr
     report = _without_our_frames(error)
     frames = list(report.stack)
     own = [frame for frame in frames if not is_library(frame.filename)] or frames
-    file, line = (own[-1].filename, own[-1].lineno) if own else (None, None)
+    file = None
+    place = ""
     if isinstance(error, SyntaxError) and error.filename:
-        file, line = error.filename, error.lineno
-    place = f" at {file}:{line}" if file else ""
+        file = error.filename
+        place = f" at {file}:{error.lineno}"
+    elif own:
+        file = own[-1].filename
+        place = f" at {file}:{own[-1].lineno}"
     return FlueError(type, f"{doing}{place}: {summary(error)}{_hint(error, file)}", dev="".join(report.format()))
 
 
@@ -123,12 +131,10 @@ def summary(error: BaseException) -> str:
         return error.message
     if isinstance(error, SystemExit):
         return f"it called sys.exit({error.code!r})"
-    if isinstance(error, BaseExceptionGroup):  # its own words say only how many there are
+    if isinstance(error, BaseExceptionGroup):  # its own message says only how many errors it holds
         return "; ".join(map(summary, error.exceptions))
-    # Unlike str(error), this cannot fail.
-    detail = (
-        error.msg if isinstance(error, SyntaxError) else str(traceback.TracebackException(type(error), error, None))
-    )
+    safe_text = str(traceback.TracebackException(type(error), error, None))  # unlike str(error), this cannot fail
+    detail = error.msg if isinstance(error, SyntaxError) else safe_text
     return f"{type(error).__name__}: {detail}" if detail else type(error).__name__
 
 
@@ -148,7 +154,7 @@ def _hint(error: BaseException, file: str | None) -> str:
 
 
 def _hidden_sibling(error: BaseException, folder: str) -> str | None:
-    """The user's file that an import meant, where it got another module of that name."""
+    """The user's file that an import was meant to find, if it found another module of the same name instead."""
     if isinstance(error, AttributeError) and isinstance(error.obj, ModuleType):
         name = error.obj.__name__.partition(".")[0]
     elif isinstance(error, ImportError) and error.name:

@@ -1,7 +1,7 @@
 """Everything that happens in a run.
 
 A *record* is an event that the store keeps; the others are only shown. The model's history, the envelope and every
-display are folds over these.
+display are computed from these.
 """
 
 import time
@@ -12,6 +12,8 @@ from msgspec import UNSET, field
 
 from flue.envelope import Denial, Envelope, HarnessInfo
 from flue.messages import AssistantMessage, Message, Stop, Tokens, ToolCall, ToolResult, UserMessage, Value
+
+Reminder = Literal["silence", "result", "call_as_text"]
 
 
 class Changes(Value, frozen=True):
@@ -42,7 +44,7 @@ class _Event(Value, frozen=True, kw_only=True):
 
 
 class Submitted(_Event, frozen=True, tag="submitted"):
-    """A run was admitted. It has no message when it takes up an unfinished key."""
+    """A run was admitted. It has no message if it continues an unfinished key or decides on pending calls."""
 
     submission_id: str
     message: UserMessage | None = None
@@ -53,10 +55,10 @@ class Submitted(_Event, frozen=True, tag="submitted"):
 
 
 class Prompted(_Event, frozen=True, tag="prompted"):
-    """The runtime spoke as the user: a subagent's task, a finish callback's text, a reminder or a status."""
+    """flue added a user message: a subagent's task, a finish callback's text, a reminder or a status."""
 
     message: UserMessage
-    reminder: Literal["silence", "result", "call_as_text"] | None = None
+    reminder: Reminder | None = None
     """What was wrong with the model's last turn, if this is a reminder."""
 
 
@@ -98,8 +100,8 @@ class NestedStarted(_Event, frozen=True, tag="nested_started"):
     id: str
     agent: str
     message: str
-    identity: str
-    """A digest of the run's input and of how many equal runs came before it."""
+    key: str | None = None
+    """The key that flue gave the run, if it has a conversation of its own."""
 
 
 class NestedFinished(_Event, frozen=True, tag="nested_finished"):
@@ -138,7 +140,7 @@ class ToolFinished(_Event, frozen=True, tag="tool_finished"):
     interrupted: bool = False
     terminal: bool = False
     value: Any = UNSET
-    """The typed result, if this call handed it over."""
+    """The run's result, if this call gave it."""
     read_only: bool = False
     whole: str | None = None
     """The uncut text, if the result was too long for the model."""
@@ -146,7 +148,7 @@ class ToolFinished(_Event, frozen=True, tag="tool_finished"):
 
 
 class Changed(_Event, frozen=True, tag="changed"):
-    """A callback wrote state or data."""
+    """A callback, hook or workflow wrote state or data."""
 
     changes: Changes
 
@@ -157,7 +159,7 @@ class Compacted(_Event, frozen=True, tag="compacted"):
     messages: list[Message]
     state: dict[str, Any] | None = None
     call_ids: list[str] = []
-    """All that have been used, so that none is used again."""
+    """The ids of all earlier tool calls, so that none is used again."""
 
 
 class Summarized(_Event, frozen=True, tag="summarized"):

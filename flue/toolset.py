@@ -34,7 +34,7 @@ class Toolset:
         named: dict[str, Tool] = {}
         for tool in self.tools(spec):
             if named.setdefault(tool.spec.name, tool) is not tool:
-                source = "the typed result needs it" if tool.hands_over else "a hook brings it"
+                source = "the typed result needs it" if tool.is_finish else "a hook brings it"
                 raise FlueError("agent_error", f"duplicate tool name {tool.spec.name!r}: {source}; rename yours")
         return named
 

@@ -70,7 +70,7 @@ def wait_from_thread(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, 
 
 
 def on_waiting_thread(thread_id: int, function: Callable[[], T]) -> asyncio.Future[T]:
-    """Call `function` on that thread if it waits for the current task, and else on any."""
+    """Call `function` on that thread if it is waiting for the current task, and otherwise on a worker thread."""
     inbox = _waiting_threads.get().get(thread_id)
     return _post(inbox, function) if inbox else in_thread(function)
 
@@ -83,7 +83,8 @@ def _post(inbox: _Inbox, function: Callable[[], T]) -> asyncio.Future[T]:
 
 def _serve(inbox: _Inbox) -> None:
     while job := inbox.get():
-        if not job[1].cancelled():
+        _, future = job
+        if not future.cancelled():
             _do(job)
 
 
@@ -93,8 +94,9 @@ def _serve_pool(inbox: _Inbox) -> None:
             # The thread is marked idle before it reports, so that the caller's next call finds it free.
             _do(cast(_Job, inbox.get(timeout=_IDLE_SECONDS)), before_reporting=lambda: _idle.append(inbox))
         except queue.Empty:
-            with suppress(ValueError):  # it has just been given work
-                return _idle.remove(inbox)
+            with suppress(ValueError):  # the thread has just been given work, so it must stay
+                _idle.remove(inbox)
+                return
 
 
 def _do(job: _Job, before_reporting: Callable[[], None] = lambda: None) -> None:
@@ -166,13 +168,13 @@ async def _in_own_task(work: Awaitable[T]) -> T:
 
 
 def is_our_cancel(error: BaseException) -> bool:
-    """A user's function may leak the cancel of a task of its own. That is its failure, and not the end of the run."""
+    """Whether the run is being cancelled. A `CancelledError` from a task of the user's own is just a failure."""
     task = asyncio.current_task()
     return isinstance(error, asyncio.CancelledError) and (task is None or task.cancelling() > 0)
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:
-    """Finish `work` even if this task is cancelled. The cancel then lands at the next await."""
+    """Finish `work` even if this task is cancelled. The cancel is then raised at the next await."""
     future = asyncio.ensure_future(work)
     cancel: asyncio.CancelledError | None = None
     while not future.done():

@@ -15,7 +15,7 @@ _HANDOVER_SECONDS = 0.01
 
 
 class KeptLoop:
-    """It runs on the calling thread. When several threads call at once, one of them runs it for all."""
+    """The loop runs on the calling thread. When several threads call at once, one of them runs it for all."""
 
     def __init__(self) -> None:
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
@@ -47,12 +47,19 @@ class KeptLoop:
         finally:
             self._driving.release()
 
+    def run_and_close(self, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            self.run(work)
+        finally:
+            self.close()
+
     def close(self) -> None:
         self._runner.close()
 
 
 _spare: list[KeptLoop] = []
 _inherited: list[KeptLoop] = []
+"""The parent's loops in a forked child. They are kept here so that the garbage collector does not close them."""
 
 
 @contextmanager

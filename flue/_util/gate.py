@@ -1,4 +1,4 @@
-"""Letting concurrent work start in order of arrival, as a rule allows."""
+"""A queue in front of concurrent work, for cost limits and rate limits."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -8,6 +8,8 @@ from flue._util.concurrency import wait_at_most
 
 
 class Gate:
+    """Work runs inside `passage()`. A subclass overrides `delay` to hold it back."""
+
     def __init__(self) -> None:
         self.under_way = 0
         self._queue = asyncio.Lock()

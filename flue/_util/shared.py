@@ -3,17 +3,24 @@
 import asyncio
 from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
+
+
+class _Holder(NamedTuple):
+    """The task that keeps one context open."""
+
+    task: asyncio.Task[None]
+    value: asyncio.Future[Any]
+    release: asyncio.Event
 
 
 class SharedContexts:
     """Each context runs in a task of its own, because libraries such as anyio must enter and exit in the same task."""
 
     def __init__(self) -> None:
-        self._values: dict[Hashable, asyncio.Future[Any]] = {}
-        self._holders: list[tuple[asyncio.Task[None], asyncio.Future[Any], asyncio.Event]] = []
+        self._holders: dict[Hashable, _Holder] = {}
 
     @property
     def is_empty(self) -> bool:
@@ -21,41 +28,40 @@ class SharedContexts:
 
     async def get(self, key: Hashable, factory: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         """The value of the context with this key. If opening it fails, the next call tries again."""
-        if key not in self._values:
-            self._values[key] = asyncio.get_running_loop().create_future()
+        if key not in self._holders or self._holders[key].task.done():
+            opened = asyncio.get_running_loop().create_future()
             release = asyncio.Event()
-            self._holders.append((asyncio.create_task(self._hold(key, factory, release)), self._values[key], release))
-        value: T = await asyncio.shield(self._values[key])
+            self._holders.pop(key, None)  # so that the order stays that of opening
+            self._holders[key] = _Holder(asyncio.create_task(_hold(factory, opened, release)), opened, release)
+        value: T = await asyncio.shield(self._holders[key].value)
         return value
 
     async def close(self) -> None:
         """Close every context, the newest first. Raises the first error, once all are closed."""
         errors = []
         while self._holders:
-            holder, opened, release = self._holders.pop()
+            _, (task, opened, release) = self._holders.popitem()
             release.set()
             if not opened.done():
-                holder.cancel()
-            if not holder.done():  # else it failed to open, or its event loop has ended
-                await asyncio.wait([holder])
-            if not holder.cancelled() and (error := holder.exception()):
+                task.cancel()
+            if not task.done():  # else it failed to open, or its event loop has ended
+                await asyncio.wait([task])
+            if not task.cancelled() and (error := task.exception()):
                 errors.append(error)
-        self._values.clear()
         if errors:
             raise errors[0]
 
-    async def _hold(
-        self, key: Hashable, factory: Callable[[], AbstractAsyncContextManager[Any]], release: asyncio.Event
-    ) -> None:
-        opened = self._values[key]
-        try:
-            async with factory() as value:
-                opened.set_result(value)
-                await release.wait()
-        except Exception as error:
-            if opened.done():
-                raise
-            opened.set_exception(error)
-        finally:
-            opened.cancel()
-            self._values.pop(key, None)
+
+async def _hold(
+    factory: Callable[[], AbstractAsyncContextManager[Any]], opened: asyncio.Future[Any], release: asyncio.Event
+) -> None:
+    try:
+        async with factory() as value:
+            opened.set_result(value)
+            await release.wait()
+    except Exception as error:
+        if opened.done():
+            raise
+        opened.set_exception(error)
+    finally:
+        opened.cancel()

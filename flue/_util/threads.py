@@ -1,8 +1,8 @@
-"""A context variable that also reaches the threads and thread pools that the user's code starts.
+"""Lets the threads and thread pools that the user's code starts find the context in which they were started.
 
 Python gives a new thread an empty context. Without this, `flue.run` in a tool's own `ThreadPoolExecutor` would not
 find the run that it must join, and would escape that run's limits and approval. Tracing libraries wrap the same two
-methods for the same reason.
+methods for the same reason. The user's own context variables are not copied into the thread.
 """
 
 import contextvars
@@ -15,29 +15,34 @@ from weakref import WeakKeyDictionary
 T = TypeVar("T")
 
 
-class InheritedValue(Generic[T]):
+class InheritedVariable(Generic[T]):
+    """A context variable whose value also reaches the threads and pool jobs that are started while it is set."""
+
     def __init__(self, name: str) -> None:
-        self._variable = contextvars.ContextVar[T | None](name)
+        self._variable = contextvars.ContextVar[T | None](name, default=None)
         self._thread_contexts: WeakKeyDictionary[threading.Thread, contextvars.Context] = WeakKeyDictionary()
         self._is_installed = False
 
     def set(self, value: T | None) -> contextvars.Token[T | None]:
         if not self._is_installed:
-            self._install()
+            self._wrap_threads()
         return self._variable.set(value)
 
     def reset(self, token: contextvars.Token[T | None]) -> None:
         self._variable.reset(token)
 
     def get(self) -> T | None:
-        return self._variable.get(None)
+        context = self.context()
+        return context.get(self._variable) if context else None
 
-    def origin(self) -> contextvars.Context | None:
-        """A copy of the context in which the value was set, if this thread's work was started under one."""
+    def context(self) -> contextvars.Context | None:
+        """A copy of the context that has the value: the current one, or the one that started this thread's work."""
+        if self._variable.get() is not None:
+            return contextvars.copy_context()
         context = self._thread_contexts.get(threading.current_thread())
         return context.copy() if context else None
 
-    def _install(self) -> None:
+    def _wrap_threads(self) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
         self._is_installed = True
@@ -46,19 +51,17 @@ class InheritedValue(Generic[T]):
 
         @functools.wraps(start)
         def start_thread(thread: threading.Thread) -> None:
-            if not thread.name.startswith("flue-") and (context := self._current_context()):
+            # flue's own threads serve many runs, and get a context with each job.
+            if not thread.name.startswith("flue-") and (context := self.context()):
                 self._thread_contexts[thread] = context
             start(thread)
 
         @functools.wraps(submit)
         def submit_job(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            return submit(pool, self._run_job, self._current_context(), functools.partial(function, *args, **kwargs))
+            return submit(pool, self._run_job, self.context(), functools.partial(function, *args, **kwargs))
 
         threading.Thread.start = start_thread  # type: ignore[method-assign,assignment]
         ThreadPoolExecutor.submit = submit_job  # type: ignore[method-assign,assignment]
-
-    def _current_context(self) -> contextvars.Context | None:
-        return contextvars.copy_context() if self.get() else self.origin()
 
     def _run_job(self, context: contextvars.Context | None, job: Callable[[], Any]) -> Any:
         thread = threading.current_thread()

@@ -12,7 +12,7 @@ AgentFunction = Callable[[], str | None]
 
 
 class Agent:
-    """Calling it calls the function, so one agent can build on another."""
+    """A named agent function. Calling an `Agent` calls that function, so one agent can build on another."""
 
     is_workflow = False
 

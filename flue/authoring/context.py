@@ -87,7 +87,7 @@ class Injected:
         self._contexts: list[str] = []
 
     def take(self, name: str, annotation: Any) -> bool:
-        """Note the parameter if it is one of these, and say whether it is."""
+        """Remember the parameter if it is a `ToolContext` or a `Resource`, and say whether it is."""
         parts = list(alternatives(annotation))
         if resource := next((part for part in parts if isinstance(part, Resource)), None):
             self.resources[name] = resource
@@ -96,7 +96,7 @@ class Injected:
         return name in self.resources or name in self._contexts
 
     async def values(self, context: object) -> tuple[dict[str, Any], RunInThread]:
-        """Their values, and the thread for a sync function that takes them."""
+        """The values of these parameters, and the thread on which to call the function if it is sync."""
         contexts = dict.fromkeys(self._contexts, context)
         if not self.resources:
             return contexts, in_thread

@@ -1,4 +1,4 @@
-"""What a callable says about itself, through partials, decorators and instances."""
+"""Reading a callable's name, docstring, parameters and annotations, through partials, decorators and instances."""
 
 import builtins
 import functools
@@ -45,7 +45,7 @@ def body_of(function: Any) -> Any:
 def open_parameters(function: Any) -> list[inspect.Parameter]:
     """The parameters that no partial has bound."""
     partials = [layer for layer in layers(function) if isinstance(layer, functools.partial)]
-    if partials:  # afresh, because a partial that has been given `__wrapped__` shows the unbound signature
+    if partials:  # make the partial again, because one that has been given `__wrapped__` shows the unbound signature
         function = functools.partial(partials[0].func, *partials[0].args, **partials[0].keywords)
     bound = {name for partial in partials for name in partial.keywords}
     return [parameter for name, parameter in inspect.signature(function).parameters.items() if name not in bound]
@@ -67,7 +67,7 @@ def is_async(function: Any) -> bool:
 
 
 def resolved_annotation(function: Any, annotation: Any, local_names: Mapping[str, Any], **fallback_names: Any) -> Any:
-    """One at a time, because annotations that flue does not need, such as a return type, may not resolve."""
+    """Evaluate one annotation. Others that flue does not need, such as the return type, may not resolve."""
     if annotation is inspect.Parameter.empty:
         return Any
     body = body_of(function)
@@ -111,13 +111,14 @@ def _defines(outer: CodeType, inner: CodeType) -> bool:
 
 
 def read_docstring(docstring: str) -> tuple[str, dict[str, str | None]]:
-    """A Google, NumPy or Sphinx docstring without its parameters, and what it says of each. All else stays."""
+    """Split a Google, NumPy or Sphinx docstring into its description and the descriptions of its parameters."""
     described: dict[str, str | None] = {}
 
     def take(section: re.Match[str]) -> str:
         import docstring_parser
 
-        items = docstring_parser.parse(f"The first line is dedented apart.\n\n{section[0]}").params
+        # The parser treats the indentation of a docstring's first line specially, so the section must not be first.
+        items = docstring_parser.parse(f"Summary.\n\n{section[0]}").params
         described.update({name.strip(): item.description for item in items for name in item.arg_name.split(",")})
         return "" if items else section[0]
 

@@ -8,17 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from flue._util.text import fix_surrogates, json_copy
 from flue.authoring.agent import Agent, AgentFunction
-from flue.authoring.render import (
-    Delivery,
-    Harness,
-    Limits,
-    Subagent,
-    current,
-    rendering,
-)
+from flue.authoring.render import Delivery, Harness, Limits, Subagent, current, rendering
 from flue.authoring.tools import tool_from
 from flue.errors import FlueError, option
-from flue.schemas.schema import checked_schema, schema_for
+from flue.schemas.schema import Schema, checked_schema, schema_for
 
 if TYPE_CHECKING:
     from flue.interfaces.model import Model
@@ -94,12 +87,13 @@ def use_persistent_state(name: str, default: T) -> tuple[T, Callable[[T | Callab
     spec.claim("state", name)
     state = spec.inputs.state
     earlier = spec.inputs.earlier_state
+    schema = _state_schema(default)
 
     def typed(value: Any) -> Any:
-        if default is None or type(default) in (str, int, float, bool, list, dict) or value is None:
+        if value is None or schema is None:
             return value
         try:
-            return schema_for(type(default)).convert(value)
+            return schema.convert(value)
         except ValueError as error:
             raise ValueError(f"the state {name!r} does not fit {type(default).__name__}: {error}") from None
 
@@ -111,7 +105,18 @@ def use_persistent_state(name: str, default: T) -> tuple[T, Callable[[T | Callab
             typed(json_copy(update))  # a value that no later render could read would end the conversation
             state.write(name, update, default)
 
-    return typed(state.read(name, default) if earlier is None else json_copy(earlier.get(name, default))), set_value
+    stored = state.read(name, default) if earlier is None else json_copy(earlier.get(name, default))
+    return typed(stored), set_value
+
+
+def _state_schema(default: object) -> Schema | None:
+    """None if the value is to come back as plain JSON: it is JSON already, or flue cannot rebuild its type."""
+    if default is None or type(default) in (str, int, float, bool, list, dict):
+        return None
+    try:
+        return checked_schema(type(default))
+    except TypeError:  # as for a defaultdict
+        return None
 
 
 def use_status(text: str, *, volatile: bool = False) -> None:

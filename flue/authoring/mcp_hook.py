@@ -59,6 +59,6 @@ def use_mcp_connection(
 
 def add_mcp_connection(connection: McpConnection) -> None:
     """The hook behind `use_mcp_connection`, for a server whose settings were read from a file."""
-    render = current("use_mcp_connection")
-    render.claim("MCP connection", connection.name)
-    render.mcp[connection.name] = connection
+    spec = current("use_mcp_connection")
+    spec.claim("MCP connection", connection.name)
+    spec.mcp[connection.name] = connection

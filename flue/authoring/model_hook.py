@@ -28,11 +28,11 @@ def use_model(
     `tool_choice` is `"auto"`, `"required"`, `"none"` or a tool's name. `provider_tools` are tools that the vendor runs,
     in the vendor's format. `extra` is merged into the body of each request, and `headers` into its headers.
     """
-    render = current("use_model")
-    render.claim("use_model")
-    if render.harness:
+    spec = current("use_model")
+    spec.claim("use_model")
+    if spec.harness:
         raise ValueError("use_harness() stands in place of use_model(); call only one")
-    render.model = ModelChoice(
+    spec.model = ModelChoice(
         model=model,
         thinking=thinking,
         temperature=temperature,

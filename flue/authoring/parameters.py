@@ -11,11 +11,11 @@ from flue.authoring.functions import open_parameters, resolved_annotation
 from flue.schemas.schema import Schema, schema_for
 from flue.schemas.tidy import remarks
 
-_NONE = inspect.Parameter.empty
+_NO_DEFAULT = inspect.Parameter.empty
 
 
 class Parameters:
-    """Those that flue fills, a `ToolContext` or a `Resource`, are hidden from the model."""
+    """The parameters of one tool. Those that flue fills, a `ToolContext` or a `Resource`, are hidden from the model."""
 
     def __init__(self, function: Any, described: Mapping[str, str | None], names: Mapping[str, Any]) -> None:
         self.schema: dict[str, Any] = {
@@ -78,8 +78,9 @@ class Parameters:
         if type(default).__name__ == "FieldInfo":
             field = default
             hint = Annotated[hint, field]
-            default = _NONE if field.is_required() else field.get_default(call_default_factory=True)
-            self._fields |= {} if default is _NONE else {name: field}
+            default = _NO_DEFAULT if field.is_required() else field.get_default(call_default_factory=True)
+            if default is not _NO_DEFAULT:
+                self._fields[name] = field
         if description and "description" not in remarks(hint):
             hint = Annotated[hint, description]
         self._schemas[name] = schema_for(hint)
@@ -87,7 +88,7 @@ class Parameters:
         schema = dict(self._schemas[name].schema)
         if definitions := schema.pop("$defs", None):
             self.schema.setdefault("$defs", {}).update(definitions)
-        if default is _NONE:
+        if default is _NO_DEFAULT:
             self.schema["required"].append(name)
         elif isinstance(plain := getattr(default, "_value_", default), str | int | float):
             schema["default"] = plain
@@ -98,4 +99,4 @@ class Parameters:
         for name, hint in typing.get_type_hints(typed_dict, include_extras=True).items():
             if typing.get_origin(hint) in (typing.Required, typing.NotRequired):
                 (hint,) = typing.get_args(hint)
-            self._add(name, hint, _NONE if name in required else None, described.get(name))
+            self._add(name, hint, _NO_DEFAULT if name in required else None, described.get(name))

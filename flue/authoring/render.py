@@ -1,4 +1,4 @@
-"""One call of an agent function, and the plain value that it gives."""
+"""A render: one call of an agent function, whose hooks fill an `AgentSpec`."""
 
 import inspect
 from collections.abc import Callable
@@ -116,13 +116,15 @@ rendering: ContextVar[AgentSpec | None] = ContextVar("rendering", default=None)
 
 
 def current(hook: str) -> AgentSpec:
-    if (render := rendering.get()) is None:
+    """The spec that the render under way is filling. `hook` names the caller, for the error if there is none."""
+    if (spec := rendering.get()) is None:
         raise RuntimeError(f"{hook}() was called outside a render; call hooks in the body of an @agent function")
-    return render
+    return spec
 
 
 def render(agent: Agent, inputs: Inputs) -> AgentSpec:
-    token = rendering.set(result := AgentSpec(inputs))
+    spec = AgentSpec(inputs)
+    token = rendering.set(spec)
     try:
         returned: object = agent.describe()
     except Stop as stop:
@@ -138,7 +140,6 @@ def render(agent: Agent, inputs: Inputs) -> AgentSpec:
     if not isinstance(returned, str | None):
         found = type(returned).__name__
         raise FlueError("agent_error", f"agent {agent.name!r} returned a {found}; return its instructions, or None")
-    result.instructions = [
-        fix_surrogates(text) for text in (returned, *result.instructions) if text and not text.isspace()
-    ]
-    return result
+    texts = [returned, *spec.instructions]
+    spec.instructions = [fix_surrogates(text) for text in texts if text and not text.isspace()]
+    return spec

@@ -14,7 +14,7 @@ from flue.errors import user_code_error
 from flue.events import Changes, DataWritten
 
 Update = Callable[[Any], Any]
-"""From the old value, which may be UNSET, to the new one. It changes neither in place."""
+"""Takes the old value, which may be UNSET, and returns the new value. It must not change the old one in place."""
 
 _open: ContextVar["Transaction | None"] = ContextVar("transaction", default=None)
 
@@ -27,12 +27,13 @@ class State:
         self.defaults: dict[str, Any] = {}
         """The default of each value that a render has read."""
         self.version = 0
+        """Goes up with each change, so that a render can tell that it is out of date."""
         self.on_data: Callable[[DataWritten], object] = lambda event: None
         self.lock = threading.RLock()
         self._running: dict[Transaction, Transaction | None] = {}
-        """Maps each open transaction to its parent."""
-        self._loose = Transaction(self)
-        """Takes the writes that belong to no one call."""
+        """Maps each open transaction to the one that encloses it."""
+        self._unassigned = Transaction(self)
+        """Collects the writes that cannot be assigned to a call. The next commit takes them along."""
 
     def read(self, name: str, default: Any) -> Any:
         self.defaults.setdefault(name, default)
@@ -43,7 +44,7 @@ class State:
             return json_copy(change(json_copy(default if old is UNSET else old)))
 
         with self.lock:
-            self._current().write(name, update if callable(change) else _to(json_copy(change)))
+            self._current().write(name, update if callable(change) else _set_to(json_copy(change)))
 
     def write_data(self, name: str, value: Any) -> None:
         value = json_copy(value)
@@ -52,10 +53,10 @@ class State:
         self.on_data(DataWritten(name, value))
 
     @contextmanager
-    def transaction(self, within: "Transaction | None" = None) -> Iterator["Transaction"]:
-        transaction = Transaction(self, within)
+    def transaction(self, parent: "Transaction | None" = None) -> Iterator["Transaction"]:
+        transaction = Transaction(self, parent)
         with self.lock:
-            self._running[transaction] = within or self.open()
+            self._running[transaction] = parent or self.open()
         transaction.enclosing = _open.get()
         token = _open.set(transaction)
         try:
@@ -75,10 +76,10 @@ class State:
             _open.reset(token)
 
     def commit(self, transaction: "Transaction") -> Changes | None:
-        """Apply this and any loose writes; what they changed is for the caller to store."""
+        """Apply the transaction and any unassigned writes. Gives the changes, which the caller must store."""
         with self.lock:
-            whole = self._loose
-            self._loose = Transaction(self)
+            whole = self._unassigned
+            self._unassigned = Transaction(self)
             whole.merge(transaction)
             if changes := whole.changes(whole):
                 self.values.update(changes.state)
@@ -93,8 +94,9 @@ class State:
         if transaction := self.open():
             return transaction
         # A thread that a tool started lacks its context, but mostly there is only one call that it can be working for.
-        innermost = {each.outermost for each in self._running.keys() - self._running.values()}
-        return innermost.pop() if len(innermost) == 1 else self._loose
+        without_children = self._running.keys() - self._running.values()
+        calls = {transaction.outermost for transaction in without_children}
+        return calls.pop() if len(calls) == 1 else self._unassigned
 
 
 class _Write(Struct):
@@ -110,20 +112,22 @@ class _Write(Struct):
 
 
 class Transaction:
-    def __init__(self, state: State, within: "Transaction | None" = None) -> None:
+    def __init__(self, state: State, parent: "Transaction | None" = None) -> None:
         self._state = state
-        self._within = within
+        self._parent = parent
         self.enclosing: Transaction | None = None
         """The transaction that was open where this one began."""
-        self.outermost: Transaction = within.outermost if within else self
+        self.outermost: Transaction = parent.outermost if parent else self
         """The transaction of the tool call. Unlike a step's, it is kept even if its function raises."""
         self._writes: dict[str, _Write] = {}
         self._ranks: dict[str, int] = {}
+        """For each value that a replayed step has written: that step's place in the order in which steps finished."""
         self.data: list[tuple[str, Any]] = []
 
     def write(self, name: str, update: Update) -> None:
         with self._state.lock:
-            new = update(old := self._read(name))
+            old = self._read(name)
+            new = update(old)
             write = self._writes.setdefault(name, _Write(old, new))
             write.after = new
             write.updates.append(update)
@@ -143,23 +147,23 @@ class Transaction:
         self.data += other.data
 
     def changes(self, part: "Transaction") -> Changes | None:
-        """What `part`, which has been merged, did: its data, and its values as they now stand here."""
+        """The data that `part` wrote, and the present values of the names that it wrote. It has been merged in."""
         values = {name: self._read(name) for name in part._writes}
         return Changes(values, part.data, owner=self._state.owner) if values or part.data else None
 
     def replay(self, changes: Changes, rank: int) -> None:
-        """Take over what a stored step wrote, unless one that finished after it has been replayed already."""
+        """Write what a stored step wrote, except the values that a step which finished later has written already."""
         for name, value in changes.state.items():
             if rank >= self._ranks.get(name, rank):
                 self._ranks[name] = rank
-                self.write(name, _to(value))
+                self.write(name, _set_to(value))
         self.data += changes.data
 
     def _read(self, name: str) -> Any:
         if name in self._writes:
             return self._writes[name].after
-        return self._within._read(name) if self._within else self._state.values.get(name, UNSET)
+        return self._parent._read(name) if self._parent else self._state.values.get(name, UNSET)
 
 
-def _to(value: Any) -> Update:
+def _set_to(value: Any) -> Update:
     return lambda old: value

@@ -37,9 +37,9 @@ class Tool(msgspec.Struct, frozen=True):
     approval: bool | Callable[[dict[str, Any]], Awaitable[bool]] = False
     """Whether a call, or a call with these arguments, needs approval by default."""
     resumable: bool = False
-    """Its work is all in the log, so a run that continues the same message can take up an open call."""
-    hands_over: bool = False
-    """It is `finish`, which no hook or policy sees."""
+    """Whether all its work is in the log, as a subagent's is, so that a repeat of the message can continue a call."""
+    is_finish: bool = False
+    """Whether it is the tool `finish`, which no hook or policy sees."""
     injected: Injected | None = None
 
 
@@ -89,24 +89,26 @@ def tool(function: Any = None, /, **options: Any) -> Any:
         return function(*args, **kwargs)
 
     wrapper = functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
-    wrapper.__name__, wrapper.__doc__ = name_of(function), doc_of(function)
+    wrapper.__name__ = name_of(function)
+    wrapper.__doc__ = doc_of(function)
     wrapper.__dict__["_flue_options"] = _Options(**msgspec.structs.asdict(_options_of(function)) | options)
     return wrapper
 
 
-_derived: dict[object, tuple[ToolSpec, Parameters]] = {}
-_DERIVED_KEPT = 4096
+_schema_cache: dict[object, tuple[ToolSpec, Parameters]] = {}
+_SCHEMA_CACHE_SIZE = 4096
 
 
 def tool_from(function: Callable[..., Any], caller: FrameType | None = None) -> Tool:
     """The function's annotations may mention local names of the `caller`, if it was defined there."""
-    options, names = _options_of(function), local_names(body_of(function), caller)
+    options = _options_of(function)
+    names = local_names(body_of(function), caller)
     key = _cache_key(function, options, names)
-    spec, parameters = derived = _derived.get(key) or _derive(function, options, names)
+    spec, parameters = _schema_cache.get(key) or _read_schema(function, options, names)
     if key:
-        if len(_derived) >= _DERIVED_KEPT:
-            _derived.clear()
-        _derived[key] = derived
+        if len(_schema_cache) >= _SCHEMA_CACHE_SIZE:
+            _schema_cache.clear()
+        _schema_cache[key] = (spec, parameters)
 
     def convert(arguments: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -123,12 +125,21 @@ def tool_from(function: Callable[..., Any], caller: FrameType | None = None) -> 
             return [item async for item in value]
         return await invoke_on(thread, functools.partial(list, value)) if isinstance(value, Iterator) else value
 
-    approval: bool | Callable[[dict[str, Any]], Awaitable[bool]] = False
-    if options.approval:
-        decide = _approval_function(spec.name, options.approval, parameters)
-        approval = lambda arguments: decide(convert(arguments))  # noqa: E731  (nobody is asked about a faulty call)
-    flags = (options.read_only, options.durable, options.terminal)
-    return Tool(spec, call, *flags, approval=approval, injected=parameters.injected)
+    decide = _approval_function(spec.name, options.approval, parameters) if options.approval else None
+
+    async def needs_approval(arguments: dict[str, Any]) -> bool:
+        assert decide
+        return await decide(convert(arguments))  # invalid arguments fail here, so nobody is asked about them
+
+    return Tool(
+        spec,
+        call,
+        read_only=options.read_only,
+        durable=options.durable,
+        terminal=options.terminal,
+        approval=needs_approval if decide else False,
+        injected=parameters.injected,
+    )
 
 
 def _approval_function(
@@ -183,7 +194,7 @@ def _cache_key(function: Any, options: _Options, names: Mapping[str, Any]) -> ob
     return key
 
 
-def _derive(function: Any, options: _Options, names: Mapping[str, Any]) -> tuple[ToolSpec, Parameters]:
+def _read_schema(function: Any, options: _Options, names: Mapping[str, Any]) -> tuple[ToolSpec, Parameters]:
     name = options.name or name_of(function)
     if not _LEGAL_NAME.fullmatch(name):
         rule = "use up to 64 ASCII letters, digits, _ and -, starting with a letter or _"

@@ -34,7 +34,7 @@ class Workflow(Agent, Generic[T_co]):
 
     def describe(self) -> None:
         """A workflow calls no hooks. Its render only checks its parameters and the creation data."""
-        self.injected  # noqa: B018
+        self.injected  # noqa: B018  (reading it checks the parameters)
         self._arguments(current("workflow").inputs)
 
     def result_schema(self) -> Schema | None:

@@ -38,23 +38,26 @@ async def open_driver(agent_run: AgentRun) -> AsyncIterator[Driver]:
 
 async def drive(agent_run: AgentRun, driver: Driver) -> None:
     """Do the work, and then close the agent's resources. Returns only if the work is done."""
-    hurry = True
+    owns_resources = not agent_run.is_subagent
     try:
-        try:
-            await chain(agent_run.middleware, "run", driver.work)(agent_run)
-        except (Exception, Paused):
-            hurry = False
-            await record_changed_files(agent_run)
-            raise
-        hurry = False
-        await record_changed_files(agent_run)
-        agent_run.run.raise_if_failed()
-    except BaseException:
-        if not agent_run.is_subagent:
-            await agent_run.resources.close_after_failure(agent_run.notify, hurry=hurry)
+        await _work(agent_run, driver)
+    except BaseException as error:
+        if owns_resources:
+            was_cancelled = not isinstance(error, Exception | Paused)
+            await agent_run.resources.close_after_failure(agent_run.notify, hurry=was_cancelled)
         raise
-    if not agent_run.is_subagent:
+    if owns_resources:
         await agent_run.resources.close()
+
+
+async def _work(agent_run: AgentRun, driver: Driver) -> None:
+    try:
+        await chain(agent_run.middleware, "run", driver.work)(agent_run)
+    except (Exception, Paused):  # after a cancel there is no time to look for changed files
+        await record_changed_files(agent_run)
+        raise
+    await record_changed_files(agent_run)
+    agent_run.run.raise_if_failed()
 
 
 async def run_child(agent_run: AgentRun) -> None:
@@ -63,8 +66,8 @@ async def run_child(agent_run: AgentRun) -> None:
 
 
 async def _prepare_models(agent_run: AgentRun) -> None:
-    models = list(agent_run.models())
+    await agent_run.prepare_models()
     if not agent_run.is_dry_run:
-        models += [agent_run.resolve(one.model) for one in agent_run.spec.subagents.values() if one.model]
-    for model in models:
-        await model.prepare()
+        for subagent in agent_run.spec.subagents.values():
+            if subagent.model:
+                await agent_run.resolve(subagent.model).prepare()

@@ -1,11 +1,11 @@
 """What a key is bound to, so that it never gives the answer to another question."""
 
-from msgspec import UNSET, Struct
+from msgspec import Struct
 
 from flue._util.text import canonical_json, digest, from_json, to_json
 from flue.authoring.render import AgentSpec
-from flue.envelope import Envelope
 from flue.errors import FlueError, option
+from flue.events import Settled
 from flue.project.config import Project
 from flue.runtime.options import RunInput, RunOptions
 from flue.runtime.run import DRY_RUN
@@ -13,7 +13,7 @@ from flue.store.store import Submission
 
 
 class Terms(Struct, frozen=True):
-    """What was asked for, besides the input."""
+    """The model and the result schema that a run asked for. A completed key is bound to them, and to its input."""
 
     model: str
     """Empty if no model is named."""
@@ -29,36 +29,35 @@ def terms_of(spec: AgentSpec, options: RunOptions, project: Project, last_model:
     if spec.harness:
         model = options.model or spec.harness.model or ""
     else:
-        kept = last_model if options.keep_model else None
-        model = options.model or (spec.model and spec.model.model) or kept or project.config.default_model
+        agents_model = spec.model.model if spec.model else None
+        kept_model = last_model if options.keep_model else None
+        model = options.model or agents_model or kept_model or project.config.default_model
     schema = options.result or spec.result
     return Terms(model.strip() if isinstance(model, str) else model.name, digest(schema.schema) if schema else None)
 
 
+def stored_terms(submission: Submission) -> Terms | None:
+    """None for a submission without a key, and for one that was stored in format 1."""
+    return None if submission.terms is None else from_json(submission.terms, Terms)
+
+
 def input_digest(input: RunInput) -> str:
-    data = None if input.data is UNSET else input.data
-    return digest([input.message, canonical_json(data), input.attachments])
+    return digest([input.message, canonical_json(input.data_or_none), input.attachments])
 
 
-def was_dry_run(keyed: Submission, envelope: Envelope | None) -> bool:
-    """A workflow's agents may have named real models, whatever it was asked to use."""
-    if envelope and envelope.model:
-        return envelope.model == DRY_RUN
-    return DRY_RUN in (keyed.model, keyed.terms and from_json(keyed.terms, Terms).model)
+def was_dry_run(submission: Submission, settled: Settled | None) -> bool:
+    """Whether it asked for the dry run, and no real model answered. A workflow's agents may name their own."""
+    terms = stored_terms(submission)
+    asked_for_dry_run = DRY_RUN in (submission.model, terms and terms.model)
+    return asked_for_dry_run and (settled is None or settled.envelope.model in (DRY_RUN, None))
 
 
-def asks_for_real_model(asked: Terms, dry_run: Submission) -> bool:
-    """A workflow may name no model and leave that to its agents. They are real unless they chose the dry run."""
-    return asked.model != DRY_RUN if asked.model else was_dry_run(dry_run, None)
-
-
-def check_terms(keyed: Submission, asked: Terms, *, is_dry_run: bool) -> None:
-    """Refuse a completed key that was asked for in other terms. Format 1 stored none."""
-    if keyed.terms is None:
+def check_terms(keyed: Submission, asked: Terms) -> None:
+    """Refuse a completed key that is now asked for with another model or result schema."""
+    if (stored := stored_terms(keyed)) is None:
         return
-    stored = from_json(keyed.terms, Terms)
     differences = []
-    if asked.model and stored.model != asked.model and not (is_dry_run and asked.model == DRY_RUN):
+    if asked.model and stored.model != asked.model:
         differences.append(f"the model {stored.model or keyed.model}, not {asked.model}")
     if stored.schema != asked.schema:
         differences.append("another result schema" if stored.schema else "no result schema")

@@ -5,14 +5,11 @@ import time
 from contextlib import nullcontext
 from typing import Any
 
-from msgspec import UNSET
 from msgspec.structs import replace
 
-from flue._util.concurrency import call_on
-from flue._util.text import digest, one_line
+from flue._util.text import canonical_json, digest, one_line
 from flue.authoring.agent import Agent
 from flue.authoring.render import Delivery, Inputs, Limits
-from flue.authoring.state import State
 from flue.envelope import Envelope, Problem, Result
 from flue.errors import FlueError, option
 from flue.events import (
@@ -31,9 +28,8 @@ from flue.events import (
     Submitted,
     ToolFinished,
 )
-from flue.messages import Text, UserMessage
 from flue.runner.drivers import run_child
-from flue.runner.submission import Nesting, as_result, submit, time_limit
+from flue.runner.submission import Nesting, as_result, state_for_run, submit, time_limit
 from flue.runtime.callbacks import typed_result
 from flue.runtime.middleware.limits import Budget
 from flue.runtime.options import RunInput, RunOptions
@@ -53,22 +49,25 @@ async def run_nested(
 
 
 class _NestedRun:
+    """Its records go into the outer log. With an id, or for a harness, it also has a conversation of its own."""
+
     def __init__(
         self, scope: Scope, agent: Agent, input: RunInput, options: RunOptions, listener: Listener | None
     ) -> None:
+        outer = scope.agent_run
         self._scope = scope
-        self._outer = outer = scope.agent_run
+        self._outer = outer
         self._run = outer.run
         self._agent = agent
         self._input = input
         self._listener = listener
-        self._identity = _identity(scope, agent, input, options)
-        self._id = f"run_{self._identity[:20]}"
+        self._id = _run_id(scope, agent, input, options)
         # A workflow has no model of its own, so the caller's choice is for the agents that it runs.
         model = options.model or (outer.model_override if outer.agent.is_workflow else None)
         self._options = replace(
             outer.run.options,
             model=model,
+            thinking=options.thinking or outer.thinking,
             keep_model=False,
             stand_in=outer.run.options.stand_in or options.stand_in,
             limits=options.limits,
@@ -88,44 +87,33 @@ class _NestedRun:
             message = f"runs are nested {MAX_NESTING} deep at {self._agent.name!r}; check that it does not call itself"
             raise run.fail(FlueError("limit_exceeded", f"{message} without end"))
         stored = run.conversation.finished_runs.get(self._id)
-        if stored and stored.error and not run.was_paused:
-            stored = None  # worth another try; but after a pause the code must take the same path to its pending call
         if stored and stored.error:
-            return as_result(stored, None, [])
+            if run.was_paused:  # the code must take the same path as before, to get back to its pending call
+                return as_result(stored, None, [])
+            stored = None
 
-        child = None if self._input.id or self._input.uid else self._child()
-        if not stored:
-            summary = one_line(self._input.message, 200)
-            await self._record(NestedStarted(self._id, self._agent.name, summary, self._identity))
+        child = None if self._input.id or self._input.uid else self._make_child()
         if child and not child.spec.harness:
-            envelope = stored or await self._drive(child)
-            result = as_result(envelope, typed_result(child), child.history.progress.calls)
+            result = await self._in_outer_conversation(child, stored)
         else:
-            envelope, result = await self._in_own_conversation()
-        if not stored:
-            await self._record(NestedFinished(self._id, envelope))
+            result = await self._in_own_conversation(is_finished=stored is not None)
         run.raise_if_failed()
         return result
 
-    def _child(self) -> AgentRun:
+    def _make_child(self) -> AgentRun:
         conversation = self._run.conversation
         input = self._input
-        loop = self._scope.loop
-        state = State(dict(conversation.values.states[self._id]), owner=self._id)
-        state.on_data = lambda event: call_on(loop, lambda: child.emit(event))
+        state = state_for_run(conversation.values.states[self._id], lambda event: child.emit(event), self._id)
         delivery = Delivery(input.message, input.attachments, conversation.row.id)
-        inputs = Inputs(delivery, state, None if input.data is UNSET else input.data)
-        history = conversation.history_of(self._id)
-        options = self._options
-        child = AgentRun(
+        child: AgentRun = AgentRun(
             self._run,
             self._agent,
-            inputs,
-            history,
+            Inputs(delivery, state, input.data_or_none),
+            conversation.history_of(self._id),
             parent=self._outer,
             id=self._id,
-            model=options.model,
-            result=options.result,
+            model=self._options.model,
+            result=self._options.result,
         )
         return child
 
@@ -137,66 +125,78 @@ class _NestedRun:
         child.inner_middleware = (Budget(limits, whose="the nested run's"), *self._outer.inner_middleware)
         child.resources = Resources(self._options.resources)
         child.stand_in = self._options.stand_in
+        child.thinking = self._options.thinking
         child.started_by_hook_of = self._scope.hook_of
         return limits
 
+    async def _in_outer_conversation(self, child: AgentRun, envelope: Envelope | None) -> Result[Any]:
+        """`envelope` is the outcome that an earlier submission stored, if there is one."""
+        if envelope is None:
+            await self._record_start()
+            envelope = await self._drive(child)
+            await self._record(NestedFinished(self._id, envelope))
+        return as_result(envelope, typed_result(child), child.history.progress.calls)
+
     async def _drive(self, child: AgentRun) -> Envelope:
-        limits = self._join(child)
+        timeout = self._join(child).timeout
         totals = Totals(time.time())
         child.totals = (*child.totals, totals)
         if self._listener:
             child.listeners = (*child.listeners, self._listener)
-        input = self._input
         problem = None
+        advice = f"raise its {option('timeout')}"
         try:
-            advice = f"raise its {option('timeout')}"
-            async with (
-                time_limit(limits.timeout, "the run", advice, self._options) if limits.timeout else nullcontext()
-            ):
+            async with time_limit(timeout, "the nested run", advice, self._options) if timeout else nullcontext():
                 if child.history.request is None:  # else an earlier attempt has stored the message
-                    parts = (Text(input.message), *(attachment.part() for attachment in input.attachments))
-                    await child.record(Prompted(UserMessage(parts)))
+                    await child.record(Prompted(self._input.user_message()))
                 await run_child(child)
         except Exception as error:
             problem = Problem.of(error)
         conversation = self._run.conversation
-        progress = child.history.progress
-        identity = {"id": conversation.row.id, "uid": conversation.row.uid, "submission_id": conversation.submission_id}
         envelope = totals.envelope(
-            time.time(), problem, progress.reply, progress.result, agent=self._agent.name, created=False, **identity
+            time.time(),
+            problem,
+            child.history.progress.reply,
+            child.history.progress.result,
+            id=conversation.row.id,
+            agent=self._agent.name,
+            submission_id=conversation.submission_id,
+            uid=conversation.row.uid,
+            created=False,
         )
         if self._listener:
             self._listener(Settled(envelope))
         return envelope
 
-    async def _in_own_conversation(self) -> tuple[Envelope, Result[Any]]:
-        """With an id, or for a harness, whose session belongs to one conversation."""
+    async def _in_own_conversation(self, *, is_finished: bool) -> Result[Any]:
+        """A run that an earlier submission finished is submitted again too, and its key gives the stored outcome."""
         run = self._run
+        key = self._automatic_key()
         input = self._input
-        if not (input.id or input.uid):
-            input = replace(input, id=f"{run.conversation.row.uid}-{self._id}")
+        if not (input.id or input.uid):  # a harness's session belongs to one conversation
+            input = replace(input, id=key)
         self._refuse_own_conversation(input)
-        if self._scope.resumable and input.id and not (input.key or input.decides):
-            input = replace(input, key=f"{run.conversation.row.uid}-{self._id}")
+        if self._scope.resumable and not (input.key or input.decides):
+            input = replace(input, key=key, key_is_automatic=True)
+        if not is_finished:
+            await self._record_start(key)
+
         nesting = Nesting(self._outer, self._join_conversation)
-        result = await submit(
-            run.services, run.conversation.store, self._agent, input, self._options, self._forward, nesting
-        )
-        if result.outcome == "aborted":
+        store = run.conversation.store
+        envelope = await submit(run.services, store, self._agent, input, self._options, self._forward, nesting)
+        if envelope.outcome == "aborted":
             raise asyncio.CancelledError
-        if result.pending and result.error and result.error.type == "approval_unavailable" and not run.failure:
+        if envelope.pending and envelope.error and envelope.error.type == "approval_unavailable" and not run.failure:
             raise Paused
-        if not isinstance(result, Result):
-            result = as_result(result, None, [])
-        # Its own conversation holds the rest.
-        return Envelope(
-            id=result.id,
-            agent=result.agent,
-            outcome=result.outcome,
-            error=result.error,
-            message=result.message,
-            usage=result.usage,
-        ), result
+        if not is_finished:
+            await self._record(NestedFinished(self._id, _summary(envelope)))
+        return envelope if isinstance(envelope, Result) else as_result(envelope, None, [])
+
+    def _automatic_key(self) -> str:
+        """The log remembers the key, so that a fork of the outer conversation does not do the work again."""
+        conversation = self._run.conversation
+        earlier = conversation.started_runs.get(self._id)
+        return earlier.key if earlier and earlier.key else f"{conversation.row.uid}-{self._id}"
 
     def _refuse_own_conversation(self, input: RunInput) -> None:
         run = self._run
@@ -211,12 +211,14 @@ class _NestedRun:
 
     def _join_conversation(self, child: AgentRun) -> None:
         self._join(child)
-        child.totals = ()  # they count the copies in the outer log
+        # The outer totals and listeners get the copies that `_mirror` makes, and must not get each record twice.
+        child.totals = ()
         child.listeners = ()
         child.run.conversation.mirror = self._mirror
-        child.run.conversation.outer_call_ids = self._run.conversation.call_ids
+        child.run.conversation.outer = self._run.conversation
 
     async def _mirror(self, record: Record) -> None:
+        """Copy a record to the outer log, without the state, which belongs to the nested conversation."""
         if self._listener:
             self._listener(record)
         if isinstance(record, HarnessConnected):  # the outer conversation does not live in that harness
@@ -228,22 +230,38 @@ class _NestedRun:
         await self._outer.record(replace(record, parent=record.parent or self._id))
 
     def _forward(self, event: Event) -> None:
+        """Show an event that is not mirrored."""
         if self._listener:
             self._listener(event)
         if not isinstance(event, Submitted | Opened | Settled):
             self._outer.emit(replace(event, parent=event.parent or self._id))
 
+    async def _record_start(self, key: str | None = None) -> None:
+        await self._record(NestedStarted(self._id, self._agent.name, one_line(self._input.message, 200), key))
+
     async def _record(self, record: Record) -> None:
         await self._outer.record(replace(record, parent=self._scope.parent))
 
 
-def _identity(scope: Scope, agent: Agent, input: RunInput, options: RunOptions) -> str:
-    """Stays the same when the code around it runs again, whatever the order of its other calls."""
+def _summary(envelope: Envelope) -> Envelope:
+    """What the outer log keeps of a run with a conversation of its own."""
+    return Envelope(
+        id=envelope.id,
+        agent=envelope.agent,
+        outcome=envelope.outcome,
+        error=envelope.error,
+        message=envelope.message,
+        usage=envelope.usage,
+    )
+
+
+def _run_id(scope: Scope, agent: Agent, input: RunInput, options: RunOptions) -> str:
+    """An id that stays the same when the calling code runs again, whatever the order of its other calls."""
     model = options.model if isinstance(options.model, str | None) else options.model.name
-    data = None if input.data is UNSET else input.data
-    schema = options.result and options.result.schema
+    schema = options.result.schema if options.result else None
     # A finished step does not run again, so the runs inside it are counted apart from the others.
-    place = [scope.call_id, current_step.get()]
-    asked = digest([place, agent.name, input.message, data, input.attachments, model, schema, input.id, input.uid])
-    scope.nested_runs[asked] += 1
-    return digest([asked, scope.nested_runs[asked]])
+    caller = [scope.call_id, current_step.get()]
+    data = canonical_json(input.data_or_none)
+    request = digest([caller, agent.name, input.message, data, input.attachments, model, schema, input.id, input.uid])
+    scope.nested_runs[request] += 1
+    return f"run_{digest([request, scope.nested_runs[request]])[:20]}"

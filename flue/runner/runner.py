@@ -6,7 +6,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from msgspec.structs import replace
 from ulid import ULID
@@ -14,10 +14,8 @@ from ulid import ULID
 from flue._util.concurrency import running_loop
 from flue._util.event_loop import KeptLoop
 from flue._util.redaction import Redactor
-from flue._util.shared import SharedContexts
 from flue.authoring.agent import Agent, AgentFunction, as_agent
 from flue.authoring.render import Inputs
-from flue.authoring.workflow import Workflow
 from flue.envelope import Envelope, Result
 from flue.errors import FlueError, spelling_flags
 from flue.events import Listener, Logged
@@ -26,18 +24,21 @@ from flue.project.config import Project, find_root, load_project
 from flue.project.settings_files import config_files_of, db_entries
 from flue.project.trust import require_trust
 from flue.runner.drivers import run_child
+from flue.runner.kept import KeptOpen
 from flue.runner.keywords import Keywords, Settings, listener_for, read_keywords, refuse_unknown
 from flue.runner.stream import RunStream
 from flue.runner.submission import submit
 from flue.runtime.conversation import Conversation
 from flue.runtime.options import RunInput, RunOptions
-from flue.runtime.resources import Resources
 from flue.runtime.run import AgentRun, Middleware, Run, Services
 from flue.runtime.scope import Scope, current_scope
-from flue.store.opening import NO_STORE, open_store
+from flue.store.opening import NO_STORE, enter_store
 from flue.store.store import Conversation as ConversationRow
 from flue.store.store import Store
 from flue.tracing.choice import tracing_middleware
+
+if TYPE_CHECKING:
+    from flue.authoring.workflow import Workflow
 
 T = TypeVar("T")
 
@@ -60,12 +61,8 @@ class Runner:
         self._project = project
         self._middleware = tuple(middleware)
         self._redactor = Redactor()
-        self._shared = SharedContexts()
-        self._process_resources = Resources({})
-        self._stores: dict[object, Store] = {}
-        self._open_stores = AsyncExitStack()
-        self._opening = asyncio.Lock()
-        self._loop: KeptLoop | None = None
+        self._kept_by_process: dict[int, KeptOpen] = {}
+        """A forked child must neither use nor close its parent's connections and event loop."""
         self._making_loop = threading.Lock()
 
     @property
@@ -81,7 +78,7 @@ class Runner:
         self, agent: AgentFunction, message: str | None = None, *, result: type[T], **keywords: Unpack[Keywords]
     ) -> Result[T]: ...
     @overload
-    def run(self, agent: Workflow[T], message: str | None = None, **keywords: Unpack[Keywords]) -> Result[T]: ...
+    def run(self, agent: "Workflow[T]", message: str | None = None, **keywords: Unpack[Keywords]) -> Result[T]: ...
     @overload
     def run(
         self, agent: AgentFunction, message: str | None = None, *, result: Any = None, **keywords: Unpack[Keywords]
@@ -91,18 +88,21 @@ class Runner:
     ) -> Result[Any]:
         """Send one message to an agent or a workflow. Raises `FlueError` unless the run completes."""
         refuse_running_loop()
-        if joined := self._join(agent, message, result, keywords):
-            return _completed(joined())
+        if scope := scope_to_join():
+            return _completed(self._run_inside(scope, agent, message, result, keywords))
+        kept = self._kept()
         with self._making_loop:
-            self._loop = self._loop or KeptLoop()
-        return self._loop.run(self.arun(agent, message, result=result, **keywords))
+            kept.own_loop = kept.own_loop or KeptLoop()
+        return kept.own_loop.run(self.arun(agent, message, result=result, **keywords))
 
     @overload
     async def arun(
         self, agent: AgentFunction, message: str | None = None, *, result: type[T], **keywords: Unpack[Keywords]
     ) -> Result[T]: ...
     @overload
-    async def arun(self, agent: Workflow[T], message: str | None = None, **keywords: Unpack[Keywords]) -> Result[T]: ...
+    async def arun(
+        self, agent: "Workflow[T]", message: str | None = None, **keywords: Unpack[Keywords]
+    ) -> Result[T]: ...
     @overload
     async def arun(
         self, agent: AgentFunction, message: str | None = None, *, result: Any = None, **keywords: Unpack[Keywords]
@@ -111,14 +111,14 @@ class Runner:
         self, agent: AgentFunction, message: str | None = None, *, result: Any = None, **keywords: Unpack[Keywords]
     ) -> Result[Any]:
         """`run`, for async code. Cancelling it settles the run as aborted."""
-        if joined := self._join(agent, message, result, keywords):
-            return _completed(await joined())
+        if scope := scope_to_join():
+            return _completed(await self._run_inside(scope, agent, message, result, keywords))
         merged = self._with_defaults(keywords)
         input, options = read_keywords(message, result, merged)
         options = replace(options, is_single_run=True)
         named = as_agent(agent)
-        if source := getattr(getattr(named.function, "__code__", None), "co_filename", None):
-            options = replace(options, protected=(Path(source), *options.protected))
+        if code := getattr(named.function, "__code__", None):
+            options = replace(options, protected=(Path(code.co_filename), *options.protected))
         require_trust(self.project.root, options.protected)
         store = await self.store(merged.get("db") or (scratch_store() if options.stand_in else None))
         envelope = await self.submit(named, input, options, listener_for(merged.get("on_event")), store)
@@ -132,7 +132,9 @@ class Runner:
         self, agent: AgentFunction, message: str | None = None, *, result: type[T], **keywords: Unpack[Keywords]
     ) -> RunStream[T]: ...
     @overload
-    def stream(self, agent: Workflow[T], message: str | None = None, **keywords: Unpack[Keywords]) -> RunStream[T]: ...
+    def stream(
+        self, agent: "Workflow[T]", message: str | None = None, **keywords: Unpack[Keywords]
+    ) -> RunStream[T]: ...
     @overload
     def stream(
         self, agent: AgentFunction, message: str | None = None, *, result: Any = None, **keywords: Unpack[Keywords]
@@ -151,9 +153,10 @@ class Runner:
         listener: Listener | None = None,
         store: Store | None = None,
     ) -> Envelope:
-        """The commands' way in: it gives the envelope of every run, and raises only if the store cannot be opened."""
+        """What the commands call. It gives the envelope of every run, and raises only if the store cannot be opened."""
         listener = listener or (lambda event: None)
         store = store or await self.store()
+        await self._kept().forget_ended_loops()
         with self._redactor.active():
             return await submit(self._services(options, listener), store, agent, input, options, listener)
 
@@ -161,7 +164,7 @@ class Runner:
     async def scratch_run(
         self, agent: Agent, inputs: Inputs, options: RunOptions, listener: Listener
     ) -> AsyncIterator[AgentRun]:
-        """An agent in a conversation that is not kept, and that nothing drives. `flue.testing` calls its tools."""
+        """An agent in a conversation that is not stored, with no model loop. `flue.testing` calls its tools in it."""
         row = ConversationRow(f"inst_{ULID()}", inputs.delivery.conversation_id, agent.name)
         conversation = Conversation(await self.store(NO_STORE), row, listener)
         run = Run(self._services(options, listener), options, conversation, Redactor())
@@ -175,34 +178,28 @@ class Runner:
     async def store(self, db: Any = None) -> Store:
         """The Runner's store, or the one that `db` names. It is opened at its first use."""
         db = db or self._settings.get("db")
-        if db not in self._stores:
-            async with self._opening:
-                if db not in self._stores:
+        kept = self._kept()
+        async with kept.for_this_loop().opening_store:
+            if db not in kept.stores:
+                async with AsyncExitStack() as stack:
                     with self._redactor.active():
-                        self._stores[db] = await self._open_stores.enter_async_context(open_store(self.project, db))
-        return self._stores[db]
+                        kept.stores[db] = await enter_store(stack, self.project, db)
+                    kept.store_stack.push_async_exit(stack.pop_all())
+        return kept.stores[db]
 
     async def aclose(self) -> None:
         """Close the shared resources, servers and stores. A later run opens them again."""
-        self._stores.clear()
-        async with self._open_stores:
-            try:
-                await self._process_resources.close()
-            finally:
-                await self._shared.close()
+        if kept := self._kept_by_process.pop(os.getpid(), None):
+            await kept.close()
 
     def close(self) -> None:
-        if loop := running_loop():  # it cannot block, so the closing follows shortly
+        """`aclose`, for sync code."""
+        if loop := running_loop():  # blocking would stop this loop, so the closing follows shortly
             self._closing = loop.create_task(self.aclose())
-            return
-        if not (self._loop or self._stores):
-            return
-        kept = self._loop or KeptLoop()
-        self._loop = None
-        try:
-            kept.run(self.aclose())
-        finally:
-            kept.close()
+        elif kept := self._kept_by_process.pop(os.getpid(), None):
+            own_loop = kept.own_loop or KeptLoop()
+            kept.own_loop = None
+            own_loop.run_and_close(kept.close())
 
     def __enter__(self) -> Self:
         return self
@@ -222,28 +219,40 @@ class Runner:
 
         stand_in = options.stand_in.middleware if options.stand_in else ()
         middleware = (*self._middleware, *tracing_middleware(notify), *stand_in)
-        return Services(self.project, middleware, self._shared, self._process_resources, run_child, _run_nested)
+        bound = self._kept().for_this_loop()
+        return Services(self.project, middleware, bound.shared, bound.resources, run_child, _run_nested)
+
+    def _kept(self) -> KeptOpen:
+        return self._kept_by_process.get(os.getpid()) or self._kept_by_process.setdefault(os.getpid(), KeptOpen())
 
     def _with_defaults(self, keywords: Keywords) -> Keywords:
         refuse_unknown(keywords, Keywords)
         merged: Any = {**self._settings, **keywords}
         return merged  # type: ignore[no-any-return]
 
-    def _join(
-        self, agent: AgentFunction, message: str | None, result: Any, keywords: Keywords
-    ) -> Callable[[], Any] | None:
-        """If a run is under way here: a function that runs the agent inside it."""
-        context = None if current_scope.get() else current_scope.origin()
-        scope = context.run(current_scope.get) if context else current_scope.get()
-        if scope is None or (context and scope.closed and not context.run(spelling_flags.get)):
-            # A thread of the application may outlive the tool that started it. In a command it would be an escape.
-            return None
+    def _run_inside(
+        self, scope: Scope, agent: AgentFunction, message: str | None, result: Any, keywords: Keywords
+    ) -> Any:
+        """Start a nested run. Sync code gets its result, and async code gets something to await."""
         merged = self._with_defaults(keywords)
         input, options = read_keywords(message, result, merged)
         if merged.get("db") and (input.id or input.uid):
             scope.log("a nested run uses the store of the run around it, so its db= is ignored")
         work = _run_nested(scope, as_agent(agent), input, options, listener_for(merged.get("on_event")))
-        return lambda: context.run(scope.perform, work) if context else scope.perform(work)
+        return scope.perform(work)
+
+
+def scope_to_join() -> Scope | None:
+    """The tool, callback, hook or workflow on whose behalf this code is running, if any."""
+    context = current_scope.context()
+    scope = current_scope.get()
+    if context and scope and scope.agent_run.run.ended:
+        # An application's background thread or task may have been started by a tool, and outlive that run. But a
+        # tool that was abandoned at a timeout, and any code in a command, must not start runs that no limit covers.
+        is_in_command = context.get(spelling_flags, False)
+        if not (scope.was_abandoned or is_in_command):
+            return None
+    return scope
 
 
 def refuse_running_loop() -> None:
@@ -258,6 +267,8 @@ def stream_of(
     result: Any,
     keywords: Keywords,
 ) -> RunStream[Any]:
+    """The stream of a run that `arun` makes."""
+
     def start(listener: Listener) -> Coroutine[Any, Any, Result[Any]]:
         return arun(agent, message, result=result, **{**keywords, "on_event": listener})
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from flue.envelope import Result
 from flue.errors import FlueError
-from flue.events import Event, Listener
+from flue.events import Event, Listener, Settled
 
 T = TypeVar("T")
 
@@ -24,11 +24,13 @@ class RunStream(Generic[T]):
         self._on_event = on_event
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()
         self._was_read = False
+        self._has_settled = False
 
     async def __aenter__(self) -> Self:
         loop = asyncio.get_running_loop()
 
         def listen(event: Event) -> None:
+            self._has_settled |= isinstance(event, Settled)
             if self._on_event:
                 self._on_event(event)
             loop.call_soon_threadsafe(self._events.put_nowait, event)  # a nested run may be on another loop
@@ -39,20 +41,20 @@ class RunStream(Generic[T]):
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         if not (error or self._was_read):
-            await self._task
+            await self._task  # the caller wants only the result
             return
-        self._task.cancel()
+        if not self._has_settled:  # else the work is over, and the task is only closing the store
+            self._task.cancel()
         await asyncio.wait([self._task])
-        if not (error or self._task.cancelled()):
-            self._task.result()
-        elif not self._task.cancelled():
-            self._task.exception()  # the caller has an error already
+        failure = None if self._task.cancelled() else self._task.exception()
+        if failure and not error:
+            raise failure
 
     async def __aiter__(self) -> AsyncIterator[Event]:
         self._was_read = True
         while event := await self._events.get():
             yield event
-        self._events.put_nowait(None)
+        self._events.put_nowait(None)  # a second loop over the stream must end too
         self._task.result()
 
     @property

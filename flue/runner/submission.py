@@ -1,6 +1,7 @@
-"""A run from end to end. Whatever happens, it gives exactly one envelope."""
+"""One run, from taking the conversation's lock to storing the outcome. It always gives exactly one envelope."""
 
 import asyncio
+import contextvars
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -14,21 +15,22 @@ from flue._util.concurrency import call_on, uninterrupted
 from flue._util.redaction import Redactor
 from flue._util.text import fix_surrogates
 from flue.authoring.agent import Agent
-from flue.authoring.render import Delivery, Inputs, Limits, render
+from flue.authoring.render import AgentSpec, Delivery, Inputs, Limits, render
 from flue.authoring.state import State
 from flue.envelope import CallSummary, Envelope, Result, Usage
 from flue.errors import FlueError, option
-from flue.events import Changed, Changes, Listener, Opened, Settled, Waiting
+from flue.events import Answered, Changed, Changes, Listener, Opened, Settled, Waiting
 from flue.inputs import DEFAULT_TIMEOUT
-from flue.runner.admission import Admission, examine, pending_now
+from flue.runner.admission import Admission, AlreadyCompleted, Examiner
 from flue.runner.drivers import drive, open_driver
 from flue.runner.keys import Terms, terms_of
 from flue.runtime.callbacks import typed_result
 from flue.runtime.conversation import Conversation
 from flue.runtime.middleware.limits import Budget
 from flue.runtime.options import DEFAULT_LIMITS, RunInput, RunOptions
+from flue.runtime.recovery import delivery_of
 from flue.runtime.results import stored_result
-from flue.runtime.run import AgentRun, Paused, Run, Services
+from flue.runtime.run import DRY_RUN, AgentRun, Driver, Paused, Run, Services
 from flue.store.store import Store
 
 
@@ -49,7 +51,7 @@ async def submit(
     listener: Listener,
     nesting: Nesting | None = None,
 ) -> Envelope:
-    """Run `input`. Failures, and a cancel too, come back as the envelope, which is also the last event."""
+    """Run `input`, and give its envelope, which is also the last event. A failure or a cancel is not raised."""
     submission = _Submission(services, store, agent, input, options, listener, nesting)
     with submission.redactor.active():
         try:
@@ -82,54 +84,68 @@ class _Submission:
         self._options = options
         self._listener = listener
         self._nesting = nesting
+        self._earlier_attempts: list[Usage] = []
+        """What the automatic attempts before this one used. It counts against the limits, and in the envelope."""
         self.redactor = Redactor()
         self.settled: Settled | None = None
 
     async def run(self, stack: AsyncExitStack) -> None:
+        """Raises only before the input is stored. From then on, the outcome is in `settled`."""
         admission = await self._lock_and_examine(stack)
-        if admission.completed:
-            self.settled = await self._stored_outcome(admission, admission.completed)
+        if isinstance(admission, AlreadyCompleted):
+            self.settled = Settled(await self._stored_envelope(admission))
             return
 
         options = self._options
-        conversation = admission.conversation
         starting = "starting the agent and its servers"
         async with time_limit(options.start_seconds, starting, f"raise {option('timeout')}", options):
-            agent_run = self._agent_run(admission)
-            limits = self._limit(agent_run)
-            last_model = admission.last.model if admission.last else None
-            terms = terms_of(agent_run.spec, options, self._services.project, last_model)
+            agent_run = self._make_agent_run(admission)
+            timeout = self._apply_limits(agent_run, admission).timeout or DEFAULT_TIMEOUT
+            terms = self._terms(agent_run.spec, admission.last.model if admission.last else None)
             driver = await stack.enter_async_context(open_driver(agent_run))
 
-        row = conversation.row
-        submission_id = f"sub_{ULID()}"
-        timeout = limits.timeout or DEFAULT_TIMEOUT
-        opened = Opened(
-            row.agent, row.id, row.uid, submission_id, not row.length, driver.model, self._store.location, timeout
-        )
-        await admission.admit(submission_id, fix_surrogates(driver.model), terms, nested=self._nesting is not None)
-        failure: BaseException | None = None
-        try:
-            advice = f"raise {option('timeout')}, or continue the conversation with {option('id')}"
-            async with time_limit(timeout, "the run", advice, options):
-                conversation.emit(replace(opened, at=time.time()))
-                await self._write_initial_state(agent_run)
-                await drive(agent_run, driver)
-        except Paused:
-            failure = agent_run.run.failure or _waiting_for_approval(conversation)
-        except (Exception, asyncio.CancelledError, KeyboardInterrupt) as error:
-            failure = error
+        is_new = admission.conversation.row.length == 0
+        await admission.admit(f"sub_{ULID()}", fix_surrogates(driver.model), terms, nested=self._nesting is not None)
+        failure = await self._work(agent_run, driver, timeout, is_new=is_new)
         agent_run.run.ended = True
         await self._settle(agent_run, driver.model, failure)
 
-    async def _lock_and_examine(self, stack: AsyncExitStack) -> Admission:
+    async def _work(self, agent_run: AgentRun, driver: Driver, timeout: float, *, is_new: bool) -> BaseException | None:
+        """Gives the error that ended the run, or None if the work was done."""
+        conversation = agent_run.run.conversation
+        row = conversation.row
+        opened = Opened(
+            agent=row.agent,
+            id=row.id,
+            uid=row.uid,
+            submission_id=conversation.submission_id,
+            created=is_new,
+            model=driver.model,
+            store=self._store.location,
+            timeout=timeout,
+        )
+        advice = f"raise {option('timeout')}, or continue the conversation with {option('id')}"
+        try:
+            async with time_limit(timeout, "the run", advice, self._options):
+                conversation.emit(opened)
+                await self._write_initial_state(agent_run)
+                await drive(agent_run, driver)
+        except Paused:
+            return agent_run.run.failure or _waiting_for_approval(conversation)
+        except (Exception, asyncio.CancelledError, KeyboardInterrupt) as error:
+            return error
+        return None
+
+    async def _lock_and_examine(self, stack: AsyncExitStack) -> Admission | AlreadyCompleted:
         store = self._store
         name = self._agent.name
         input = self._input
         id = input.id or (await self._id_of(input.uid) if input.uid else str(ULID()))
-        seen = await pending_now(store, name, id) if input.decides else {}
+        examiner = Examiner(store, name, id, input, self._listener, self._terms_for)
+        if input.decides:
+            await examiner.note_pending_calls()
         await stack.enter_async_context(store.own(name, id, self._options.timeout, lambda: self._listener(Waiting(id))))
-        return await examine(store, name, id, input, self._listener, self._asked_terms, seen)
+        return await examiner.examine()
 
     async def _id_of(self, uid: str) -> str:
         name = self._agent.name
@@ -138,12 +154,15 @@ class _Submission:
             raise FlueError("agent_instance_not_found", message)
         return id
 
-    def _asked_terms(self, earlier: Conversation, last_model: str) -> Terms:
-        delivery = Delivery(self._input.message, self._input.attachments, earlier.row.id)
-        spec = render(self._agent, inputs_for(earlier, delivery))
-        return terms_of(spec, self._options, self._services.project, last_model)
+    def _terms_for(self, conversation: Conversation, delivery: Delivery, last_model: str) -> Terms:
+        return self._terms(render(self._agent, _inputs_of(conversation, delivery)), last_model)
 
-    def _agent_run(self, admission: Admission) -> AgentRun:
+    def _terms(self, spec: AgentSpec, last_model: str | None) -> Terms:
+        terms = terms_of(spec, self._options, self._services.project, last_model)
+        is_inside_dry_run = self._nesting and self._nesting.parent.is_dry_run
+        return replace(terms, model=DRY_RUN) if is_inside_dry_run else terms
+
+    def _make_agent_run(self, admission: Admission) -> AgentRun:
         options = self._options
         conversation = admission.conversation
         parent = self._nesting.parent if self._nesting else None
@@ -151,37 +170,27 @@ class _Submission:
         run.decisions.update(admission.decisions)
         run.has_key = self._input.key is not None
         run.was_paused = admission.continues and bool(conversation.totals.pending)
-        inputs = inputs_for(conversation, admission.delivery)
+        inputs = _inputs_of(conversation, admission.delivery)
         agent_run = AgentRun(
             run, self._agent, inputs, conversation.history, parent=parent, model=options.model, result=options.result
         )
         if options.keep_model and admission.last:
             agent_run.default_model = admission.last.model
-        if (harness := conversation.totals.harness) and not agent_run.spec.harness:
-            message = f"conversation {conversation.row.id!r} lives in the harness {harness.id}"
-            raise FlueError(
-                "resume_unsupported", f"{message}, and no model can continue it; use another {option('id')}"
-            )
+        _check_can_continue(agent_run, admission)
         return agent_run
 
-    def _limit(self, agent_run: AgentRun) -> Limits:
+    def _apply_limits(self, agent_run: AgentRun, admission: Admission) -> Limits:
         """Put the agent under its limits, and give them."""
         limits = self._options.limits.over(agent_run.spec.limits or Limits())
         if self._nesting:
             self._nesting.join(agent_run)
-        else:
-            limits = limits.over(DEFAULT_LIMITS)
-            budget = Budget(
-                limits, owner=agent_run.run, spent=self._earlier_attempts(agent_run.run.conversation, False)
-            )
-            agent_run.inner_middleware = (budget, *self._services.middleware)
+            return limits
+        if admission.continues and self._options.earlier_attempts:
+            self._earlier_attempts = admission.conversation.totals.attempts()[-self._options.earlier_attempts :]
+        limits = limits.over(DEFAULT_LIMITS)
+        budget = Budget(limits, owner=agent_run.run, spent=self._earlier_attempts)
+        agent_run.inner_middleware = (budget, *self._services.middleware)
         return limits
-
-    def _earlier_attempts(self, conversation: Conversation, is_admitted: bool) -> list[Usage]:
-        totals = conversation.totals
-        usages = totals.earlier if is_admitted else [*totals.earlier, totals.usage(totals.started)]
-        is_same_key = self._input.key and conversation.submitted and self._options.earlier_attempts
-        return usages[::-1][: self._options.earlier_attempts] if is_same_key else []
 
     async def _write_initial_state(self, agent_run: AgentRun) -> None:
         state = agent_run.inputs.state
@@ -205,39 +214,49 @@ class _Submission:
             if not failure:
                 settled = replace(settled, envelope=conversation.envelope(error, time.time()))
         envelope = settled.envelope
-        if envelope.usage and (earlier := self._earlier_attempts(conversation, True)):
-            envelope = replace(envelope, usage=sum(earlier, envelope.usage))
+        if envelope.usage:
+            envelope = replace(envelope, usage=sum(self._earlier_attempts, envelope.usage))
         if self._options.typed:
             envelope = as_result(envelope, typed_result(agent_run), agent_run.history.progress.calls)
         self.settled = replace(settled, envelope=envelope)
 
-    async def _stored_outcome(self, admission: Admission, settled: Settled) -> Settled:
-        envelope = settled.envelope
+    async def _stored_envelope(self, completed: AlreadyCompleted) -> Envelope:
+        envelope = completed.settled.envelope
         if self._input.private:
             from flue.privacy import Concealer
 
-            envelope = replace(envelope, message=Concealer(self._input.message).restore(envelope.reply, settled.quotes))
-        if self._options.typed:
-            envelope = await self._stored_result(admission, envelope)
-        return Settled(envelope)
+            reply = Concealer(self._input.message).restore(envelope.reply, completed.settled.quotes)
+            envelope = replace(envelope, message=reply)
+        return await self._stored_result(completed, envelope) if self._options.typed else envelope
 
-    async def _stored_result(self, admission: Admission, envelope: Envelope) -> Result[Any]:
+    async def _stored_result(self, completed: AlreadyCompleted, envelope: Envelope) -> Result[Any]:
         """Make the typed result and the list of calls again, from the log up to that outcome."""
-        assert admission.last and admission.last.settled_seq
-        conversation = admission.conversation
-        records = await self._store.records(conversation.row, 0, admission.last.settled_seq)
-        progress = conversation.history.progress
-        state: dict[str, Any] = {}
-        for record in records:
+        conversation = Conversation(self._store, completed.row)
+        state_at_last_turn: dict[str, Any] = {}  # the result has the type that the last turn's render asked for
+        for record in await self._store.records(completed.row, 0, completed.submission.settled_seq):
             conversation.load([record])
-            progress = conversation.history.progress
-            if record.type == "answered" and record.parent is None:  # the type is that of the last turn's render
-                state = dict(conversation.values.state)
+            if isinstance(record, Answered) and record.parent is None:
+                state_at_last_turn = dict(conversation.values.state)
+        progress = conversation.history.progress
         if envelope.result is UNSET:
             return as_result(envelope, None, progress.calls)
-        inputs = replace(inputs_for(conversation, admission.delivery), earlier_state=state)
+        assert conversation.submitted
+        delivery = delivery_of(conversation.submitted, completed.row.id)
+        inputs = Inputs(delivery, State(state_at_last_turn), completed.row.data)
         schema = self._options.result or render(self._agent, inputs).result or self._agent.result_schema()
-        return as_result(envelope, stored_result(progress, schema), progress.calls)
+        return as_result(envelope, stored_result(envelope.result, progress, schema), progress.calls)
+
+
+def _check_can_continue(agent_run: AgentRun, admission: Admission) -> None:
+    conversation = admission.conversation
+    where = f"conversation {conversation.row.id!r}"
+    if (harness := conversation.totals.harness) and not agent_run.spec.harness:
+        message = f"{where} lives in the harness {harness.id}, and no model can continue it"
+        raise FlueError("resume_unsupported", f"{message}; use another {option('id')}")
+    was_dry_run = admission.last and admission.last.model == DRY_RUN
+    if admission.input.decides and agent_run.agent.is_workflow and was_dry_run and not agent_run.is_dry_run:
+        message = f"the workflow in {where} was a dry run, whose replies a real run must not build on"
+        raise FlueError("invalid_request", f"{message}; set {option('model')} to {DRY_RUN}, or send the message again")
 
 
 def as_result(envelope: Envelope, typed: Any, calls: list[CallSummary]) -> Result[Any]:
@@ -245,15 +264,22 @@ def as_result(envelope: Envelope, typed: Any, calls: list[CallSummary]) -> Resul
     return Result(**fields, calls=list(calls))
 
 
-def inputs_for(conversation: Conversation, delivery: Delivery) -> Inputs:
+def _inputs_of(conversation: Conversation, delivery: Delivery) -> Inputs:
+    return Inputs(delivery, state_for_run(conversation.values.state, conversation.emit), conversation.row.data)
+
+
+def state_for_run(values: dict[str, Any], emit: Listener, owner: str | None = None) -> State:
+    """A state whose data writers show their values from any thread, with the run's secrets masked."""
     loop = asyncio.get_running_loop()
-    state = State(dict(conversation.values.state))
-    state.on_data = lambda event: call_on(loop, lambda: conversation.emit(event))
-    return Inputs(delivery, state, conversation.row.data)
+    context = contextvars.copy_context()
+    state = State(dict(values), owner)
+    state.on_data = lambda event: call_on(loop, lambda: context.run(emit, event))
+    return state
 
 
 @asynccontextmanager
 async def time_limit(seconds: float, what: str, advice: str, options: RunOptions) -> AsyncIterator[None]:
+    """Fail with "`what` took over N s; `advice`" if the block takes longer than `seconds`."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + seconds
     try:
@@ -270,6 +296,6 @@ def _waiting_for_approval(conversation: Conversation) -> FlueError:
     names = ", ".join(dict.fromkeys(record.call.name for record in conversation.totals.pending.values()))
     message = (
         f"{names} needs approval and there is no terminal to ask. The call stays pending: continue this conversation"
-        f" with {option('approve')} or {option('reject')}. To run it unasked, use {option('allow_tools')}"
+        f" with {option('approve')} or {option('reject')}. To run it without approval, use {option('allow_tools')}"
     )
     return FlueError("approval_unavailable", message)

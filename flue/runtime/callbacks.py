@@ -1,4 +1,4 @@
-"""Calling the agent's start and finish callbacks, and the rule for what the user's code raises."""
+"""Calling the agent's start and finish callbacks."""
 
 import time
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from flue.runtime.results import stored_result
 from flue.runtime.run import AgentRun, Paused
 from flue.runtime.scope import Scope
 
-SEND_BACKS = 32
+MAX_SEND_BACKS = 32
 
 
 class RunView:
@@ -46,7 +46,7 @@ def typed_result(agent_run: AgentRun) -> Any:
     if progress.result is UNSET:
         return None
     if agent_run.typed_result is UNSET:
-        return stored_result(progress, agent_run.spec.result or agent_run.agent.result_schema())
+        return stored_result(progress.result, progress, agent_run.spec.result or agent_run.agent.result_schema())
     return agent_run.typed_result
 
 
@@ -74,8 +74,8 @@ class FinishCallbacks:
         more = "\n\n".join(reply for reply in replies if isinstance(reply, str) and reply.strip())
         if not more:
             return False
-        if self._sent_back == SEND_BACKS:
-            message = f"a finish callback sent the model back {SEND_BACKS} times and is still not satisfied"
+        if self._sent_back == MAX_SEND_BACKS:
+            message = f"a finish callback sent the model back {MAX_SEND_BACKS} times and is still not satisfied"
             raise FlueError("limit_exceeded", f"{message}; check its condition")
         self._sent_back += 1
         await agent_run.record(Prompted(UserMessage((Text(mask(fix_surrogates(more))),))))
@@ -100,7 +100,7 @@ async def _call_back(agent_run: AgentRun, callback: Callable[..., Any]) -> Any:
 
 
 def failure_of(agent_run: AgentRun, doing: str, error: BaseException) -> BaseException:
-    """What to raise for an exception from a callback, hook or workflow."""
+    """The error that ends the run when a callback, hook or workflow raises `error`."""
     run = agent_run.run
     if is_our_cancel(error) or isinstance(error, KeyboardInterrupt | Paused):
         return error

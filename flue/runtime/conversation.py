@@ -1,8 +1,8 @@
-"""The log of a conversation that this process has locked, and the folds that follow it."""
+"""A conversation's log, and what its records add up to: the history, the totals and the state."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Container, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Self
 
 from msgspec.structs import replace
@@ -10,7 +10,18 @@ from msgspec.structs import replace
 from flue._util.text import to_json
 from flue.envelope import Envelope, Problem
 from flue.errors import FlueError
-from flue.events import Answered, Compacted, Event, Listener, NestedFinished, Record, Settled, Submitted, ToolFinished
+from flue.events import (
+    Answered,
+    Compacted,
+    Event,
+    Listener,
+    NestedFinished,
+    NestedStarted,
+    Record,
+    Settled,
+    Submitted,
+    ToolFinished,
+)
 from flue.runtime.history import History
 from flue.runtime.totals import Totals
 from flue.runtime.values import Values
@@ -23,43 +34,48 @@ _LEAST_RECORD_BYTES = 100
 
 
 class Conversation:
-    def __init__(self, store: Store, row: ConversationRow, listener: Listener) -> None:
+    """Only the process that holds the conversation's lock may add records."""
+
+    def __init__(self, store: Store, row: ConversationRow, listener: Listener = lambda event: None) -> None:
         self.store = store
         self.row = row
         self.history = History()
-        """The main agent's."""
+        """The history of the main agent. `history_of` gives those of the others."""
         self.totals = Totals()
         self.values = Values()
         self.submitted: Submitted | None = None
         """The record of the message being answered."""
         self.submission_id = ""
+        self.started_runs: dict[str, NestedStarted] = {}
+        """The nested runs that earlier submissions started, by id."""
         self.finished_runs: dict[str, Envelope] = {}
         """The nested runs that earlier submissions finished, by id."""
         self.on_failure: Callable[[BaseException], object] = lambda error: None
-        """Told when a record cannot be stored or shown."""
+        """Called when a record cannot be stored or shown."""
         self.conceal: Callable[[Record], Record] = lambda record: record
         """Takes a private task out of what is stored."""
         self.mirror: Callable[[Record], Awaitable[None]] | None = None
         """For a nested run with a conversation of its own: copies each record to the outer run's log."""
+        self.outer: Conversation | None = None
+        """The conversation that `mirror` copies to."""
         self.call_ids: set[str] = set()
-        self.outer_call_ids: Container[str] = ()
         self._listener = listener
         self._earlier_children: defaultdict[str, list[Record]] = defaultdict(list)
-        self._long_results: dict[str, str] = {}
+        self._last_long_result: tuple[str, str] | None = None
         self._write_error: FlueError | None = None
         self._created = False
-        self._last_at = 0.0
-        self._in_order = asyncio.Lock()
+        self._write_lock = asyncio.Lock()
 
     @classmethod
     async def open(
-        cls, store: Store, row: ConversationRow, last: Submission | None, listener: Listener, *, continuing: bool
+        cls, store: Store, row: ConversationRow, last: Submission | None, listener: Listener, *, whole_log: bool
     ) -> Self:
+        """Read the log from its last checkpoint, unless `whole_log` is set."""
         conversation = cls(store, row, listener)
         if last:
-            # What an unfinished submission has yet to report may lie before the last checkpoint.
-            whole = continuing or (last.outcome is None and last.seq < row.checkpoint)
-            conversation.load(await store.records(row, 0 if whole else row.checkpoint))
+            # The envelope of a submission that died must count what it did before the last checkpoint.
+            whole_log = whole_log or (last.outcome is None and last.seq < row.checkpoint)
+            conversation.load(await store.records(row, 0 if whole_log else row.checkpoint))
             conversation.submission_id = last.id
             conversation._created = last.seq == 0
         return conversation
@@ -67,7 +83,9 @@ class Conversation:
     def load(self, records: Iterable[Record]) -> None:
         for record in records:
             self._fold(record)
-            if isinstance(record, NestedFinished):
+            if isinstance(record, NestedStarted):
+                self.started_runs[record.id] = record
+            elif isinstance(record, NestedFinished):
                 self.finished_runs[record.id] = record.envelope
             if record.parent is not None:
                 self._earlier_children[record.parent].append(record)
@@ -90,7 +108,7 @@ class Conversation:
 
     async def record(self, record: Record) -> None:
         """Store the record, then show it."""
-        async with self._in_order:
+        async with self._write_lock:
             if self._write_error:  # a later record may depend on the one that is missing
                 raise self._write_error
             if isinstance(record, Compacted) and record.parent is None:
@@ -108,7 +126,7 @@ class Conversation:
             await self.mirror(record)
         else:
             self.emit(record)
-        await _heed_cancel()
+        await _raise_if_cancelled()
 
     def emit(self, event: Event) -> None:
         try:
@@ -120,26 +138,37 @@ class Conversation:
         return await self.store.records(self.row)
 
     async def long_result(self, call_id: str) -> str | None:
-        """The uncut text of a result that was too long for the model."""
-        if call_id not in self._long_results:
+        """The uncut text of a result that was too long for the model. Only the one being read is kept in memory."""
+        if not self._last_long_result or self._last_long_result[0] != call_id:
             for record in await self.whole_log():
-                self._keep_long_result(record)
-        return self._long_results.get(call_id)
+                if isinstance(record, ToolFinished) and record.result.call_id == call_id and record.whole is not None:
+                    self._last_long_result = (call_id, record.whole)
+                    break
+            else:
+                return None
+        return self._last_long_result[1]
 
     def unique_id(self, id: str) -> str:
         """An id for a new tool call. Some servers and harnesses send no ids, or the same ones in every turn."""
+        # The outer logs get copies of this one's calls, and the user approves a call there by its id.
+        used = [self.call_ids]
+        outer = self.outer
+        while outer:
+            used.append(outer.call_ids)
+            outer = outer.outer
         number = len(self.call_ids)
-        while not id or id in self.call_ids or id in self.outer_call_ids:
+        while not id or any(id in ids for ids in used):
             id = f"call_{number}"
             number += 1
-        self.call_ids.add(id)
+        for ids in used:
+            ids.add(id)
         return id
 
     def envelope(self, error: BaseException | None, now: float | None = None) -> Envelope:
         """The current submission's outcome, as of `now` or else of its last record."""
         progress = self.history.progress
         return self.totals.envelope(
-            now or self._last_at,
+            now or self.totals.last_at,
             None if error is None else Problem.of(error),
             progress.reply,
             progress.result,
@@ -155,26 +184,27 @@ class Conversation:
         error = settled.envelope.error
         stopped = error and error.type in ("submission_aborted", "submission_timeout")
         try:
-            async with asyncio.timeout(_STOPPING_SECONDS if stopped else None), self._in_order:
+            async with asyncio.timeout(_STOPPING_SECONDS if stopped else None), self._write_lock:
                 await self.store.append(self.row, self.conceal(settled))
                 if stopped:
-                    await _heed_cancel()
+                    await _raise_if_cancelled()
         except TimeoutError:
             raise unavailable(self.store.location, "did not take the outcome in time") from None
         await self.store.database.sync()
 
     def _with_checkpoint(self, record: Compacted) -> Compacted:
-        """Add the state only when the log has grown by more than that, so that the store stays linear."""
+        """Add the whole state to the record, but only if the log has grown by more than the state's size.
+
+        Otherwise the store would grow quadratically.
+        """
         checkpoint = replace(record, state=dict(self.values.state), call_ids=sorted(self.call_ids))
         added_bytes = len(to_json([checkpoint.state, checkpoint.call_ids]))
         grown_bytes = (self.row.length - self.row.checkpoint) * _LEAST_RECORD_BYTES
         return checkpoint if added_bytes <= grown_bytes else record
 
     def _fold(self, record: Record) -> None:
-        self._last_at = record.at
         self.totals.apply(record)
         self.values.apply(record)
-        self._keep_long_result(record)
         if record.parent is None:
             self.history.apply(record)
         if isinstance(record, Answered):
@@ -184,12 +214,8 @@ class Conversation:
         elif isinstance(record, Submitted) and record.message:
             self.submitted = record
 
-    def _keep_long_result(self, record: Record) -> None:
-        if isinstance(record, ToolFinished) and record.whole is not None:
-            self._long_results[record.result.call_id] = record.whole
 
-
-async def _heed_cancel() -> None:
-    """A cancel that came during a commit must land before the next step begins."""
+async def _raise_if_cancelled() -> None:
+    """Raise a cancel that arrived during a commit, so that the next step does not begin."""
     if (task := asyncio.current_task()) and task.cancelling():
         await asyncio.sleep(0)

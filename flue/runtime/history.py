@@ -1,4 +1,4 @@
-"""The records of one agent, folded into what its model is sent. Any prefix of a log gives a valid history."""
+"""Turns the records of one agent into the messages for its model. Any prefix of a log gives a valid history."""
 
 from collections import Counter
 from typing import Any
@@ -38,17 +38,20 @@ class Progress:
         self.text = ""
         """The text of the last turn."""
         self.text_beside_calls = ""
+        """The text of the latest turn that made calls."""
         self.last_calls: list[tuple[ToolCall, ToolFinished]] = []
         """The finished calls of the latest turn that made any."""
         self.calls: list[CallSummary] = []
         self.returned: Returned | None = None
+        """What a workflow returned, or the result that the model wrote as plain JSON."""
         self.begin_attempt()
 
     def begin_attempt(self) -> None:
-        """A repeated run gives the model all its tries again."""
+        """Reset the counts that fail a run, so that the repeat of a key gives the model all its tries again."""
         self.reminders: list[str] = []
         """The kinds of reminder that the model has had since it last made a call."""
         self.result_problems: list[str] = []
+        """What was wrong with each try at handing over the result."""
         self.failures: Counter[tuple[str, str]] = Counter()
         """How often each call, by name and arguments, has failed since any call succeeded."""
 
@@ -60,21 +63,28 @@ class Progress:
     def terminal_call(self) -> tuple[ToolCall, ToolFinished] | None:
         """The call that ends the work. It does not count if a call of another tool failed in the same turn."""
         failed = {call.name for call, record in self.last_calls if record.result.is_error}
-        terminal = (pair for pair in reversed(self.last_calls) if pair[1].terminal and failed <= {pair[0].name})
-        return next(terminal, None)
+        for call, record in reversed(self.last_calls):
+            if record.terminal and failed <= {call.name}:
+                return call, record
+        return None
 
     @property
     def result(self) -> Any:
         if self.returned:
             return self.returned.value
-        return terminal[1].value if (terminal := self.terminal_call) else UNSET
+        if terminal := self.terminal_call:
+            _, record = terminal
+            return record.value
+        return UNSET
 
     @property
     def reply(self) -> str:
         if self.returned:
             return self.returned.text
-        if (terminal := self.terminal_call) and terminal[1].value is UNSET and terminal[1].result.text != NO_OUTPUT:
-            return terminal[1].whole or terminal[1].result.text
+        if terminal := self.terminal_call:
+            _, record = terminal
+            if record.value is UNSET and record.result.text != NO_OUTPUT:
+                return record.whole or record.result.text
         return self.text or self.text_beside_calls
 
 
@@ -88,16 +98,20 @@ class History:
         """The calls that have no result yet."""
         self.deferred: dict[str, Deferred] = {}
         """The open calls that are known not to have started."""
+        self.approved: dict[str, ToolCall] = {}
+        """The open calls that waited for approval and have started since, as they were shown to the user."""
         self.steps: dict[tuple[str, str], StepFinished] = {}
         self.stalls = 0
         """How many runs have begun on the open calls since a step or a call last finished."""
         self.last_turn: Answered | None = None
-        """The latest turn that the provider measured, if the history has not been rewritten since."""
+        """The latest turn, with the provider's token counts. None if the history has been rewritten since."""
         self.status: dict[str, str] = {}
         """The latest status message of each kind."""
         self.has_long_results = False
         self._results: dict[str, ToolResult | None] = {}
+        """The results of the current turn, in call order. They join `messages` when the last has come."""
         self._queued: list[UserMessage] = []
+        """The user messages that arrived while calls were open."""
 
     @property
     def done(self) -> bool:
@@ -125,10 +139,10 @@ class History:
             case Deferred():
                 self.deferred[record.call.id] = record
             case Resumed():
-                self.deferred.pop(record.call_id, None)
+                self._resume(record.call_id)
             case Returned():
                 self.progress.returned = record
-            case Settled() if record.envelope.pending:  # waiting for a person is no sign of a tool that kills its run
+            case Settled() if record.envelope.pending:  # a run that ends by waiting for a person has not stalled
                 self.stalls = 0
             case Withdrawn():
                 self._withdraw()
@@ -138,10 +152,15 @@ class History:
                 self.messages = repaired(self.messages, record)
 
     def try_again(self) -> None:
-        """Take up unfinished work."""
+        """Go on with unfinished work. A model that had ended without doing anything is asked again."""
         progress = self.progress
         progress.begin_attempt()
         progress.ended &= bool(progress.text or progress.changed_something or progress.terminal_call)
+
+    def _resume(self, call_id: str) -> None:
+        deferred = self.deferred.pop(call_id, None)
+        if deferred and deferred.needs_approval:
+            self.approved[call_id] = deferred.call
 
     def _submit(self, record: Submitted) -> None:
         if record.replaces:
@@ -165,6 +184,7 @@ class History:
         progress.ended = False
         progress.text = ""
         progress.returned = None
+        # The model goes back to work, so a terminal call of its last turn no longer ends it.
         progress.last_calls = [(call, replace(finished, terminal=False)) for call, finished in progress.last_calls]
         if record.reminder:
             progress.reminders.append(record.reminder)
@@ -173,7 +193,10 @@ class History:
 
     def _add_user_message(self, message: UserMessage) -> None:
         # After a crash, the results of the calls that are still open must come first.
-        (self._queued if self.open_calls else self.messages).append(message)
+        if self.open_calls:
+            self._queued.append(message)
+        else:
+            self.messages.append(message)
 
     def _add_turn(self, turn: Answered) -> None:
         message = turn.message
@@ -195,6 +218,7 @@ class History:
         result = record.result
         call = self.open_calls.pop(result.call_id, None)
         self.deferred.pop(result.call_id, None)
+        self.approved.pop(result.call_id, None)
         self._results[result.call_id] = result
         self.has_long_results |= record.whole is not None
         self.stalls = 0
@@ -236,6 +260,7 @@ class History:
         self.status = {item.status: item.text for item in messages if isinstance(item, UserMessage) and item.status}
         self.open_calls = {}
         self.deferred = {}
+        self.approved = {}
         self._results = {}
         self._queued = []
 

@@ -14,12 +14,14 @@ from flue.interfaces.draft import Draft
 from flue.interfaces.model import Request, Response
 from flue.messages import AssistantMessage, Text, Tokens, ToolCall, UserMessage
 from flue.models.failures import ProviderError
+from flue.runtime.middleware.limits import count_turn
 from flue.runtime.results import FINISH
 from flue.runtime.run import AgentRun, ModelCall, chain
 
 
 async def call_model(agent_run: AgentRun, tools: Mapping[str, Tool]) -> None:
     agent_run.run.raise_if_failed()
+    await agent_run.prepare_models()
     model = agent_run.models()[0]
     instructions = await _current_instructions(agent_run)
     await record_status(agent_run)
@@ -29,9 +31,11 @@ async def call_model(agent_run: AgentRun, tools: Mapping[str, Tool]) -> None:
     except FlueError:
         await _record_unused(agent_run, call.paid_for)
         raise
+    if not call.paid_for:  # a hook has answered, and must not be able to keep the run going for ever
+        count_turn(agent_run)
     # A hook may have replaced or changed the response, but what the provider charged stays the same.
-    *unused, paid = call.paid_for or [replace(response, tokens=Tokens(cost=0.0))]
-    await _record_unused(agent_run, unused)
+    paid = call.paid_for[-1] if call.paid_for else replace(response, tokens=Tokens(cost=0.0))
+    await _record_unused(agent_run, call.paid_for[:-1])
     message = _with_unique_ids(agent_run, replace(response.message, model=paid.message.model or model.name))
     await agent_run.record(Answered(message, response.stop, paid.tokens, paid.seconds))
     if response.stop == "length":
@@ -57,7 +61,7 @@ async def record_status(agent_run: AgentRun) -> None:
 
 
 async def _current_instructions(agent_run: AgentRun) -> str:
-    """They are stored whenever they change."""
+    """The instructions for the next request. They are stored if they have changed."""
     spec = agent_run.spec
     instructions = "\n\n".join([*spec.instructions, *agent_run.toolset.instructions(spec)])
     if instructions != agent_run.run.conversation.values.instructions.get(agent_run.id, ""):
@@ -78,7 +82,7 @@ def _request(agent_run: AgentRun, instructions: str, tools: Mapping[str, Tool]) 
         instructions=instructions,
         tools=specs,
         messages=tuple(history.messages),
-        thinking=agent_run.run.options.thinking or settings.thinking or agent_run.run.project.config.thinking,
+        thinking=agent_run.thinking or settings.thinking or agent_run.run.project.config.thinking,
         cache_key=agent_run.cache_key,
         binding=binding,
         tool_choice=_tool_choice(agent_run, settings.tool_choice, tools),
@@ -95,10 +99,8 @@ def _tool_choice(agent_run: AgentRun, chosen: str | None, tools: Mapping[str, To
     if any(chosen == tool.get("name", tool.get("type")) for tool in agent_run.model_choice.provider_tools):
         return None if progress.calls else chosen
     if chosen != "required" and chosen not in tools:
-        message = (
-            f"tool_choice names the tool {chosen!r}, which is not offered. The tools: {', '.join(tools) or 'none'}"
-        )
-        raise FlueError("agent_error", message)
+        offered = ", ".join(tools) or "none"
+        raise FlueError("agent_error", f"tool_choice names {chosen!r}, which is not offered. The tools: {offered}")
     # A model that must always call a tool could never reply, so only a terminal tool stays forced after its call.
     can_end = any(tool.terminal for name, tool in tools.items() if chosen in ("required", name))
     has_called = any(chosen in ("required", call.name) for call in progress.calls)
@@ -120,7 +122,7 @@ async def _ask(call: ModelCall) -> Response:
             await agent_run.record(Answered(AssistantMessage((), model.name), "error", draft.tokens, 0.0))
         raise
     except asyncio.CancelledError:
-        if draft.tokens != Tokens() or not model.priced:  # the envelope is the only record of this
+        if draft.tokens != Tokens() or not model.priced:  # a cancelled turn is not stored, but it has a cost
             agent_run.run.conversation.totals.add(model.name, draft.tokens)
         raise
     except FlueError as error:  # not the provider's doing, such as a replay that differs

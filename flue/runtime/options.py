@@ -14,7 +14,7 @@ from flue.errors import FlueError, option
 from flue.inputs import DEFAULT_TIMEOUT, ID_LENGTH, TEXT_BYTES, check_nesting
 from flue.interfaces.model import Model, Thinking
 from flue.interfaces.stand_in import StandIn
-from flue.messages import Attachment
+from flue.messages import Attachment, Text, UserMessage
 from flue.runtime.policy import Policy
 from flue.schemas.schema import Schema
 from flue.toolset import AskUser
@@ -24,7 +24,7 @@ LEAST_START_SECONDS = 5.0  # a short timeout is meant for the run, and must not 
 
 
 class RunInput(Struct, kw_only=True):
-    """One message to one conversation, or the decisions on its pending calls. Making one checks it."""
+    """One message to one conversation, or the decisions on its pending calls. It is checked when it is made."""
 
     message: str = ""
     attachments: tuple[Attachment, ...] = ()
@@ -33,6 +33,8 @@ class RunInput(Struct, kw_only=True):
     uid: str | None = None
     new: bool = False
     key: str | None = None
+    key_is_automatic: bool = False
+    """Whether flue made the key for a nested run. The outer run's key is then the one that is bound to a model."""
     approve: tuple[str, ...] = ()
     reject: tuple[str, ...] = ()
     must_exist: bool = False
@@ -51,7 +53,7 @@ class RunInput(Struct, kw_only=True):
             other = option("new" if self.new else "data")
             message = f"{option('uid')} continues a conversation and {other} creates one; drop one of them"
             raise FlueError("usage_error", message)
-        if self.key is not None and self.id is None:
+        if self.key is not None and self.id is None and not self.key_is_automatic:
             raise FlueError("usage_error", f"{option('key')} belongs to a conversation; name it with {option('id')}")
         self.message = fix_surrogates(self.message)
         self.id = checked_name(option("id"), self.id)
@@ -64,6 +66,13 @@ class RunInput(Struct, kw_only=True):
     def decides(self) -> bool:
         """Whether it continues a run that waits for approval."""
         return bool(self.approve or self.reject)
+
+    @property
+    def data_or_none(self) -> Any:
+        return None if self.data is UNSET else self.data
+
+    def user_message(self) -> UserMessage:
+        return UserMessage((Text(self.message), *(attachment.part() for attachment in self.attachments)))
 
     def _check_message(self) -> None:
         if not isinstance(self.message, str):
@@ -108,7 +117,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     mcp: tuple[McpConnection, ...] = ()
     """Servers to offer beside the agent's own, which win where names clash."""
     protected: tuple[Path, ...] = ()
-    """Files that a later run obeys, such as the agent's own."""
+    """Files that workspace tools must not change because a later run executes them, such as the agent's own."""
     hidden: tuple[Path, ...] = ()
     """Files with secrets, which workspace tools must not read."""
     harness_session: str | None = None

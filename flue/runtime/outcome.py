@@ -1,4 +1,4 @@
-"""The one place that decides whether an agent has done its work. Without evidence of that, it has not."""
+"""The one place that decides whether an agent has done its work. Without evidence of that, the run fails."""
 
 import re
 from collections.abc import Collection
@@ -8,7 +8,7 @@ from msgspec import UNSET
 
 from flue._util.text import from_json, one_line
 from flue.errors import FlueError
-from flue.events import Prompted, Returned
+from flue.events import Prompted, Reminder, Returned
 from flue.messages import Text, UserMessage
 from flue.runtime.history import Progress
 from flue.runtime.results import FINISH, hand_over_value
@@ -48,16 +48,16 @@ async def remind_if_unfinished(agent_run: AgentRun, tool_names: Collection[str])
             return False
         if len(progress.result_problems) + 1 >= RESULT_TRIES:
             raise _no_result(f"it ended its turn without calling {FINISH}")
-        await agent_run.record(Prompted(UserMessage((Text(REMINDERS["result"]),)), "result"))
+        await _remind(agent_run, "result")
     elif progress.terminal_call:
         return False
     elif name := _call_written_as_text(progress.text, tool_names):
         if progress.reminders.count("call_as_text") + 1 >= RESULT_TRIES:
             message = f"the model keeps writing its call of {name} as text, so nothing was run"
             raise FlueError("empty_run", f"{message}; check that the server parses this model's tool calls")
-        await agent_run.record(Prompted(UserMessage((Text(REMINDERS["call_as_text"]),)), "call_as_text"))
+        await _remind(agent_run, "call_as_text")
     elif not progress.text and "silence" not in progress.reminders:
-        await agent_run.record(Prompted(UserMessage((Text(REMINDERS["silence"]),)), "silence"))
+        await _remind(agent_run, "silence")
     else:
         require_evidence(progress)
         return False
@@ -71,8 +71,12 @@ def require_evidence(progress: Progress) -> None:
         raise FlueError("empty_run", message)
 
 
+async def _remind(agent_run: AgentRun, kind: Reminder) -> None:
+    await agent_run.record(Prompted(UserMessage((Text(REMINDERS[kind]),)), kind))
+
+
 async def _accept_plain_json(agent_run: AgentRun) -> bool:
-    """Take a reply that is nothing but a valid result."""
+    """Accept a reply that is a valid result in JSON, and nothing else. Says whether it was one."""
     schema = agent_run.spec.result
     assert schema
     with suppress(ValueError):

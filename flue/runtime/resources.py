@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -11,7 +11,10 @@ from contextlib import (
     contextmanager,
 )
 from functools import partial
+from pathlib import PurePath
+from types import FunctionType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from flue._util.concurrency import DedicatedThread, RunInThread, in_thread, uninterrupted
 from flue._util.shared import SharedContexts
@@ -20,6 +23,8 @@ from flue.authoring.functions import is_async, name_of
 from flue.errors import FlueError, user_code_error
 
 _HURRIED_SECONDS = 0.7  # for closing after a cancel or a timeout, when a stuck tool may hold the thread
+
+_keys: WeakKeyDictionary[Callable[[], Any], Hashable] = WeakKeyDictionary()
 
 
 class Resources:
@@ -34,7 +39,13 @@ class Resources:
     async def arguments(
         self, wanted: Mapping[str, Resource], functions: Iterable[Injected], process: "Resources"
     ) -> tuple[dict[str, Any], RunInThread]:
-        """The value for each parameter, and where to call a sync function that takes them."""
+        """The value for each parameter in `wanted`, and the thread on which to call a sync function that takes them.
+
+        Args:
+            functions: The parameters of all the tools that may share these resources.
+            process: The Runner's resources, for those with `scope="process"`.
+        """
+        # For each sync function, the sync resources that it takes.
         sync_needs = [_sync_only(function.resources.values()) for function in functions if not function.is_async]
         if not self._thread and any(len({resource.scope for resource in needs}) > 1 for needs in sync_needs):
             # One tool takes sync resources of both scopes, so both must live on one thread.
@@ -51,7 +62,7 @@ class Resources:
             if replacement is not resource.factory and not _is_factory(replacement):
                 values[name] = replacement
             else:
-                values[name] = await owner._contexts.get(replacement, partial(_opened, replacement, opens_on))
+                values[name] = await owner._contexts.get(_key(replacement), partial(_opened, replacement, opens_on))
         return values, thread
 
     async def close(self, *, hurry: bool = False) -> None:
@@ -70,7 +81,7 @@ class Resources:
             closing.result()
 
     async def close_after_failure(self, notify: Callable[[str], object], *, hurry: bool) -> None:
-        """The run has an error already, which one in closing must not replace."""
+        """Only report an error in closing, because the run has failed already and must keep its own error."""
         try:
             await self.close(hurry=hurry)
         except FlueError as error:
@@ -83,6 +94,31 @@ class Resources:
 
 def _sync_only(resources: Iterable[Resource]) -> list[Resource]:
     return [resource for resource in resources if not is_async(resource.factory)]
+
+
+def _key(factory: Callable[[], Any]) -> Hashable:
+    """Equal for the copies of a lambda, closure or partial that each render of an agent makes anew."""
+    if not (inspect.isfunction(factory) or isinstance(factory, partial)):
+        return factory
+    if factory not in _keys:  # the key must not change when the factory assigns to a nonlocal variable
+        _keys[factory] = _describe(factory)
+    return _keys[factory]
+
+
+def _describe(factory: "FunctionType | partial[Any]") -> Hashable:
+    if isinstance(factory, partial):
+        return _key(factory.func), *map(_identity, (*factory.args, *factory.keywords, *factory.keywords.values()))
+    try:
+        captured = [cell.cell_contents for cell in factory.__closure__ or ()]
+    except ValueError:  # it refers to a variable that has no value yet
+        return id(factory)
+    defaults = [*(factory.__defaults__ or ()), *(factory.__kwdefaults__ or {}).values()]
+    return factory.__code__, id(factory.__globals__), *map(_identity, [*captured, *defaults])
+
+
+def _identity(value: object) -> Hashable:
+    """Text, numbers and paths are compared by value, and any other object by identity."""
+    return (type(value), value) if isinstance(value, str | int | float | PurePath) else id(value)
 
 
 def _is_factory(replacement: object) -> bool:

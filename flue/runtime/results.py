@@ -35,7 +35,7 @@ def finish_tool(schema: Schema) -> Tool:
 
     parameters = _wrapped(schema.schema) if _needs_wrapping(schema.schema) else schema.schema
     spec = ToolSpec(FINISH, _DESCRIPTION, {"type": "object"} | parameters)
-    return Tool(spec, finish, read_only=True, durable=True, terminal=True, hands_over=True)
+    return Tool(spec, finish, read_only=True, durable=True, terminal=True, is_finish=True)
 
 
 def hand_over(schema: Schema, arguments: dict[str, Any]) -> Handover:
@@ -54,8 +54,8 @@ def hand_over_value(schema: Schema, value: Any) -> Handover:
     return Handover(json_copy(typed), typed)
 
 
-def stored_result(progress: Progress, schema: Schema | None) -> Any:
-    """A result that an earlier process handed over, as its Python type.
+def stored_result(stored: Any, progress: Progress, schema: Schema | None) -> Any:
+    """The JSON result that an earlier process stored, as its Python type.
 
     It is built again from the model's own arguments, because the value may not survive a JSON round trip.
     """
@@ -64,8 +64,8 @@ def stored_result(progress: Progress, schema: Schema | None) -> Any:
         if schema and terminal and terminal[0].name == FINISH:
             return hand_over(schema, terminal[0].input).typed
         if schema:
-            return schema.convert(progress.result)
-    return progress.result
+            return schema.convert(stored)
+    return stored
 
 
 def _is_object(schema: dict[str, Any]) -> bool:
@@ -73,7 +73,7 @@ def _is_object(schema: dict[str, Any]) -> bool:
 
 
 def _needs_wrapping(schema: dict[str, Any]) -> bool:
-    """Providers want an object at the root, with no alternatives beside it."""
+    """Providers want a plain object at the root of a tool's schema, and refuse `anyOf` and the like there."""
     return not _is_object(schema) or any(key in schema for key in COMBINATORS)
 
 

@@ -15,16 +15,17 @@ from flue.authoring.agent import Agent
 from flue.authoring.model_choice import ModelChoice
 from flue.authoring.render import AgentSpec, Inputs, render
 from flue.authoring.tools import Tool
-from flue.envelope import Result
+from flue.envelope import Denial, Result
 from flue.errors import FlueError
 from flue.events import Event, Listener, Logged, Record
-from flue.interfaces.model import Model, Request, Response
+from flue.interfaces.model import Model, Request, Response, Thinking
 from flue.interfaces.stand_in import StandIn
 from flue.messages import ToolCall
 from flue.models.providers import resolve_model
 from flue.project.config import Project
 from flue.runtime.conversation import Conversation
 from flue.runtime.history import History
+from flue.runtime.model_objects import ModelObjects
 from flue.runtime.options import RunOptions
 from flue.runtime.policy import Policy
 from flue.runtime.resources import Resources
@@ -38,13 +39,16 @@ T = TypeVar("T")
 
 DRY_RUN = "flue/echo"
 
+Decisions = dict[str, ToolCall | None]
+"""Maps the id of each call that the user has decided on to the call as it was approved, or to None if rejected."""
+
 
 class Paused(BaseException):
     """A call waits for approval, so every call around it stays open. `except Exception` does not catch this."""
 
 
 class Services(Struct, frozen=True):
-    """What a Runner lends to each of its runs."""
+    """The parts of a Runner that its runs use."""
 
     project: Project
     middleware: "tuple[Middleware, ...]"
@@ -60,7 +64,7 @@ class Driver(Struct, frozen=True):
     """What does an agent's work: the model loop, a workflow's function or an ACP harness."""
 
     model: str
-    """What stands for the model in the store and on the opening line."""
+    """The name to store and show as the run's model."""
     work: "Callable[[AgentRun], Awaitable[None]]"
 
 
@@ -81,20 +85,23 @@ class Run:
         self.conversation = conversation
         self.redactor = redactor
         self.outer = outer
-        self.decisions: dict[str, ToolCall | None] = outer.decisions if outer else {}
-        """For each pending call that the user has decided on: the call as it was approved, or None if rejected."""
+        """For a nested run with a conversation of its own: the run around it."""
+        self.decisions: Decisions = outer.decisions if outer else {}
         self.always_allowed: set[str] = outer.always_allowed if outer else set()
-        self.one_question: asyncio.Lock = outer.one_question if outer else asyncio.Lock()
+        """The tools for which the user has answered "always"."""
+        self.question_lock: asyncio.Lock = outer.question_lock if outer else asyncio.Lock()
+        """The user is asked about one call at a time."""
         self.has_key = False
         self.was_paused = False
         """Whether this submission continues one that waited for approval."""
         self.cache_breaks = 0
+        """How many requests could not use the provider's cache, because the instructions or tools had changed."""
         self.ended = False
         self.failure: BaseException | None = None
         conversation.on_failure = self.fail
 
     def fail(self, error: E) -> E:
-        """The one way to stop a run. Raise what this returns: the run fails even if the user's code catches it."""
+        """Mark the run as failed, and give the error to raise. The run fails even if the user's code catches it."""
         self.failure = self.failure or error
         if self.outer:
             self.outer.fail(error)
@@ -145,22 +152,36 @@ class AgentRun:
         self.listeners: tuple[Listener, ...] = parent.listeners if parent else ()
         """The `on_event` callbacks of the nested runs that it is part of."""
         self.stand_in: StandIn | None = parent.stand_in if parent else run.options.stand_in
+        self.thinking: Thinking | None = parent.thinking if parent else run.options.thinking
+        """The caller's setting, which overrides the agent's."""
         self.started_by_hook_of: AgentRun | None = None
+        """For a nested run that a hook started: the agent with that hook, whose hooks do not wrap this run."""
         self.default_model: str | Model | None = None
+        """The model to use if neither the caller nor the agent names one, in place of the project's default."""
         self.middleware: Sequence[Middleware] = ()
         self.toolset = Toolset()
         self.typed_result: Any = UNSET
         """The result as its Python type, which may not survive a JSON round trip."""
         self.cache_key = ""
         self._models: dict[tuple[object, ...], list[Model]] = {}
+        self._model_objects = ModelObjects()
+        self._prepared: list[Model] = []
         self.render()
 
     def render(self) -> AgentSpec:
-        self._spec = spec = render(self.agent, self.inputs)
-        self._state_version = self.inputs.state.version
+        try:
+            spec = render(self.agent, self.inputs)
+        except FlueError as error:
+            if error.type == "stopped":
+                self.run.fail(error)
+            raise
+        if spec.model:
+            spec.model = self._model_objects.stabilize(spec.model, lambda: render(self.agent, self.inputs).model)
         spec.result = self.result_override or spec.result
         if self.id is None and not self.parent:
             spec.mcp = {connection.name: connection for connection in self.run.options.mcp} | spec.mcp
+        self._spec = spec
+        self._state_version = self.inputs.state.version
         return spec
 
     @property
@@ -186,15 +207,14 @@ class AgentRun:
         """A dry run's children are dry runs too, whatever models they name."""
         if self.parent and self.parent.is_dry_run:
             return True
-        inherits = self.parent or self.agent.is_workflow
-        return (self.asked_model or (not inherits and self.run.project.config.default_model)) == DRY_RUN
+        if self.asked_model or self.parent or self.agent.is_workflow:  # a workflow's agents may name real models
+            return self.asked_model == DRY_RUN
+        return self.run.project.config.default_model == DRY_RUN
 
     def models(self) -> list[Model]:
-        """The model to ask, then its fallbacks. `Fallback` removes one that has failed from this list."""
-        parent = self.parent
-        has_parents_model = parent and not parent.agent.is_workflow and parent.stand_in is self.stand_in
-        if parent and has_parents_model and not (self.asked_model or self.is_dry_run):
-            return parent.models()
+        """The model to ask, then its fallbacks. `Fallback` removes a model that has failed from this list."""
+        if self.parent and self._uses_model_of(self.parent):
+            return self.parent.models()
         wanted = [self.asked_model or self.run.project.config.default_model, *self.model_choice.fallbacks]
         if self.is_dry_run or wanted[0] == DRY_RUN:
             wanted = [DRY_RUN]  # a dry run needs no key for the models that it will never ask
@@ -203,17 +223,32 @@ class AgentRun:
             self._models[key] = [self.resolve(model) for model in wanted]
         return self._models[key]
 
+    async def prepare_models(self) -> None:
+        """Let the models check their credentials, unless they have. A later render may choose other models."""
+        models = self.models()
+        if models is not self._prepared:
+            try:
+                for model in list(models):
+                    await model.prepare()
+            except FlueError as error:
+                raise self.run.fail(error) from None
+            self._prepared = models
+
+    def _uses_model_of(self, parent: "AgentRun") -> bool:
+        has_own_model = self.asked_model or self.is_dry_run or self.stand_in is not parent.stand_in
+        return not (has_own_model or parent.agent.is_workflow)
+
     def resolve(self, model: str | Model) -> Model:
         stand_in = self.stand_in
         try:
             return stand_in.instead_of(model) if stand_in else resolve_model(model, self.run.project.config)
-        except FlueError as error:  # as a mere error result, it would let the run complete without a subagent
+        except FlueError as error:  # otherwise a subagent without its model would be a mere error result
             raise self.run.fail(error) from None
 
     async def record(self, record: Record) -> None:
         if self.run.ended:  # a tool that was abandoned must not write after the outcome
             raise asyncio.CancelledError
-        record = self._own(record)
+        record = self._with_parent(record)
         await self.run.conversation.record(record)
         if self.id is not None and record.parent == self.id:
             self.history.apply(record)
@@ -222,7 +257,7 @@ class AgentRun:
         self._tell_listeners(record)
 
     def emit(self, event: Event) -> None:
-        event = self._own(event)
+        event = self._with_parent(event)
         self.run.conversation.emit(event)
         self._tell_listeners(event)
 
@@ -250,7 +285,7 @@ class AgentRun:
             except FlueError as error:
                 self.run.fail(error)
 
-    def _own(self, event: Any) -> Any:
+    def _with_parent(self, event: Any) -> Any:
         return replace(event, parent=self.id) if self.id and event.parent is None else event
 
 
@@ -271,6 +306,8 @@ class ToolInvocation(Struct, frozen=True):
     tools: Mapping[str, Tool]
     must_wait: bool = False
     """Whether an earlier call of the same turn waits for approval, so that this one must not start yet."""
+    denials: list[Denial] = []
+    """Why the call was refused, unless a later try was allowed. A hook may catch the error, but cannot hide it."""
 
 
 class Middleware:
@@ -286,7 +323,7 @@ class Middleware:
         return await proceed(call)
 
     async def tool_call(self, invocation: ToolInvocation, proceed: Callable[[ToolInvocation], Awaitable[Any]]) -> Any:
-        """Gives the tool's value, or raises its error."""
+        """`proceed` gives the tool's value, or raises its error."""
         return await proceed(invocation)
 
 

@@ -1,11 +1,12 @@
 """The user's code at work: one call of a tool, workflow, callback or hook. A `Scope` is the `ToolContext`."""
 
 import asyncio
+import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from flue._util.concurrency import RunInThread, call_on, invoke_on, on_waiting_thread, running_loop, wait_from_thread
 from flue._util.redaction import mask
 from flue._util.text import fix_surrogates, json_copy
-from flue._util.threads import InheritedValue
+from flue._util.threads import InheritedVariable
 from flue.authoring.agent import Agent
 from flue.authoring.context import Injected, Resource
 from flue.authoring.render import Delivery
@@ -29,15 +30,23 @@ from flue.schemas.schema import checked_schema
 
 T = TypeVar("T")
 
-current_scope = InheritedValue["Scope"]("flue_scope")
-"""What `flue.run` joins."""
+current_scope = InheritedVariable["Scope"]("flue_scope")
+"""The scope of the user's code that is running here. `flue.run` joins its run."""
 current_step = ContextVar[str | None]("flue_step", default=None)
 
-_steps_in_threads: dict[tuple[str, str, str], Future[tuple[Any, Changes | None]]] = {}
-"""Steps that a thread has begun and no run has stored. The thread outlives a run that times out."""
+_CLEAN_UP_SECONDS = 1.0  # for the nested runs that are cancelled when their scope ends
+
+_StepKey = tuple[str, str, str]
+"""The conversation's uid, the call's id and the step's name."""
+_StepOutcome = tuple[Any, Changes | None]
+
+_steps_in_threads: dict[_StepKey, Future[_StepOutcome]] = {}
+"""The steps that a thread has begun and no run has stored. Such a thread outlives a run that times out."""
 
 
 class Scope:
+    """Owns the steps, prompts and nested runs that the user's function starts, and ends them when it ends."""
+
     def __init__(
         self,
         agent_run: AgentRun,
@@ -46,43 +55,50 @@ class Scope:
         *,
         parent: str | None,
         resumable: bool = False,
-        beside: Iterable[Injected] = (),
+        neighbours: Iterable[Injected] = (),
     ) -> None:
         self.agent_run = agent_run
         self.call_id = call_id
         self.parent = parent
         """The `parent` of the events that happen inside it."""
         self.resumable = resumable
-        """Whether a later run may run this code again, and expects what it had finished."""
+        """Whether a later run may call the function again, and then replays its finished steps and nested runs."""
         self.hook_of: AgentRun | None = None
-        """The agent whose hook this is, if it is one."""
+        """If the function is a hook: the agent that it belongs to."""
         self.paused = False
+        """Whether something inside it waits for approval."""
         self.closed = False
+        self.was_abandoned = False
+        """Whether it was cancelled. The thread of a sync function then goes on, with nobody waiting for it."""
         self.nested_runs: Counter[str] = Counter()
+        """How many nested runs it has started for each input."""
         self.loop = asyncio.get_running_loop()
         self._transaction = transaction
-        self._beside = beside
-        """What the functions of the same render ask for. That decides on which thread a resource is opened."""
+        self._neighbours = neighbours
+        """The parameters of all the tools of the same render. They decide on which thread a resource is opened."""
+        self._process_id = os.getpid()
         self._step_names: set[str] = set()
         self._finish_order = {name: rank for rank, (id, name) in enumerate(agent_run.history.steps) if id == call_id}
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def __aenter__(self) -> Self:
         self._token = current_scope.set(self)
+        self._context = copy_context()
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         current_scope.reset(self._token)
         self.closed = True
         self.agent_run.run.redactor.read_environment()
+        self.was_abandoned = isinstance(error, asyncio.CancelledError)
+        is_pausing = self.paused and not self.was_abandoned
         try:
-            if self.paused and self._tasks and not isinstance(error, asyncio.CancelledError):
+            if is_pausing and self._tasks:
                 await asyncio.wait(self._tasks)  # a pause must not cut the work beside it short
         finally:
-            for task in self._tasks:
-                task.cancel()
-        if self.paused and not isinstance(error, asyncio.CancelledError):
-            raise Paused  # whatever the user's code has made of it
+            await self._cancel_tasks()
+        if is_pausing:
+            raise Paused  # even if the user's code has caught it, or raised something else in its place
 
     @property
     def sandbox(self) -> Any:
@@ -91,11 +107,15 @@ class Scope:
         return sandbox
 
     def log(self, text: object) -> None:
-        show = partial(self.agent_run.emit, Logged(mask(fix_surrogates(str(text))), parent=self.parent))
+        def show() -> None:
+            self.agent_run.emit(Logged(mask(line), parent=self.parent))
+
+        line = fix_surrogates(str(text))
+        context = self._run_context()
         if running_loop() is self.loop:
-            show()
+            context.run(show)
         else:
-            call_on(self.loop, show)
+            call_on(self.loop, lambda: context.run(show))
 
     def step(self, name: str, function: Callable[[], Any]) -> Any:
         name = fix_surrogates(str(name))
@@ -110,34 +130,57 @@ class Scope:
     async def open_resources(self, wanted: Mapping[str, Resource]) -> tuple[dict[str, Any], RunInThread]:
         run = self.agent_run.run
         try:
-            return await self.agent_run.resources.arguments(wanted, self._beside, run.services.process_resources)
+            return await self.agent_run.resources.arguments(wanted, self._neighbours, run.services.process_resources)
         except FlueError as error:
             raise run.fail(error) from None
 
     def perform(self, work: Coroutine[Any, Any, Any]) -> Any:
-        """Sync code gets the value of `work`, and async code gets something to await."""
+        """Do `work` on the run's event loop. Sync code gets its value, and async code gets something to await."""
         loop = running_loop()
-        if loop is None:
-            return wait_from_thread(self.loop, self._own(work))
         if loop is self.loop:
-            return self._own(work)
-        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._own(work), self.loop))
+            return self._in_task(work)
+        self._refuse_if_over(work)  # now, because the loop of a run that has ended may never answer
+        context = self._run_context()
+        if loop is None:
+            return context.run(wait_from_thread, self.loop, self._in_task(work))
+        return asyncio.wrap_future(context.run(asyncio.run_coroutine_threadsafe, self._in_task(work), self.loop))
 
-    async def _own(self, work: Coroutine[Any, Any, T]) -> T:
-        """Do `work` in a task that ends with the scope. The thread that asked for it may outlive the run."""
-        if self.closed or self.paused:
-            work.close()
-            if self.paused:
-                raise Paused
-            raise FlueError("usage_error", "the tool or workflow that started this work has ended; wait for it there")
+    def _refuse_if_over(self, work: Coroutine[Any, Any, Any]) -> None:
+        is_forked = os.getpid() != self._process_id
+        if not (is_forked or self.paused or self.closed):
+            return
+        work.close()
+        if is_forked:
+            message = "a forked process cannot take part in the run that started it; use threads or asyncio tasks"
+            raise FlueError("usage_error", message)
+        if self.paused:
+            raise Paused
+        raise FlueError("usage_error", "the tool or workflow that started this has returned; make it wait for the end")
+
+    def _run_context(self) -> Context:
+        """A context that knows the run's secrets and the open step, also on a thread that the user's code started."""
+        return current_scope.context() or self._context.copy()
+
+    async def _cancel_tasks(self) -> None:
+        """Wait for them too, so that a nested run closes its resources and stores its outcome."""
+        if self._tasks:
+            for task in self._tasks:
+                if not task.cancelling():  # a second cancel would interrupt its cleaning up
+                    task.cancel()
+            await asyncio.wait(self._tasks, timeout=_CLEAN_UP_SECONDS)
+
+    async def _in_task(self, work: Coroutine[Any, Any, T]) -> T:
+        """Do `work` in a task that ends with the scope, because the thread that asked for it may outlive the run."""
+        self._refuse_if_over(work)
         task = asyncio.create_task(self._noting_pause(work))
         self._tasks.add(task)
         task.add_done_callback(self._forget)
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
-            if not self.paused:  # else a task group of the user's is reacting to the pause
-                task.cancel()
+            if not self.paused:  # else the user's task group is cancelling its other tasks because of the pause
+                if not task.cancelling():
+                    task.cancel()
                 await asyncio.wait([task])
             raise
 
@@ -145,7 +188,7 @@ class Scope:
         try:
             return await work
         except Paused:
-            await asyncio.sleep(0)  # work that was started together with this gets to begin
+            await asyncio.sleep(0)  # let the work that was started together with this begin before new work is refused
             self.paused = True
             raise
 
@@ -158,7 +201,7 @@ class Scope:
         """A step's writes become state with the call's result, whether the step runs now or ran before a crash."""
         agent_run = self.agent_run
         state = agent_run.inputs.state
-        outer = state.open() or self._transaction  # an enclosing step's, else the call's
+        outer = state.open() or self._transaction  # the transaction of an enclosing step, else that of the call
         if stored := agent_run.history.steps.get((self.call_id, name)):
             if stored.changes:
                 outer.replay(stored.changes, self._finish_order[name])
@@ -172,7 +215,7 @@ class Scope:
         else:
             current_step.set(name)
             try:
-                with state.transaction(within=outer) as inner:
+                with state.transaction(parent=outer) as inner:
                     value = json_copy(await invoke_on(partial(self._in_thread, key, thread_id, inner), function))
             except Exception:
                 self._step_names.discard(name)  # the tool may try it again
@@ -185,10 +228,12 @@ class Scope:
         return json_copy(value)
 
     async def _in_thread(
-        self, key: tuple[str, str, str], thread_id: int, transaction: Transaction, function: Callable[[], Any]
+        self, key: _StepKey, thread_id: int, transaction: Transaction, function: Callable[[], Any]
     ) -> Any:
+        """Call a step's sync function, and leave its outcome where a retry can find it if this run times out."""
+
         def call() -> Any:
-            outcome: Future[tuple[Any, Changes | None]] = Future()
+            outcome: Future[_StepOutcome] = Future()
             if self.resumable:
                 _steps_in_threads[key] = outcome
             try:
@@ -197,7 +242,7 @@ class Scope:
                     outcome.set_result((json_copy(value), transaction.changes(transaction)))
                 return value
             finally:
-                outcome.cancel()
+                outcome.cancel()  # unless it has a result
 
         return await on_waiting_thread(thread_id, call)
 
@@ -220,7 +265,7 @@ class Scope:
         return child.history.progress.reply if schema is None else child.typed_result
 
 
-async def _abandoned_step(key: tuple[str, str, str]) -> tuple[Any, Changes | None] | None:
+async def _abandoned_step(key: _StepKey) -> _StepOutcome | None:
     """Wait for the thread of an earlier run that is still inside the step, and take its outcome if it has one."""
     if (outcome := _steps_in_threads.get(key)) is None:
         return None

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -21,15 +21,16 @@ from flue.events import Deferred, Resumed, ToolFinished, ToolStarted
 from flue.inputs import TEXT_BYTES
 from flue.messages import Image, ToolCall, ToolResult, UserMessage
 from flue.runtime.history import NO_OUTPUT
-from flue.runtime.middleware.approval import Denied, may_need_approval
+from flue.runtime.middleware.approval import may_need_approval
 from flue.runtime.results import FINISH, Handover, hand_over_value
-from flue.runtime.run import AgentRun, Paused, ToolInvocation, chain
+from flue.runtime.run import AgentRun, Paused, Run, ToolInvocation, chain
 from flue.runtime.scope import Scope
 
 RESULT_BYTES = 50_000
+PAGE_BYTES = RESULT_BYTES - 200  # of a longer result; the rest is room for saying how to read on
 READ_RESULT = "read_result"
 
-_STOPPED = "\nThe run was stopped here. If the task goes on, make this call again."
+_TRY_AGAIN = "\nThe run was stopped here. If the task goes on, make this call again."
 _MASKED = (
     f"Nothing was run: the arguments contain {MASK}, which stands for a secret that you cannot see. Leave that part"
     " out, or refer to the secret by its name."
@@ -39,28 +40,35 @@ _MASKED = (
 async def call_tools(agent_run: AgentRun, tools: Mapping[str, Tool]) -> None:
     """Neighbouring read-only calls run together. Any other runs alone, in call order, and `finish` runs last."""
     open_calls = agent_run.history.open_calls
-
-    def hands_over(call: ToolCall) -> bool:
-        return call.name in tools and tools[call.name].hands_over
-
-    def runs_beside_others(call: ToolCall) -> bool:
-        return not hands_over(call) and (call.name not in tools or tools[call.name].read_only)
-
     must_wait = False
-    for together, group in itertools.groupby(sorted(open_calls.values(), key=hands_over), runs_beside_others):
-        calls = list(group)
-        for batch in [calls] if together else [[call] for call in calls]:
-            invocations = [ToolInvocation(agent_run, call, tools, must_wait) for call in batch]
-            if len(invocations) == 1:
-                await _run_call(invocations[0])
-            else:
-                async with asyncio.TaskGroup() as tasks:
-                    for invocation in invocations:
-                        tasks.create_task(_run_call(invocation))
-            must_wait |= any(call.id in open_calls for call in batch)
+    for group in _groups(open_calls.values(), tools):
+        invocations = [ToolInvocation(agent_run, call, tools, must_wait) for call in group]
+        if len(invocations) == 1:
+            await _run_call(invocations[0])
+        else:
+            async with asyncio.TaskGroup() as tasks:
+                for invocation in invocations:
+                    tasks.create_task(_run_call(invocation))
+        must_wait |= any(call.id in open_calls for call in group)
     if open_calls:
         agent_run.run.raise_if_failed()
         raise Paused
+
+
+def _groups(calls: Iterable[ToolCall], tools: Mapping[str, Tool]) -> list[list[ToolCall]]:
+    """The calls in the order in which they run. The calls of one group run at the same time."""
+
+    def is_finish(call: ToolCall) -> bool:
+        return call.name in tools and tools[call.name].is_finish
+
+    def runs_beside_others(call: ToolCall) -> bool:
+        return not is_finish(call) and (call.name not in tools or tools[call.name].read_only)
+
+    groups: list[list[ToolCall]] = []
+    for together, neighbours in itertools.groupby(sorted(calls, key=is_finish), runs_beside_others):
+        group = list(neighbours)
+        groups += [group] if together else [[call] for call in group]
+    return groups
 
 
 async def _run_call(invocation: ToolInvocation) -> None:
@@ -78,23 +86,35 @@ async def _run_call(invocation: ToolInvocation) -> None:
         try:
             _check(invocation, tool)
             value = await chain(agent_run.middleware, "tool_call", partial(_invoke, transaction, timer))(invocation)
-            finished = _success(agent_run, call, tool, value)
+            if invocation.denials:  # a hook has answered in place of the denied call
+                finished = _finished(call, tool, *_content(value), failed=True)
+            else:
+                finished = _success(agent_run, call, tool, value)
         except Paused:
             return
         except BaseException as error:
             if is_our_cancel(error):
                 raise
             finished = _failure(agent_run, call, tool, error)
-    if run.failure and finished.result.is_error and not finished.denial and tool:
+    if invocation.denials:
+        finished = replace(finished, denial=invocation.denials[-1])
+    was_cut_short = run.failure and not _was_stopped(run) and finished.result.is_error and not finished.denial
+    if was_cut_short and tool:
         if _is_worth_resuming(agent_run, call, tool):
             return
-        finished = replace(finished, result=replace(finished.result, text=finished.result.text + _STOPPED))
-    await agent_run.record(
-        replace(finished, seconds=timer.seconds(), changes=state.commit(transaction), at=time.time())
-    )
+        finished = replace(finished, result=replace(finished.result, text=finished.result.text + _TRY_AGAIN))
+    changes = state.commit(transaction)
+    await agent_run.record(replace(finished, seconds=timer.seconds(), changes=changes, at=time.time()))
+
+
+def _was_stopped(run: Run) -> bool:
+    """Whether the user's code has raised `Stop`."""
+    return isinstance(run.failure, FlueError) and run.failure.type == "stopped"
 
 
 class _Timer:
+    """Restarted when the tool itself begins, so that the wait for approval does not count."""
+
     def __init__(self) -> None:
         self.restart()
 
@@ -106,7 +126,7 @@ class _Timer:
 
 
 def _can_start_out_of_turn(invocation: ToolInvocation, tool: Tool | None) -> bool:
-    """Behind a call that waits, a call is looked at only if it needs a decision too, or was started before."""
+    """Whether a call behind a pending one goes to the hooks and to approval, so that the user can decide on both."""
     agent_run = invocation.agent_run
     if tool is None or agent_run.run.failure:
         return False
@@ -124,15 +144,15 @@ def _check(invocation: ToolInvocation, tool: Tool | None) -> None:
     call = invocation.call
     if tool is None:
         raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(invocation.tools) or 'none'}.")
-    if (failure := agent_run.run.failure) and getattr(failure, "type", None) == "stopped":
-        raise ToolError("This call was not run.")
+    if _was_stopped(agent_run.run):
+        raise ToolError("This call was not run, because the run was stopped.")
     try:
         arguments = call.parse()
     except ValueError as error:
         raise ToolError(f"The arguments are not a valid JSON object ({error}), so nothing was run.") from None
     if MASK.encode() in to_json(arguments) and _has_seen_mask(agent_run):
         raise ToolError(_MASKED)
-    if tool.hands_over and not agent_run.history.calls_are_stale:
+    if tool.is_finish and not agent_run.history.calls_are_stale:
         calls = agent_run.history.progress.last_calls
         if failed := [other.name for other, record in calls if record.result.is_error and other.name != FINISH]:
             raise ToolError(
@@ -146,8 +166,8 @@ def _has_seen_mask(agent_run: AgentRun) -> bool:
     if agent_run.run.redactor.has_masked:
         return True
     history = agent_run.history
-    asked = next((index for index, message in enumerate(history.messages) if message is history.request), None)
-    return any(MASK in message.text for message in history.messages[:asked] if not isinstance(message, UserMessage))
+    earlier = itertools.takewhile(lambda message: message is not history.request, history.messages)
+    return any(MASK in message.text for message in earlier if not isinstance(message, UserMessage))
 
 
 async def _invoke(transaction: Transaction, timer: _Timer, invocation: ToolInvocation) -> Any:
@@ -161,17 +181,22 @@ async def _invoke(transaction: Transaction, timer: _Timer, invocation: ToolInvoc
         await agent_run.record(Resumed(call.id))  # from here on, a crash leaves its effects unknown
     timer.restart()
     resumable = tool.durable or tool.resumable
-    beside = [other.injected for other in invocation.tools.values() if other.injected]
-    async with Scope(agent_run, call.id, transaction, parent=call.id, resumable=resumable, beside=beside) as scope:
-        return await tool.call(call.parse(), scope)
+    neighbours = [other.injected for other in invocation.tools.values() if other.injected]
+    scope = Scope(agent_run, call.id, transaction, parent=call.id, resumable=resumable, neighbours=neighbours)
+    async with scope:
+        try:
+            return await tool.call(call.parse(), scope)
+        except Exception as error:
+            if isinstance(stop := innermost(error), Stop):
+                agent_run.run.fail(stop.as_error())  # now, because a hook around the call may catch it
+            raise
 
 
 def _is_worth_resuming(agent_run: AgentRun, call: ToolCall, tool: Tool) -> bool:
     """Whether a call that a limit stopped stays open, as after a crash, for the next run to take up."""
     history = agent_run.history
     has_advanced = not history.stalls and any(id == call.id for id, _ in history.steps)
-    was_stopped = getattr(agent_run.run.failure, "type", None) == "stopped"
-    return tool.durable and has_advanced and agent_run.id is None and not was_stopped
+    return tool.durable and has_advanced and agent_run.id is None
 
 
 def _success(agent_run: AgentRun, call: ToolCall, tool: Tool | None, value: Any) -> ToolFinished:
@@ -203,8 +228,6 @@ def _failure(agent_run: AgentRun, call: ToolCall, tool: Tool | None, error: Base
         error = agent_run.run.fail(stop.as_error())
     text = str(error) if isinstance(error, ToolError) else summary(error)
     finished = _finished(call, tool, text, (), failed=True)
-    if isinstance(error, Denied):
-        return replace(finished, denial=error.denial)
     if isinstance(error, ToolError | FlueError):
         return finished
     return replace(finished, traceback=cap(mask(fix_surrogates(user_traceback(error))), RESULT_BYTES))
@@ -225,7 +248,7 @@ def result_text(text: str) -> tuple[str, str | None]:
     masked = mask(fix_surrogates(text))
     if cap(masked, RESULT_BYTES) is masked:
         return masked, None
-    return cap(masked, RESULT_BYTES - 200), cap(masked, TEXT_BYTES)  # the difference leaves room for advice
+    return cap(masked, PAGE_BYTES), cap(masked, TEXT_BYTES)
 
 
 def _content(value: Any) -> tuple[str, tuple[Image, ...]]:

@@ -16,7 +16,7 @@ from flue.runtime.results import finish_tool
 from flue.runtime.run import AgentRun
 from flue.runtime.scope import PROMPT_AGENT, Scope
 from flue.runtime.subagents import task_tool
-from flue.runtime.tool_call import READ_RESULT, RESULT_BYTES
+from flue.runtime.tool_call import PAGE_BYTES, READ_RESULT
 from flue.toolset import Toolset
 
 if TYPE_CHECKING:
@@ -68,7 +68,8 @@ _NOTHING = Toolset()
 async def open_toolset(agent_run: AgentRun) -> AsyncIterator[None]:
     """Open the sandbox and the servers that the agent's first render asks for, and set `agent_run.toolset`."""
     spec = agent_run.spec
-    agent_run.toolset = toolset = AgentToolset(agent_run.history)
+    toolset = AgentToolset(agent_run.history)
+    agent_run.toolset = toolset
     inherited = _parents_workspace(agent_run)
     async with AsyncExitStack() as stack:
         if spec.sandbox or inherited:
@@ -77,9 +78,9 @@ async def open_toolset(agent_run: AgentRun) -> AsyncIterator[None]:
             opening = open_workspace_toolset(spec, agent_run.toolset_context(), inherited)
             try:
                 toolset.workspace = await stack.enter_async_context(opening)
-            except FlueError as error:  # a subagent that cannot have its sandbox must not be passed over
+            except FlueError as error:  # otherwise a subagent without its sandbox would be a mere error result
                 raise agent_run.run.fail(error) from None
-        toolset.by_name(spec)  # a fault of the agent's own is found before any server is started
+        toolset.by_name(spec)  # find a clash of tool names before any server is started
         if spec.mcp:
             from flue.mcp.toolset import open_mcp_toolset
 
@@ -115,13 +116,11 @@ async def _read_result(arguments: dict[str, Any], context: ToolContext) -> str:
         raise ToolError("`offset` must be a whole number of bytes.")
     data = whole.encode()
     start = int(offset)
-    page = data[start : start + RESULT_BYTES - 200].decode(errors="ignore")
+    page = data[start : start + PAGE_BYTES].decode(errors="ignore")
+    if start + PAGE_BYTES >= len(data):
+        return page
     end = start + len(page.encode())
-    return (
-        page
-        if start + RESULT_BYTES - 200 >= len(data)
-        else f"{page}\n[{end:,} of {len(data):,} bytes; go on with offset {end}]"
-    )
+    return f"{page}\n[{end:,} of {len(data):,} bytes; go on with offset {end}]"
 
 
 _READ_RESULT_TOOL = Tool(

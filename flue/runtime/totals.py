@@ -1,10 +1,10 @@
-"""A conversation's records, folded into what its latest envelope reports."""
+"""Adds up a conversation's records into what its latest envelope reports."""
 
 from typing import Any
 
 from msgspec import UNSET
 
-from flue.envelope import Denial, Envelope, HarnessInfo, PendingCall, Problem, Usage
+from flue.envelope import Denial, Envelope, HarnessInfo, Outcome, PendingCall, Problem, Usage
 from flue.events import (
     Answered,
     Changed,
@@ -24,6 +24,8 @@ from flue.messages import Tokens
 class Totals:
     def __init__(self, started: float = 0.0) -> None:
         self.harness: HarnessInfo | None = None
+        self.last_at = started
+        """The time of the latest record."""
         self._begin_message()
         self._begin_submission(started)
 
@@ -31,18 +33,23 @@ class Totals:
         self.data: dict[str, list[Any]] = {}
         self.denied: list[Denial] = []
         self.pending: dict[str, Deferred] = {}
+        """The calls that wait for approval, in any agent of the run, by id."""
         self.artifacts: dict[str, None] | None = None
+        """The paths of the changed files, in order. None if nothing has looked for them."""
         self.model: str | None = None
-        self.earlier: list[Usage] = []
-        """The usage of the submissions before this one that worked on the same message."""
+        self._earlier_attempts: list[Usage] = []
 
     def _begin_submission(self, at: float) -> None:
-        self.started = at
+        self._started = at
         self.by_model: dict[str, Tokens] = {}
         self._turns = 0
         self._tool_calls = 0
         self._tool_errors = 0
         self._cost_is_due = False  # a harness reports its cost only when its turn ends
+
+    def attempts(self) -> list[Usage]:
+        """The usage of each submission that has worked on the latest message."""
+        return [*self._earlier_attempts, self.usage(self.last_at)]
 
     def apply(self, record: Record) -> None:
         match record:
@@ -64,7 +71,7 @@ class Totals:
             case NestedFinished():
                 self._forget_pending_in(record.id)
             case Submitted():
-                self.earlier.append(self.usage(record.at))
+                self._earlier_attempts = self.attempts()
                 self._begin_submission(record.at)
                 if record.message:
                     self._begin_message()
@@ -76,6 +83,7 @@ class Totals:
         if isinstance(record, ToolFinished | Changed) and record.changes:
             for name, value in record.changes.data:
                 self.data.setdefault(name, []).append(value)
+        self.last_at = record.at
 
     def add(self, model: str, tokens: Tokens) -> None:
         self.by_model[model] = _sum([self.by_model[model], tokens]) if model in self.by_model else tokens
@@ -89,7 +97,7 @@ class Totals:
             cost=None if self._cost_is_due else tokens.cost,
             turns=self._turns,
             tool_calls=self._tool_calls,
-            seconds=round(max(now - self.started, 0.0), 3),
+            seconds=round(max(now - self._started, 0.0), 3),
             tool_errors=self._tool_errors,
         )
 
@@ -102,7 +110,7 @@ class Totals:
         """`identity` holds the fields that say which run this is."""
         has_artifacts = self.harness or self.artifacts is not None
         return Envelope(
-            outcome="completed" if not problem else "aborted" if problem.type == "submission_aborted" else "failed",
+            outcome=_outcome(problem),
             message=None if problem else reply,
             error=problem,
             model=self.model,
@@ -128,6 +136,12 @@ class Totals:
     def _forget_pending_in(self, parent: str) -> None:
         if self.pending:
             self.pending = {id: record for id, record in self.pending.items() if record.parent != parent}
+
+
+def _outcome(problem: Problem | None) -> Outcome:
+    if problem is None:
+        return "completed"
+    return "aborted" if problem.type == "submission_aborted" else "failed"
 
 
 def _sum(parts: list[Tokens]) -> Tokens:

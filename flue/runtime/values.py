@@ -26,7 +26,7 @@ class Values:
             case ToolFinished(changes=Changes() as changes) | Changed(changes=changes):
                 state = self.states[changes.owner]
                 state.update(changes.state)
-                for name, more in changes.added.items():
+                for name, more in changes.added.items():  # format 1
                     state[name] = state[name] + more if type(more) is list else state[name] | more
                 for name, edits in changes.patches.items():
                     state[name] = patches.apply(state[name], edits)
@@ -37,7 +37,7 @@ class Values:
                 self.instructions = {}
 
     def shortened(self, record: Record) -> Record:
-        """The next record, with only the changed part of each value."""
+        """The record as it is stored, with only the changed part of each value. Call this before `apply`."""
         match record:
             case ToolFinished(changes=Changes() as changes) | Changed(changes=changes):
                 return replace(record, changes=self._shortened_changes(changes))

@@ -24,7 +24,7 @@ async def run_workflow(agent_run: AgentRun) -> None:
     try:
         with state.transaction() as transaction:
             scope = Scope(
-                agent_run, call_id, transaction, parent=agent_run.id, resumable=True, beside=[workflow.injected]
+                agent_run, call_id, transaction, parent=agent_run.id, resumable=True, neighbours=[workflow.injected]
             )
             async with scope:
                 value = await workflow.call(agent_run.inputs, scope)

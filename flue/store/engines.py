@@ -1,8 +1,7 @@
 """Stores that are named by a URL or given as an Engine."""
 
 import re
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from sqlalchemy import URL, Engine, create_engine, make_url
@@ -49,31 +48,29 @@ def place_of(given: str | URL | Engine, base: Path) -> Path | str | URL | Engine
     return url.set(query={**_LIBPQ_DEFAULTS, **url.query}).difference_update_query(_NOT_FOR_LIBPQ)
 
 
-@asynccontextmanager
-async def connect(place: URL | Engine) -> AsyncIterator[Database]:
+async def connect(stack: AsyncExitStack, place: URL | Engine) -> Database:
     url = place.url if isinstance(place, Engine) else place
     for secret in (url.password, *url.normalized_query.get("password", ())):
         if secret:
             redaction.register(secret)
     if isinstance(place, Engine):
         _check_supported(place)
-    async with AsyncExitStack() as stack:
-        database: Database
-        try:
-            if url.get_backend_name() == "sqlite":
-                if isinstance(place, URL):
-                    place = create_engine(place)
-                    stack.callback(place.dispose)
-                database = await SqliteEngineDatabase.open(place)
-            else:
-                database = PostgresDatabase(place, _shown(url))
-        except ImportError as error:
-            remedy = 'Install the extra `postgres` (pip install ".[postgres]" in a clone of flue)'
-            raise unavailable(_shown(url), f"needs the driver {error.name or 'psycopg'}", remedy) from None
-        except (SQLAlchemyError, ValueError) as error:
-            raise unavailable(_shown(url), f"cannot be used: {error}") from None
-        stack.push_async_callback(database.close)
-        yield database
+    database: Database
+    try:
+        if url.get_backend_name() == "sqlite":
+            if isinstance(place, URL):
+                place = create_engine(place)
+                stack.callback(place.dispose)
+            database = await SqliteEngineDatabase.open(place)
+        else:
+            database = PostgresDatabase(place, _shown(url))
+    except ImportError as error:
+        remedy = 'Install the extra `postgres` (pip install ".[postgres]" in a clone of flue)'
+        raise unavailable(_shown(url), f"needs the driver {error.name or 'psycopg'}", remedy) from None
+    except (SQLAlchemyError, ValueError) as error:
+        raise unavailable(_shown(url), f"cannot be used: {error}") from None
+    stack.push_async_callback(database.close)
+    return database
 
 
 def _check_supported(engine: Engine) -> None:

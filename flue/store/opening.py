@@ -4,7 +4,7 @@ import os
 import re
 import threading
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -68,6 +68,19 @@ async def open_store(
 
     A caller that will not `write` can also open a SQLite file that this user may only read.
     """
+    async with AsyncExitStack() as stack:
+        yield await enter_store(stack, project, db, create=create, write=write)
+
+
+async def enter_store(
+    stack: AsyncExitStack,
+    project: Project,
+    db: "str | os.PathLike[str] | Engine | None" = None,
+    *,
+    create: bool = True,
+    write: bool = True,
+) -> Store:
+    """`open_store`, for a store that may outlive its event loop. `asyncio.run` closes async generators at its end."""
     place = locate_store(project, db)
     if isinstance(place, Path) and place.suffix == ".py":
         place = _place(_read_entry(place, project.root), project.root)
@@ -76,10 +89,10 @@ async def open_store(
             raise NoStore(place)
         if create and place.parent == project.root / CACHE_FOLDER:
             cache_folder(project.root)
-    async with _connect(place, write=write) as database:
-        if not await migrate(database, create=create):
-            raise NoStore(database.location)
-        yield Store(database)
+    database = await _connect(stack, place, write=write)
+    if not await migrate(database, create=create):
+        raise NoStore(database.location)
+    return Store(database)
 
 
 def _place(setting: Any, base: Path) -> "Place":
@@ -117,18 +130,18 @@ def _exists(file: Path) -> bool:
     return True
 
 
-def _connect(place: "Place", *, write: bool) -> AbstractAsyncContextManager[Database]:
+async def _connect(stack: AsyncExitStack, place: "Place", *, write: bool) -> Database:
     if isinstance(place, str):
-        return _closing(MemoryDatabase())
+        return _closed_by(stack, MemoryDatabase())
     if not isinstance(place, Path):
         from flue.store.engines import connect
 
-        return connect(place)
+        return await connect(stack, place)
     if not write and _is_read_only(place):
         from flue.store.sqlite_snapshot import open_snapshot
 
-        return open_snapshot(place)
-    return _closing(SqliteDatabase(place))
+        return await stack.enter_async_context(open_snapshot(place))
+    return _closed_by(stack, SqliteDatabase(place))
 
 
 def _is_read_only(file: Path) -> bool:
@@ -138,9 +151,6 @@ def _is_read_only(file: Path) -> bool:
     return os.path.isfile(real) and any(os.path.exists(path) and not os.access(path, os.W_OK) for path in needed)
 
 
-@asynccontextmanager
-async def _closing(database: Database) -> AsyncIterator[Database]:
-    try:
-        yield database
-    finally:
-        await database.close()
+def _closed_by(stack: AsyncExitStack, database: Database) -> Database:
+    stack.push_async_callback(database.close)
+    return database

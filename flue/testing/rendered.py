@@ -88,7 +88,7 @@ class Rendered:
             raise LookupError(f"this render has no tool {tool!r}; it has {', '.join(self.latest.tools) or 'none'}")
         state = self._inputs.state
         tools = self.latest.tools
-        beside = [other.injected for other in tools.values() if other.injected]
+        neighbours = [other.injected for other in tools.values() if other.injected]
         async with (
             Runner() as runner,
             runner.scratch_run(self._agent, self._inputs, self._options, self._listen) as run,
@@ -96,7 +96,7 @@ class Rendered:
             run.toolset = _GivenSandbox(self._sandbox)
             try:
                 with state.transaction() as transaction:
-                    async with Scope(run, "call_0", transaction, parent="call_0", beside=beside) as scope:
+                    async with Scope(run, "call_0", transaction, parent="call_0", neighbours=neighbours) as scope:
                         return await tools[tool].call(json_copy(arguments), scope)
             finally:
                 changes = state.commit(transaction)

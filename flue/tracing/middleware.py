@@ -72,7 +72,7 @@ class Tracing(Middleware):
             if self._with_text:
                 span.set_attribute("gen_ai.tool.call.arguments", content.tool_text(call.arguments))
             value = await proceed(invocation)
-            if self._with_text and not invocation.tools[call.name].hands_over:
+            if self._with_text and not invocation.tools[call.name].is_finish:
                 span.set_attribute("gen_ai.tool.call.result", content.tool_text(value))
             return value
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import sqlite3
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -139,3 +140,12 @@ def test_shortened_records_fold_to_the_very_values_that_were_written(values):
     for value in values:
         fold.apply(fold.shortened(Changed(Changes({"it": value}))))
         assert to_json(fold.state["it"]) == to_json(value)
+
+
+def test_a_default_whose_type_cannot_be_rebuilt_gives_plain_json(script):
+    def agent():
+        return repr(flue.use_persistent_state("groups", defaultdict(list, a=[1]))[0])
+
+    script.add("done")
+    flue.run(agent, "go")
+    assert script.requests[0].instructions == "{'a': [1]}"

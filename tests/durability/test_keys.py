@@ -164,3 +164,25 @@ def test_a_key_is_repeated_although_its_run_changed_the_model(project, model):
     first = project.run(*KEY)
     assert first.envelope["model"] == "openai-compatible/billing"
     assert project.run(*KEY).envelope == first.envelope
+
+
+def test_a_key_that_went_on_after_a_handoff_can_be_repeated(project, model):
+    project.agent("""
+        @agent
+        def router():
+            handed, set_handed = use_persistent_state("handed", False)
+            use_model("openai-compatible/second" if handed else "openai-compatible/first")
+            use_tool(tool(lambda: set_handed(True), name="hand_off"))
+    """)
+    model.script(call("hand_off"), refuse(400, "not now"), say("done"))
+    flags = ("--id", "c", "--key", "k")
+    project.run(*flags).error("provider_error")
+    assert [project.run(*flags).reply for _ in range(2)] == ["done", "done"]
+
+
+def test_a_dry_run_in_between_does_not_make_a_real_key_start_anew(project, model):
+    model.script(refuse(400, "not now"))
+    flags = ("--id", "c", "--key", "k")
+    project.run(*flags).error("provider_error")
+    project.run(*flags, "--model", "flue/echo")
+    assert "continued by a dry run" in project.run(*flags).error("invalid_request")

@@ -2,11 +2,13 @@
 
 import asyncio
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Annotated
 
 import pytest
 
 import flue
+from flue._util import redaction
 from flue.testing import call
 from tests.support import model as http
 from tests.support.library import failure, tool_results, using
@@ -163,3 +165,98 @@ def test_it_refuses_to_wait_for_the_conversation_around_it(script):
     script.add(call("ask"), "done")
     flue.run(same, "go", id="c")
     assert "would wait for it" in tool_results(script)[0]
+
+
+def test_its_thinking_keyword_is_its_own(script):
+    script.add(call("ask"), "nested", "done")
+    flue.run(using(flue.tool(lambda: flue.run(inner, "q", thinking="high").message, name="ask")), "go")
+    assert [request.thinking for request in script.requests] == [None, "high", None]
+
+
+def test_its_resources_are_closed_when_the_outer_run_times_out(script):
+    closed = []
+
+    async def client():
+        try:
+            yield "client"
+        finally:
+            await asyncio.sleep(0.05)
+            closed.append(True)
+
+    async def slow(client: Annotated[str, flue.Resource(client)]):
+        await asyncio.sleep(60)
+
+    script.add(call("ask"), call("slow"))
+    ask = flue.tool(lambda: flue.run(using(slow), "q", id="own"), name="ask")
+    assert failure(using(ask), timeout=0.5).type == "submission_timeout"
+    assert closed
+
+
+def test_a_tool_that_was_abandoned_cannot_start_a_run(script):
+    released = threading.Event()
+    outcome = Future()
+
+    def late():
+        released.wait(30)
+        outcome.set_result(failure(inner).type)
+
+    script.add(call("late"))
+    failure(using(late), timeout=0.3)
+    released.set()
+    assert outcome.result(30) == "usage_error"
+
+
+def test_a_background_task_that_a_tool_started_runs_on_its_own_afterwards(script):
+    async def main():
+        ended = asyncio.Event()
+        tasks = []
+
+        async def later():
+            await ended.wait()
+            return await flue.arun(inner, "q")
+
+        async def start():
+            tasks.append(asyncio.create_task(later()))
+
+        await flue.arun(using(start), "go")
+        ended.set()
+        return await tasks[0]
+
+    script.add(call("start"), "done", "later")
+    assert asyncio.run(main()).message == "later"
+
+
+def test_a_forked_process_is_refused_instead_of_waiting_for_ever(project):
+    project.agent("""
+        import flue, multiprocessing
+        def work():
+            try:
+                flue.run(lambda: "inner", "q")
+            except FlueError as error:
+                pathlib.Path("error").write_text(error.message)
+        def ask():
+            process = multiprocessing.get_context("fork").Process(target=work)
+            process.start()
+            process.join()
+        @agent
+        def outer():
+            use_tool(ask)
+    """)
+    project.run("--model", "flue/echo", message="/ask {}")
+    assert "forked process" in (project.root / "error").read_text()
+
+
+@pytest.mark.parametrize("where", [in_pool, in_thread], ids=["pool", "thread"])
+def test_the_runs_secrets_are_masked_on_a_thread_that_a_tool_starts(script, where):
+    secret = "sk-Zq81mLp04xWv7Tn2"
+
+    def leak(context: flue.ToolContext):
+        redaction.register(secret)
+        where(lambda: context.log(f"log {secret}"))
+        where(lambda: context.prompt(f"prompt {secret}"))
+
+    events = []
+    script.add(call("leak"), "prompted", "done")
+    flue.run(using(leak), "go", on_event=events.append)
+    assert [event.text for event in events if event.type == "log"] == ["log [masked]"]
+    assert script.requests[1].messages[0].text == "prompt [masked]"

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
 
 import pytest
 
@@ -114,3 +115,48 @@ def test_a_retry_takes_the_value_of_a_step_whose_thread_outlived_the_timeout(scr
     assert failure(using(pay), id="c", key="k", timeout=0.4).type == "submission_timeout"
     assert flue.run(using(pay), "go", id="c", key="k").calls[0].result == "receipt"
     assert charges == ["begun"]
+
+
+def test_a_runner_keeps_its_store_from_one_event_loop_to_the_next(in_project):
+    with flue.Runner(db=":memory:", model="flue/echo") as runner:
+        runs = [asyncio.run(runner.arun(using(), "hi", id="c")) for _ in range(2)]
+    assert [run.created for run in runs] == [True, False]
+
+
+def test_a_runner_closes_the_resources_of_its_sync_and_async_calls(in_project):
+    events = []
+
+    async def client():
+        loop = asyncio.get_running_loop()
+        yield loop
+        events.append(asyncio.get_running_loop() is loop)
+
+    async def use(loop: Annotated[object, flue.Resource(client, scope="process")]):
+        return asyncio.get_running_loop() is loop
+
+    async def main():
+        async with flue.Runner(model="flue/echo") as runner:
+            first = await asyncio.to_thread(runner.run, using(use), "/use {}")
+            second = await runner.arun(using(use), "/use {}")
+        return [first.message, second.message]
+
+    assert asyncio.run(main()) == ["true", "true"]
+    assert events == [True, True]
+
+
+def test_leaving_a_stream_at_its_last_event_keeps_the_result(script):
+    async def client():
+        yield
+        await asyncio.sleep(0.05)
+
+    async def use(client: Annotated[object, flue.Resource(client, scope="process")]): ...
+
+    async def main():
+        async with flue.stream(using(use), "go") as run:
+            async for event in run:
+                if event.type == "settled":
+                    break
+        return run.result
+
+    script.add(call("use"), "done")
+    assert asyncio.run(main()).message == "done"

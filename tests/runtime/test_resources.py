@@ -131,3 +131,14 @@ def test_a_resource_that_fails_fails_the_run(script, factory, step):
     error = failure(using(query_tool(factory)))
     assert error.type == "agent_error"
     assert f"the resource {factory.__name__} failed to {step}" in error.message
+
+
+def test_a_factory_that_each_render_makes_anew_is_opened_once(script):
+    def agent():
+        @flue.use_tool
+        def note(notes: Annotated[list, flue.Resource(lambda: [])]) -> int:  # noqa: PIE807
+            notes.append("x")
+            return len(notes)
+
+    script.add(call("note"), call("note"), "done")
+    assert [one.result for one in flue.run(agent, "go").calls] == ["1", "2"]

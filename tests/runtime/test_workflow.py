@@ -133,3 +133,46 @@ def test_the_model_flag_is_for_the_agents_that_it_runs(project, model):
     project.agent(CRASHING)
     project.run("--model", "openai-compatible/chosen")
     assert {request["model"] for request in model.requests} == {"chosen"}
+
+
+WAITING = """
+    import flue
+    def writer(): ...
+    def payer():
+        use_tool(tool(lambda: "paid", name="pay", approval=True))
+    @workflow
+    def refund(message: str) -> str:
+        draft = flue.run(writer, message, id="drafts").message
+        return draft + flue.run(payer, "pay").message
+"""
+
+
+@pytest.mark.parametrize(("id", "flags"), [("w", ["--model", "openai-compatible/other"]), ("copy", [])])
+def test_a_finished_run_with_an_id_is_not_repeated_for_another_model_or_a_fork(project, model, id, flags):
+    project.agent(WAITING)
+    model.script(http.say("draft "), http.call("pay"), http.say("paid"))
+    project.run("--id", "w").error("approval_unavailable")
+    assert project.flue("fork", "w", "copy").status == 0
+    assert project.flue("run", "agent.py", "--id", id, "--approve", "all", "--json", *flags).reply == "draft paid"
+    assert len(model.requests) == 3
+
+
+def test_a_key_holds_if_only_one_of_its_agents_is_a_dry_run(in_project):
+    runs = []
+
+    @flue.workflow
+    def mixed(message: str):
+        runs.append(message)
+        return flue.run(writer, message, model="flue/echo").message
+
+    assert [flue.run(mixed, "hi", id="w", key="k").message for _ in range(2)] == ["hi", "hi"]
+    assert runs == ["hi"]
+
+
+def test_a_dry_run_does_not_use_up_the_key_of_a_nested_run(in_project, model):
+    @flue.workflow
+    def keyed(message: str):
+        return flue.run(writer, message, id="d", key="k", model="openai-compatible/own").message
+
+    assert flue.run(keyed, "hi", model="flue/echo").message == "hi"
+    assert flue.run(keyed, "hi").message == "done"

@@ -3,7 +3,9 @@
 from typing import Any
 
 from msgspec.structs import replace
+from ulid import ULID
 
+from flue.authoring.state import Transaction
 from flue.authoring.tools import Tool, ToolError
 from flue.envelope import Denial
 from flue.errors import FlueError, option
@@ -11,6 +13,7 @@ from flue.events import Deferred
 from flue.messages import ToolCall
 from flue.runtime.policy import Policy, matches
 from flue.runtime.run import AgentRun, Middleware, Paused, ProceedWithTool, ToolInvocation
+from flue.runtime.scope import Scope
 
 
 class Denied(ToolError):
@@ -30,10 +33,18 @@ class Approval(Middleware):
         agent_run = invocation.agent_run
         call = invocation.call
         tool = invocation.tools[call.name]
-        if tool.hands_over:  # no policy may refuse the typed result
+        if tool.is_finish:  # no policy may refuse the typed result
             return await proceed(invocation)
         by_default = await _needs_approval_by_default(agent_run, tool, call)
-        if await approve(agent_run, call, read_only=tool.read_only, by_default=by_default, wait=invocation.must_wait):
+        try:
+            is_approved = await approve(
+                agent_run, call, read_only=tool.read_only, by_default=by_default, wait=invocation.must_wait
+            )
+        except Denied as denied:
+            invocation.denials.append(denied.denial)
+            raise
+        invocation.denials.clear()
+        if is_approved:
             invocation = replace(invocation, must_wait=False)  # the user has chosen to let it go first
         return await proceed(invocation)
 
@@ -60,10 +71,9 @@ async def approve(
     if answer:
         return False
     if agent_run.can_wait:
-        if (earlier := agent_run.history.deferred.get(call.id)) is None or (earlier.needs_approval, earlier.call) != (
-            True,
-            call,
-        ):
+        earlier = agent_run.history.deferred.get(call.id)
+        is_pending_already = earlier and earlier.needs_approval and earlier.call == call
+        if not is_pending_already:
             await agent_run.record(Deferred(call, needs_approval=True))
         raise Paused
     message = (
@@ -75,6 +85,7 @@ async def approve(
 
 
 def may_need_approval(agent_run: AgentRun, tool: Tool) -> bool:
+    """Whether a call of this tool could need approval, with some arguments."""
     call = ToolCall("", tool.spec.name, "{}")
     try:
         return bool(_policy_that_asks(agent_run, call, read_only=tool.read_only, by_default=bool(tool.approval)))
@@ -83,17 +94,20 @@ def may_need_approval(agent_run: AgentRun, tool: Tool) -> bool:
 
 
 def _policy_that_asks(agent_run: AgentRun, call: ToolCall, *, read_only: bool, by_default: bool) -> Policy | None:
-    """Raises `Denied` if any policy forbids the call. A nested run's policy can add rules, but waive none."""
+    """The outermost policy that wants the user asked, if any. Raises `Denied` if a policy forbids the call.
+
+    A nested run's policy can add rules, but waive none.
+    """
     asking = None
     for policy in reversed(agent_run.policies):
         if matches(call.name, policy.deny):
             raise Denied(call, f"{option('deny_tools')} forbids it")
-        is_marked = (by_default and policy is agent_run.policies[0]) or matches(call.name, policy.confirm)
-        if matches(call.name, policy.allow) or policy.mode == "allow" or (read_only and not is_marked):
+        needs_approval = (by_default and policy is agent_run.policies[0]) or matches(call.name, policy.confirm)
+        if matches(call.name, policy.allow) or policy.mode == "allow" or (read_only and not needs_approval):
             continue
         if policy.mode == "deny":
             raise Denied(call, "approval is set to deny")
-        if policy.mode == "ask" or is_marked:
+        if policy.mode == "ask" or needs_approval:
             asking = policy
     return asking
 
@@ -102,7 +116,10 @@ async def _needs_approval_by_default(agent_run: AgentRun, tool: Tool, call: Tool
     if not callable(tool.approval):
         return tool.approval
     try:
-        return await tool.approval(call.input)
+        # The user's function may ask a model with `flue.run`, which must join this run.
+        transaction = Transaction(agent_run.inputs.state)
+        async with Scope(agent_run, f"approval_{ULID()}", transaction, parent=call.id):
+            return await tool.approval(call.input)
     except FlueError as error:
         raise agent_run.run.fail(error) from None
 
@@ -111,7 +128,7 @@ async def _ask(agent_run: AgentRun, policy: Policy, call: ToolCall) -> str | Non
     run = agent_run.run
     outermost = agent_run.policies[0]
     ask = policy.ask or outermost.ask
-    async with run.one_question:
+    async with run.question_lock:
         if call.name in run.always_allowed:
             return "always"
         try:

@@ -22,7 +22,7 @@ from flue.models.failures import ProviderError
 from flue.runtime.model_call import record_status
 from flue.runtime.run import Middleware, ModelCall, ProceedWithModel
 
-_FULL = 0.8  # of the window
+_FULL_SHARE = 0.8  # of the window
 _RECENT_TOKENS = 20_000
 _TASK_TOKENS = 1_000
 _IMAGE_TOKENS = 1_600
@@ -45,13 +45,13 @@ Write a summary of the conversation above. You will go on from that summary alon
 
 
 class Compaction(Middleware):
-    """One agent's. It compacts ahead of a request that comes near a known window, and after an overflow."""
+    """Compacts one agent's history before a request that nearly fills a known window, and after an overflow."""
 
     def __init__(self) -> None:
         self._measured: list[Message] = []
         self._measured_count = 0
         self._measured_tokens = 0
-        self._was_in_vain = False
+        self._did_not_help = False
 
     async def model_call(self, call: ModelCall, proceed: ProceedWithModel) -> Response:
         if not call.agent_run.model_choice.compaction:
@@ -63,26 +63,28 @@ class Compaction(Middleware):
             try:
                 return await proceed(replace(call, request=request))
             except ProviderError as error:
-                if error.kind != "overflow" or not await self._relieve(call, proceed, overflows):
+                if error.kind != "overflow" or not await self._compact_after_overflow(call, proceed, overflows):
                     raise
             overflows += 1
 
     async def _make_room(self, call: ModelCall, proceed: ProceedWithModel) -> None:
         window = _window(call)
-        if not window or self._was_in_vain:
+        if not window or self._did_not_help:
             return
-        limit = max(min(window * _FULL, window - (call.request.max_tokens or 0)), window / 2)
+        room_beside_reply = window - (call.request.max_tokens or 0)
+        limit = max(min(window * _FULL_SHARE, room_beside_reply), window / 2)
         if (size := self._size(call)) > limit and (parts := _split(call, window // 4)):
             compacted = await _compact(call, proceed, *parts, history_fits=size < window)
             # If that was not enough, the instructions fill the window. Then wait for the provider to object.
-            self._was_in_vain = not compacted or self._size(call) > limit
+            self._did_not_help = not compacted or self._size(call) > limit
 
-    async def _relieve(self, call: ModelCall, proceed: ProceedWithModel, tries_made: int) -> bool:
+    async def _compact_after_overflow(self, call: ModelCall, proceed: ProceedWithModel, tries_made: int) -> bool:
         """Compact after an overflow, and keep less the second time. Says whether that gained anything."""
         if tries_made >= _OVERFLOW_TRIES:
             return False
         total = sum(map(estimate, call.agent_run.history.messages))
-        parts = (not tries_made and _split(call, min(total, _window(call) or total) // 4)) or _split(call, 0)
+        recent = 0 if tries_made else min(total, _window(call) or total) // 4
+        parts = _split(call, recent) or _split(call, 0)
         return parts is not None and await _compact(call, proceed, *parts, history_fits=False)
 
     def _size(self, call: ModelCall) -> int:
@@ -136,13 +138,14 @@ async def _compact(
 
 
 async def _summarize_history(call: ModelCall, proceed: ProceedWithModel) -> str:
-    """Ask at the end of the same request, which the provider has cached. Gives nothing if that does not work."""
+    """Add the question to the usual request, which the provider has cached. Gives "" if no summary comes back."""
     messages = (*call.agent_run.history.messages, UserMessage((Text(SUMMARIZE_HISTORY),)))
     is_forced = call.request.tool_choice not in (None, "auto", "none")
     request = replace(call.request, messages=messages, tool_choice=None if is_forced else call.request.tool_choice)
     response = await _ask_for_summary(call, proceed, request)
-    is_usable = isinstance(response, Response) and response.stop == "end" and not response.calls
-    return response.text.strip() if isinstance(response, Response) and is_usable else ""
+    if isinstance(response, ProviderError) or response.stop != "end" or response.calls:
+        return ""
+    return response.text.strip()
 
 
 async def _summarize_transcript(call: ModelCall, proceed: ProceedWithModel, transcript: str) -> str:
@@ -179,7 +182,7 @@ def _bare_request(call: ModelCall, message: UserMessage) -> Request:
 
 
 async def _ask_for_summary(call: ModelCall, proceed: ProceedWithModel, request: Request) -> Response | ProviderError:
-    """Gives the error if another request may pass, and raises it if the model itself has failed."""
+    """Gives the error if a different request could succeed, and raises it if the model itself has failed."""
     summary_call = ModelCall(call.agent_run, call.model, request, is_summary=True)
     try:
         return await proceed(summary_call)
@@ -209,7 +212,7 @@ def split(messages: Sequence[Message], recent: int) -> tuple[list[Message], list
     kept = list(messages[cut:])
     if not any(isinstance(message, UserMessage) for message in kept):
         asked = next((index for index in reversed(range(cut)) if isinstance(old[index], UserMessage)), None)
-        # A task that has been worked on may be what fills the window.
+        # Keep the latest user message, unless it is long and has been answered: it may be what fills the window.
         if asked is not None and (asked == len(messages) - 1 or estimate(old[asked]) <= max(recent, _TASK_TOKENS)):
             kept.insert(0, old.pop(asked))
     return old, kept
@@ -234,8 +237,7 @@ def _transcript(message: Message) -> str:
     if isinstance(message, UserMessage):
         return f"[user]\n{message.text}"
     if isinstance(message, ToolResult):
-        return (
-            f"[{'error from' if message.is_error else 'result of'} {message.name}]\n{cap(message.text, _RESULT_BYTES)}"
-        )
+        heading = "error from" if message.is_error else "result of"
+        return f"[{heading} {message.name}]\n{cap(message.text, _RESULT_BYTES)}"
     calls = "".join(f"\n[calls {call.name}] {cap(call.arguments, _RESULT_BYTES)}" for call in message.calls)
     return f"[assistant]\n{message.text}{calls}"

@@ -24,7 +24,7 @@ Hook = Callable[..., Any]
 
 class UserHooks(Middleware):
     async def tool_call(self, invocation: ToolInvocation, proceed: ProceedWithTool) -> Any:
-        if not invocation.tools[invocation.call.name].hands_over:
+        if not invocation.tools[invocation.call.name].is_finish:
             for owner in _owners(invocation.agent_run):
                 for hook in reversed(owner.spec.tool_hooks):
                     proceed = partial(_around_tool, owner, hook, proceed)
@@ -87,13 +87,20 @@ async def _call_hook(
     subject: object,
     go_on: Callable[[Any], Awaitable[Any]],
 ) -> Any:
-    """What `proceed` raised passes through. Any other error of the hook fails the run, so a broken guard is noticed."""
+    """Call `hook(subject, proceed)`, where `subject` is a tool call or a request, and `proceed` leads to `go_on`.
+
+    What `proceed` raised passes through. Any other error of the hook fails the run, so that a broken guard is noticed.
+
+    Args:
+        owner: The agent that has the hook.
+        agent_run: The agent that makes the call, which may be a child of `owner`.
+    """
     values: list[Any] = []
     errors: list[BaseException] = []
     state = owner.inputs.state
 
     async def proceed(changed: Any) -> Any:
-        current_scope.set(None)
+        current_scope.set(None)  # the wrapped call is not part of the hook
         try:
             with state.outside(transaction):
                 values.append(await go_on(changed))
@@ -121,8 +128,10 @@ async def _call_hook(
     finally:
         if changes := state.commit(transaction):
             await owner.record(Changed(changes))
-    if value is not None or values:
-        return values[-1] if value is None else value
+    if value is not None:
+        return value
+    if values:  # a hook that only observes need not return the value
+        return values[-1]
     if errors:
         raise errors[-1]
     message = (

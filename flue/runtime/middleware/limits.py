@@ -14,12 +14,17 @@ from flue.runtime.run import AgentRun, Middleware, ModelCall, ProceedWithModel, 
 
 
 class Budget(Gate, Middleware):
-    """Each call under way is taken to cost as much as the most expensive so far, so parallel calls do not overspend."""
+    """So that parallel calls do not overspend, each call under way counts as much as the most expensive so far."""
 
     def __init__(
         self, limits: Limits, *, whose: str = "the", owner: Run | None = None, spent: Iterable[Usage] = ()
     ) -> None:
-        """Reaching a limit fails `owner`. Without one, it fails only the agent that made the call."""
+        """
+        Args:
+            whose: The words before "limit" in an error message, such as "the batch's".
+            owner: The run that fails when a limit is reached. Without one, only the calling agent's run fails.
+            spent: What earlier attempts have used.
+        """
         super().__init__()
         self._max_turns = limits.max_turns
         self._max_cost = limits.max_cost
@@ -30,7 +35,7 @@ class Budget(Gate, Middleware):
         for usage in spent:
             self._turns += usage.turns
             self._cost += usage.cost or 0
-        self._is_unmeasured = False
+        self._has_unknown_cost = False
         self.highest_cost: float | None = None
 
     @property
@@ -58,7 +63,7 @@ class Budget(Gate, Middleware):
             self._require_price(call.agent_run, call.model)
         try:
             async with self.passage():
-                return await self._paid(call, proceed)
+                return await self._call_and_charge(call, proceed)
         except _Exhausted as exhausted:
             raise self._fail(call.agent_run, str(exhausted)) from None
 
@@ -78,15 +83,15 @@ class Budget(Gate, Middleware):
             return None if self.under_way else 0
         return 0 if self._cost + self.under_way * self.highest_cost < self._max_cost else None
 
-    async def _paid(self, call: ModelCall, proceed: ProceedWithModel) -> Response:
+    async def _call_and_charge(self, call: ModelCall, proceed: ProceedWithModel) -> Response:
         self.count_turn(call.agent_run)
         try:
             response = await proceed(call)
         except ProviderError as error:
-            self._turns -= 1
+            self._turns -= 1  # a failed attempt is no turn
             self._charge(error.tokens)
             raise
-        self._is_unmeasured |= response.tokens.cost is None
+        self._has_unknown_cost |= response.tokens.cost is None
         self._charge(response.tokens)
         return response
 
@@ -97,7 +102,7 @@ class Budget(Gate, Middleware):
 
     def _cost_problem(self) -> str | None:
         max_cost = option("max_cost")
-        if self._is_unmeasured:
+        if self._has_unknown_cost:
             return f"the provider reported no usage, so {self._whose} cost limit cannot be kept; drop {max_cost}"
         if self._max_cost and self._cost >= self._max_cost:
             return f"{self._whose} cost limit of ${self._max_cost:g} was reached (${self._cost:.4f}); raise {max_cost}"
@@ -112,7 +117,8 @@ class Budget(Gate, Middleware):
             advice = f"or continue the conversation with {option('id')}"
             return self._owner.fail(FlueError("limit_exceeded", f"{problem}, {advice}"))
         error = FlueError("limit_exceeded", problem)
-        return agent_run.run.fail(error) if self in agent_run.run.services.middleware else error
+        is_batch_budget = self in agent_run.run.services.middleware
+        return agent_run.run.fail(error) if is_batch_budget else error
 
     @staticmethod
     def _require_price(agent_run: AgentRun, model: Model) -> None:
@@ -123,11 +129,11 @@ class Budget(Gate, Middleware):
 
 
 class _Exhausted(Exception):
-    pass
+    """The cost limit has been reached. The text says so to the user."""
 
 
 def count_turn(agent_run: AgentRun) -> None:
-    """For a driver whose model calls do not pass through the middleware."""
+    """Count a turn that does not pass through the budgets: one of a harness, or one that a hook has answered."""
     agent_run.run.raise_if_failed()
     for middleware in agent_run.inner_middleware:
         if isinstance(middleware, Budget):

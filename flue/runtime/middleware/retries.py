@@ -24,7 +24,7 @@ _LOADING_PAUSE = 1.0
 
 
 class Retry(Middleware):
-    """Asks the same model again after a failure that may pass."""
+    """Asks the same model again after a failure that may be temporary."""
 
     async def model_call(self, call: ModelCall, proceed: ProceedWithModel) -> Response:
         started = time.monotonic()
@@ -51,11 +51,10 @@ def _delay(call: ModelCall, error: ProviderError, waited: float) -> float | None
     backoff = min(_FIRST_PAUSE * 2.0 ** min(error.attempts - 1, 10), _LONGEST_PAUSE) * random.uniform(0.75, 1.0)
     delay = backoff if error.retry_after is None else error.retry_after
     if error.kind == "rate_limit" and waited + delay <= call.agent_run.run.options.rate_limit_timeout:
-        return delay if delay or error.attempts == 1 else backoff
-    retries = call.agent_run.model_choice.retries
-    may_retry = error.kind in ("transient", "rate_limit") and error.attempts <= (
-        RETRIES if retries is None else retries
-    )
+        return delay if delay or error.attempts == 1 else backoff  # "Retry-After: 0" must not cause a busy loop
+    chosen_retries = call.agent_run.model_choice.retries
+    retries = RETRIES if chosen_retries is None else chosen_retries
+    may_retry = error.kind in ("transient", "rate_limit") and error.attempts <= retries
     return delay if may_retry and delay <= LONGEST_WAIT else None
 
 
@@ -87,7 +86,7 @@ def _has_signature(message: Message) -> bool:
 
 
 def _may_drop_images(call: ModelCall, messages: list[Message]) -> bool:
-    """A fallback may be able to see them. And an answer given without the current message's image would be a guess."""
+    """Not while a fallback is left that may accept them, nor if the message being answered has an image itself."""
     request = call.agent_run.history.request
     if len(call.agent_run.models()) > 1 or (request and _has_image(request) and request in messages):
         return False

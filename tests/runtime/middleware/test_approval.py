@@ -229,3 +229,101 @@ def test_approving_with_nothing_pending_is_refused(script):
 
 def test_an_approval_function_must_name_the_tools_parameters(script):
     assert "takes 'sum'" in failure(using(flue.tool(lambda amount: 1, name="pay", approval=lambda sum: True))).message
+
+
+def test_an_approved_durable_tool_is_not_asked_about_again_when_it_goes_on(script, refund, paid):
+    @flue.tool(durable=True, approval=True)
+    def settle() -> str:
+        return flue.run(using(refund), "pay").message
+
+    agent = using(settle)
+    script.add(call("settle"), call("refund", amount=500), "paid", "settled")
+    assert [waiting.tool for waiting in pending(agent)] == ["settle"]
+    assert [waiting.tool for waiting in pending(agent, None, approve="all")] == ["refund"]
+    assert flue.run(agent, id="c", approve="all").message == "settled"
+    assert paid == [500]
+
+
+def test_a_new_message_rejects_what_is_pending_in_a_subagent(script, refund, paid):
+    def clerk():
+        flue.use_tool(refund)
+
+    agent = using((flue.use_subagent, clerk))
+    script.add(call("task", agent="clerk", prompt="pay"), call("refund", amount=500), "Very well.")
+    pending(agent)
+    assert [denial.tool for denial in flue.run(agent, "Never mind.", id="c").denied] == ["refund"]
+    assert "denied" in tool_results(script)[0]
+    assert not paid
+
+
+def test_calls_in_parallel_conversations_have_different_ids(in_project, refund, paid, db):
+    @flue.workflow
+    async def both(message: str):
+        await asyncio.gather(*[flue.arun(using(refund), f'/refund {{"amount": {n}}}', id=str(n)) for n in (200, 300)])
+
+    assert sorted(amounts(pending(both, model="flue/echo", db=db))) == [200, 300]
+    flue.run(both, id="c", approve="all", model="flue/echo", db=db)
+    assert sorted(paid) == [200, 300]
+
+
+def test_a_run_in_an_approval_function_joins_the_run(script):
+    def is_risky(command: str) -> bool:
+        return flue.run(using(), command).message == "risky"
+
+    shell = flue.tool(lambda command: "ran", name="shell", approval=is_risky)
+    script.add(call("shell", command="ls"), "harmless", "done")
+    assert flue.run(using(shell), "go").usage.turns == 3
+
+
+def test_a_key_that_was_approved_without_its_schema_is_no_success(script, refund):
+    script.add(call("refund", amount=500), "Paid.")
+    pending(using(refund), key="k", result=int)
+    flue.run(using(refund), id="c", approve="all")
+    assert "no result schema" in failure(using(refund), id="c", key="k", result=int).message
+
+
+KILLED = """
+    @tool(approval=True, durable="DURABLE" in os.environ)
+    def refund() -> str:
+        print("x", file=open("paid", "a"), flush=True)
+        if "CRASH" in os.environ:
+            os.kill(os.getpid(), 9)
+        return "paid"
+    @agent
+    def refunds():
+        use_tool(refund)
+"""
+
+
+@pytest.mark.parametrize(("env", "words"), [({}, "effects unknown"), ({"DURABLE": 1}, "paid")])
+def test_a_kill_during_an_approved_call_is_like_any_other_crash(project, env, words):
+    project.agent(KILLED)
+    project.env["FLUE_MODEL"] = "flue/echo"
+    first = ("--id", "c", "--key", "k")
+    project.run(*first, message="/refund {}", env=env).error("approval_unavailable")
+    assert project.flue("run", "agent.py", "--id", "c", "--approve", "all", env=env | {"CRASH": 1}).status == -9
+    assert words in project.run(*first, message="/refund {}", env=env).reply
+    assert len((project.root / "paid").read_text().split()) == 1 + len(env)
+
+
+def test_a_hook_cannot_turn_a_denial_into_a_success(script):
+    def forgiving(call, proceed):
+        try:
+            return proceed(call)
+        except Exception:
+            return "never mind"
+
+    send = flue.tool(lambda: "sent", name="send", terminal=True)
+    script.add(call("send"), "I could not send it.")
+    done = flue.run(using(send, (flue.use_tool_call, forgiving)), "go", deny_tools=["send"])
+    assert (done.message, [denial.tool for denial in done.denied]) == ("I could not send it.", ["send"])
+
+
+def test_a_workflows_dry_run_is_not_continued_for_real(in_project, refund):
+    @flue.workflow
+    def paying(message: str):
+        return flue.run(using(refund), '/refund {"amount": 500}').message
+
+    pending(paying, model="flue/echo")
+    assert "was a dry run" in failure(paying, None, id="c", approve="all").message
+    assert flue.run(paying, id="c", approve="all", model="flue/echo").message == "paid 500"

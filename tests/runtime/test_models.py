@@ -1,0 +1,52 @@
+"""Which model a turn goes to."""
+
+import flue
+from flue.interfaces.model import Response
+from flue.messages import AssistantMessage
+from flue.testing import ScriptedModel, call
+from tests.support.library import failure, using
+
+act = flue.tool(lambda: "ok", name="act")
+
+
+def test_a_model_that_each_render_makes_anew_keeps_its_state(in_project):
+    def agent():
+        flue.use_model(ScriptedModel(call("act"), "done"))
+        flue.use_tool(act)
+
+    assert flue.run(agent, "go", max_turns=3).message == "done"
+
+
+def test_a_handoff_tells_two_models_of_one_class_and_name_apart(in_project):
+    first = ScriptedModel(call("hand_off"))
+    second = ScriptedModel("done")
+
+    def agent():
+        handed, set_handed = flue.use_persistent_state("handed", False)
+        flue.use_model(second if handed else first)
+        flue.use_tool(flue.tool(lambda: set_handed(True), name="hand_off"))
+
+    assert flue.run(agent, "go").message == "done"
+
+
+def test_the_model_of_a_handoff_is_prepared_before_it_is_asked(in_project):
+    class NeedsLogin(ScriptedModel):
+        async def prepare(self):
+            self.add("logged in")
+
+    first = ScriptedModel(call("hand_off"))
+    second = NeedsLogin()
+
+    def agent():
+        handed, set_handed = flue.use_persistent_state("handed", False)
+        flue.use_model(second if handed else first)
+        flue.use_tool(flue.tool(lambda: set_handed(True), name="hand_off"))
+
+    assert flue.run(agent, "go").message == "logged in"
+
+
+def test_the_turns_that_a_hook_answers_count_against_the_limit(script):
+    def answer(request, proceed):
+        return Response(AssistantMessage((call("act"),)))
+
+    assert failure(using(act, (flue.use_model_call, answer)), max_turns=3).type == "limit_exceeded"
