@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from flue._util.text import cap, digest
 from flue.authoring.agent import Agent
-from flue.authoring.render import Delivery, render
 from flue.batch.lanes import RunLine, current_line
 from flue.batch.line_runner import Finish
 from flue.batch.lines import Line
@@ -17,17 +16,15 @@ from flue.errors import FlueError
 from flue.evals.cases import CaseRow
 from flue.evals.matching import expected_in_cell, matches
 from flue.evals.results import CaseResult, RunResult
-from flue.evals.scorer import Case
 from flue.evals.scoring import Scoring
 from flue.evals.spool import Spool
 from flue.evals.statistics import mean
 from flue.interfaces.model import Thinking
 from flue.messages import Attachment
-from flue.runner.submission import as_result, inputs_for
+from flue.runner.submission import as_result, result_from_log
 from flue.runtime.conversation import Conversation
 from flue.runtime.middleware.limits import Budget
 from flue.runtime.options import RunInput
-from flue.runtime.results import stored_result
 from flue.runtime.run import DRY_RUN
 
 _REPLY_BYTES = 2**14  # the store has the whole of a longer reply
@@ -132,7 +129,7 @@ async def _score(envelope: Envelope, row: CaseRow, variant: Variant, scoring: Sc
     if isinstance(envelope, Result):
         result = envelope
     elif scoring:
-        result = await _result_from_store(envelope, row.case, variant.agent, scoring)
+        result = await _result_from_store(envelope, variant.agent, scoring)
     else:
         result = as_result(envelope, None if envelope.result is UNSET else envelope.result, [])
     case = row.case
@@ -143,20 +140,14 @@ async def _score(envelope: Envelope, row: CaseRow, variant: Variant, scoring: Sc
     return Finish(Envelope(outcome="completed", result={"expected": float(matches(result, case.expected))}))
 
 
-async def _result_from_store(envelope: Envelope, case: Case, agent: Agent, scoring: Scoring) -> Result[Any]:
+async def _result_from_store(envelope: Envelope, agent: Agent, scoring: Scoring) -> Result[Any]:
     """A worker sends only the envelope. The run's calls and the type of its result come from the shared store."""
     store = scoring.runner.store
     row = await store.find(agent.name, envelope.id or "")
     if row is None:
         raise FlueError("store_unavailable", f"the run is not in {store.location}; give the workers the same --db")
-    conversation = Conversation(store, row, lambda event: None)
-    conversation.load(await store.records(row, 0))
-    progress = conversation.history.progress
-    if envelope.result is UNSET:
-        return as_result(envelope, None, progress.calls)
-    inputs = inputs_for(conversation, Delivery(case.message, (), row.id))
-    schema = scoring.runner.options.result or render(agent, inputs).result or agent.result_schema()
-    return as_result(envelope, stored_result(progress, schema), progress.calls)
+    records = await store.records(row, 0)
+    return result_from_log(Conversation(store, row), records, envelope, agent, scoring.runner.options.result)
 
 
 def _run_result(

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
@@ -19,7 +19,7 @@ from flue.authoring.render import AgentSpec, Delivery, Inputs, Limits, render
 from flue.authoring.state import State
 from flue.envelope import CallSummary, Envelope, Result, Usage
 from flue.errors import FlueError, option
-from flue.events import Answered, Changed, Changes, Listener, Opened, Settled, Waiting
+from flue.events import Answered, Changed, Changes, Listener, Opened, Record, Settled, Waiting
 from flue.inputs import DEFAULT_TIMEOUT
 from flue.runner.admission import Admission, AlreadyCompleted, Examiner
 from flue.runner.drivers import drive, open_driver
@@ -31,6 +31,7 @@ from flue.runtime.options import DEFAULT_LIMITS, RunInput, RunOptions
 from flue.runtime.recovery import delivery_of
 from flue.runtime.results import stored_result
 from flue.runtime.run import DRY_RUN, AgentRun, Driver, Paused, Run, Services
+from flue.schemas.schema import Schema
 from flue.store.store import Store
 
 
@@ -227,24 +228,30 @@ class _Submission:
 
             reply = Concealer(self._input.message).restore(envelope.reply, completed.settled.quotes)
             envelope = replace(envelope, message=reply)
-        return await self._stored_result(completed, envelope) if self._options.typed else envelope
-
-    async def _stored_result(self, completed: AlreadyCompleted, envelope: Envelope) -> Result[Any]:
-        """Make the typed result and the list of calls again, from the log up to that outcome."""
+        if not self._options.typed:
+            return envelope
+        records = await self._store.records(completed.row, 0, completed.submission.settled_seq)
         conversation = Conversation(self._store, completed.row)
-        state_at_last_turn: dict[str, Any] = {}  # the result has the type that the last turn's render asked for
-        for record in await self._store.records(completed.row, 0, completed.submission.settled_seq):
-            conversation.load([record])
-            if isinstance(record, Answered) and record.parent is None:
-                state_at_last_turn = dict(conversation.values.state)
-        progress = conversation.history.progress
-        if envelope.result is UNSET:
-            return as_result(envelope, None, progress.calls)
-        assert conversation.submitted
-        delivery = delivery_of(conversation.submitted, completed.row.id)
-        inputs = Inputs(delivery, State(state_at_last_turn), completed.row.data)
-        schema = self._options.result or render(self._agent, inputs).result or self._agent.result_schema()
-        return as_result(envelope, stored_result(envelope.result, progress, schema), progress.calls)
+        return result_from_log(conversation, records, envelope, self._agent, self._options.result)
+
+
+def result_from_log(
+    conversation: Conversation, records: Iterable[Record], envelope: Envelope, agent: Agent, schema: Schema | None
+) -> Result[Any]:
+    """Make a finished run's typed result and list of calls again. `records` are loaded into the empty conversation."""
+    state_at_last_turn: dict[str, Any] = {}  # the result has the type that the last turn's render asked for
+    for record in records:
+        conversation.load([record])
+        if isinstance(record, Answered) and record.parent is None:
+            state_at_last_turn = dict(conversation.values.state)
+    progress = conversation.history.progress
+    if envelope.result is UNSET:
+        return as_result(envelope, None, progress.calls)
+    assert conversation.submitted
+    delivery = delivery_of(conversation.submitted, conversation.row.id)
+    inputs = Inputs(delivery, State(state_at_last_turn), conversation.row.data)
+    schema = schema or render(agent, inputs).result or agent.result_schema()
+    return as_result(envelope, stored_result(envelope.result, progress, schema), progress.calls)
 
 
 def _check_can_continue(agent_run: AgentRun, admission: Admission) -> None:

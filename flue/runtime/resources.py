@@ -118,7 +118,7 @@ def _describe(factory: "FunctionType | partial[Any]") -> Hashable:
 
 def _identity(value: object) -> Hashable:
     """Text, numbers and paths are compared by value, and any other object by identity."""
-    return (type(value), value) if isinstance(value, str | int | float | PurePath) else id(value)
+    return repr(value) if isinstance(value, str | int | float | PurePath) else id(value)
 
 
 def _is_factory(replacement: object) -> bool:
