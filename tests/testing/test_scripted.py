@@ -93,12 +93,18 @@ def test_a_script_that_runs_out_fails_the_run(first):
     assert (caught.value.type, len(script.requests)) == ("replay_mismatch", 2)
 
 
-def test_a_reply_may_be_a_function_and_its_failure_names_its_line():
+def test_a_reply_may_be_a_function():
     assert (
         flue.run(triage, "go", model=ScriptedModel(lambda request: request.instructions)).message == "Triage None: go"
     )
+
+
+def test_a_failing_reply_names_its_line():
     with pytest.raises(FlueError, match=r"test_scripted\.py:\d+: ZeroDivisionError"):
         flue.run(triage, "go", model=ScriptedModel(lambda request: 1 / 0))
+
+
+def test_a_reply_of_another_type_is_refused():
     with pytest.raises(TypeError, match="a reply is text"):
         ScriptedModel({"issue": 7})
 
@@ -142,13 +148,16 @@ def test_a_render_follows_the_tools_that_are_called():
         view.call("page")
 
 
-def test_a_called_tool_raises_its_own_error_and_keeps_its_writes():
+def test_a_called_tool_that_raises_keeps_its_writes():
     view = render(triage)
     with pytest.raises(KeyError):
         view.call("add_label", name="wrong")
-    with pytest.raises(Exception, match=r"Invalid arguments.*name"):
-        view.call("add_label", name=[])
     assert (view.state, view.data) == ({"labels": ["wrong"]}, {"seen": ["wrong"]})
+
+
+def test_a_called_tools_arguments_are_checked():
+    with pytest.raises(Exception, match=r"Invalid arguments.*name"):
+        render(triage).call("add_label", name=[])
 
 
 def test_a_called_tool_may_repeat_only_a_step_that_failed():
@@ -172,6 +181,6 @@ def test_a_script_can_fail_as_a_provider_does():
     assert raised.value.type == "provider_error"
 
 
-def test_a_call_takes_a_name_and_not_a_function():
+def test_call_refuses_a_function_in_place_of_a_name():
     with pytest.raises(TypeError, match="the name of a tool"):
         call(page)

@@ -38,6 +38,7 @@ def recorded_input_tokens(name):
         ("think_block", "plain", "It is 5."),
         ("skill", "skilled", "Hello, hello."),
         ("nested_types", "ordering", []),
+        ("server_instructions", "served", "Noted."),
         ("subagent", "lead", "It is 5."),
     ],
 )

@@ -94,7 +94,7 @@ class Turns:
         return isinstance(turn.reply, lines.Answer)
 
     def comparable(self, line: str) -> str | None:
-        """The form in which a message or a tool is compared, or None if it is not compared."""
+        """The form in which a line of a request is compared, or None if it is not compared."""
         return line
 
     def match(self, recorded: str, actual: str) -> bool:
@@ -106,7 +106,7 @@ class Turns:
 
     def _setup(self, instructions: str, tools: dict[str, str]) -> Setup:
         compared = {name: line for name, tool in tools.items() if (line := tool and self.comparable(tool)) is not None}
-        return (instructions, lines.encode(lines.Offer(list(compared))), *compared.values())
+        return (self.comparable(instructions) or "", lines.encode(lines.Offer(list(compared))), *compared.values())
 
     def _follow(self, histories: list[_History], line: str, number: int) -> list[_History]:
         """The recorded histories that continue one of `histories` with the message `line`."""

@@ -23,6 +23,7 @@ _SILENCE_REMINDER = lines.encode(lines.User(REMINDERS["silence"]))
 _SUMMARY_REQUEST = lines.encode(lines.User(SUMMARIZE_HISTORY))
 _FINISH_REFUSED = "The result was not accepted, because"
 _ARGUMENT_ERROR = r"(?m)^(Invalid arguments|The result is not valid): .*"
+_SERVER_INSTRUCTIONS = r"(?s)(?:\A|\n\n)The MCP server '[^\n]*' says this about using its tools:\n.*"
 _THINK_BLOCK = r"(?s)\A\s*<think>.*?(?:</think>\s*|\Z)"
 _CODE_FENCE = r"(?s)\A\s*```\w*\s*(.*?)```\s*\Z"
 
@@ -98,6 +99,8 @@ def _comparable(encoded: str) -> str | None:
     if encoded == _SILENCE_REMINDER:
         return None
     match line := _decode(encoded):
+        case lines.Instructions():  # flue 0.1 ignored the instructions of MCP servers
+            return lines.encode(replace(line, text=re.sub(_SERVER_INSTRUCTIONS, "", line.text)))
         case lines.Tool(name=name) if name == READ_RESULT:
             return None
         case lines.Tool(name="activate_skill"):  # it has gained an optional parameter

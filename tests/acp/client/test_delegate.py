@@ -115,7 +115,7 @@ def test_an_answer_is_still_the_reply_when_only_thinking_follows_it(fake, rest, 
 
 
 @pytest.mark.parametrize("kind", ["edit", "think"])
-def test_a_read_then_a_denial_and_no_more_words_is_an_empty_run(fake, kind):
+def test_an_earlier_read_does_not_save_a_run_that_ends_in_a_denial(fake, kind):
     fake.script(start("c0", "read"), end("c0"), say("I will fix it."), ask(kind=kind), *LEAVE)
     fake.delegate("--approval", "deny").error("empty_run", "failed")
 
@@ -136,7 +136,7 @@ def test_files_that_a_command_or_an_unknown_tool_changed_are_artifacts(fake, kin
     assert (done.reply, done.json["artifacts"]) == ("", [".env", "gone.txt", "made.txt"])
 
 
-def test_a_moved_folder_and_a_file_that_went_before_its_call_was_told_of_are_artifacts(fake):
+def test_changes_made_before_their_call_is_reported_are_artifacts(fake):
     fake.project.tune("flue.acp.client.artifacts", _SECONDS_WHEN_STARTING=30)
     for name in ("gone.txt", "pkg/a.py", "kept/b.py"):
         fake.project.write(name, "")
@@ -172,7 +172,7 @@ def test_text_that_trails_the_end_of_the_turn_is_part_of_the_reply(fake):
         ([say("So far"), {"result": None}], "harness_failed"),
     ],
 )
-def test_only_a_turn_that_ended_well_and_gave_something_is_a_success(fake, steps, type):
+def test_a_turn_that_ends_badly_fails_the_run(fake, steps, type):
     fake.script(*steps)
     fake.delegate().error(type, "failed")
 

@@ -116,7 +116,7 @@ def test_a_signal_ends_the_whole_process_tree(fake, number, stage):
     assert_all_gone(fake)
 
 
-def test_ctrl_c_cancels_the_turn_and_the_session_can_go_on(fake):
+def test_a_session_can_be_resumed_after_ctrl_c(fake):
     fake.script(start(rawInput={"a": 1}), {"await": "session/cancel"}, {"result": {"stopReason": "cancelled"}})
     process = fake.project.start(*fake.arguments("--json"))
     wait_until(lambda: fake.received("session/prompt"))

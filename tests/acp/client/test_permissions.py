@@ -30,13 +30,13 @@ def test_a_refusal_is_chosen_by_kind_and_the_turn_goes_on(fake, approval, option
     assert (denial["tool"], denial["arguments"]) == ("execute", {"command": "touch made.txt"})
 
 
-def test_a_denied_call_and_no_more_words_is_an_empty_run(fake):
+def test_silence_after_a_denial_is_an_empty_run(fake):
     fake.script(say("I will make it."), TOUCH, end(), *LEAVE)
     fake.delegate("--approval", "deny").error("empty_run")
     assert not (fake.project.root / "made.txt").exists()
 
 
-def test_the_default_is_to_ask_and_without_a_terminal_the_run_fails(fake):
+def test_by_default_a_request_fails_the_run_without_a_terminal(fake):
     fake.script(TOUCH, {"await": "session/cancel"})
     fake.delegate().error("approval_unavailable", "failed")
     assert fake.chosen == ["k4"]
@@ -106,16 +106,19 @@ def test_file_requests_are_served_inside_the_workspace(fake):
     assert ((root / "d/b.txt").read_bytes(), done.envelope["artifacts"]) == (b"new\r\n", ["d/b.txt"])
 
 
-def test_deny_tool_read_stops_a_read_request_and_approval_deny_does_not(fake):
+def test_deny_tool_read_stops_a_read_request(fake):
     steps = read(fake.project.write("a.txt", "text")), say("ok")
     fake.script(*steps)
     (denial,) = fake.delegate("--deny-tool", "read").envelope["denied"]
     assert (denial["tool"], "denied" in fake.answers[0]["message"]) == ("read", True)
-    fake.script(*steps)
+
+
+def test_a_read_request_needs_no_approval(fake):
+    fake.script(read(fake.project.write("a.txt", "text")), say("ok"))
     assert (fake.delegate("--approval", "deny").reply, fake.answers) == ("ok", [{"content": "text"}])
 
 
-def test_file_requests_stop_at_the_fence(fake, tmp_path):
+def test_file_requests_obey_the_path_rules(fake, tmp_path):
     root, outside = fake.project.root, tmp_path / "outside.txt"
     outside.write_text("private")
     (root / "link").symlink_to(outside)

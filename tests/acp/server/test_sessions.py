@@ -40,11 +40,18 @@ def notes():
 
 
 @asynchronous
-async def test_text_and_reasoning_stream_and_the_conversation_goes_on(in_project, model):
-    model.script(turn(chunk(reasoning_content="Hm."), chunk(content="Hel"), chunk(content="lo")), say("Again"))
+async def test_reasoning_streams_apart_from_the_reply(in_project, model):
+    model.script(turn(chunk(reasoning_content="Hm."), chunk(content="Hel"), chunk(content="lo")))
     async with editor_of(helper, in_project) as editor:
         response = await editor.say("first")
         assert (response.stop_reason, editor.text(), editor.text("agent_thought_chunk")) == ("end_turn", "Hello", "Hm.")
+
+
+@asynchronous
+async def test_the_prompts_of_a_session_are_one_conversation(in_project, model):
+    model.script(say("Hello"), say("Again"))
+    async with editor_of(helper, in_project) as editor:
+        response = await editor.say("first")
         assert response.field_meta["flue"]["id"] == editor.id
         await editor.say("second \ud800")
     assert (model.said("user"), model.said("assistant")) == (["first", "second \ufffd"], ["Hello"])
@@ -102,7 +109,7 @@ async def test_a_subagent_asks_the_editor_too_and_its_text_is_not_the_reply(in_p
 
 @pytest.mark.parametrize("during", ["stream", "tool", "question"])
 @asynchronous
-async def test_a_cancel_ends_the_prompt_and_the_next_one_works(in_project, model, during):
+async def test_a_session_goes_on_after_a_cancel(in_project, model, during):
     first = {"stream": turn(chunk(content="so"), 600), "tool": call("wait"), "question": call(("note", {"text": "a"}))}
     model.script(first[during], say("back"))
     async with editor_of(helper, in_project) as editor:
@@ -197,7 +204,7 @@ async def test_an_embedded_pdf_reaches_the_model_as_a_document(in_project, model
 
 
 @asynchronous
-async def test_bad_requests_are_refused_and_leave_the_session_usable(in_project, model):
+async def test_a_session_goes_on_after_a_bad_request(in_project, model):
     async with editor_of(helper, in_project) as editor:
         for request, code, words in [
             (editor.say(" "), -32602, "blank"),
@@ -216,12 +223,9 @@ async def test_bad_requests_are_refused_and_leave_the_session_usable(in_project,
 
 
 @asynchronous
-async def test_the_sessions_mcp_servers_are_offered_and_a_broken_one_is_mentioned(in_project, model):
+async def test_the_sessions_mcp_servers_are_offered(in_project, model):
     env = [schema.EnvVariable(name="WHO", value="editor")]
-    servers = [
-        schema.McpServerStdio(name="s", command=SERVER[0], args=SERVER[1:], env=env),
-        schema.McpServerStdio(name="broken", command="false", args=[], env=[]),
-    ]
+    servers = [schema.McpServerStdio(name="s", command=SERVER[0], args=SERVER[1:], env=env)]
     model.script(call("mcp__s__environment", "mcp__s__picture"), say("done"))
     async with editor_of(helper, in_project) as editor:
         await editor.open(servers=servers)
@@ -229,11 +233,18 @@ async def test_the_sessions_mcp_servers_are_offered_and_a_broken_one_is_mentione
         await editor.say("go")
     assert json.loads(model.said("tool")[0])["WHO"] == "editor"
     assert editor.calls[1]["content"][-1]["content"]["data"] == PICTURE
+
+
+@asynchronous
+async def test_a_broken_server_of_the_session_is_mentioned(in_project):
+    async with editor_of(helper, in_project) as editor:
+        await editor.open(servers=[schema.McpServerStdio(name="broken", command="false", args=[], env=[])])
+        await editor.say("go")
     assert "optional MCP server 'broken'" in editor.text("agent_thought_chunk")
 
 
 @asynchronous
-async def test_loading_replays_the_history_and_resuming_does_not(in_project, model):
+async def test_loading_replays_the_history(in_project, model):
     model.script(call(("note", {"text": "a"}), text="On it."), say("Done."), refuse(401, "bad key"))
     async with editor_of(helper, in_project) as first:
         first.answers = ["allow_once"]
@@ -242,14 +253,21 @@ async def test_loading_replays_the_history_and_resuming_does_not(in_project, mod
         with pytest.raises(RequestError):
             await first.say("more")
     async with editor_of(helper, in_project) as second:
-        await second.agent.resume_session(session_id=first.id, cwd=second.cwd)
-        assert second.updates == []
-        await second.agent.close_session(session_id=first.id)
         await second.load(first.id)
     kinds = [update["sessionUpdate"].removesuffix("_message_chunk") for update in second.updates]
     assert kinds == ["user", "agent", "tool_call", "tool_call_update", "agent", "user", "agent"]
     assert second.calls == live and notes() == "a"
     assert second.text().startswith("On it.Done.[provider_error: ")
+
+
+@asynchronous
+async def test_resuming_sends_no_history(in_project):
+    async with editor_of(helper, in_project) as first:
+        await first.say("hi")
+    async with editor_of(helper, in_project) as second:
+        await second.agent.resume_session(session_id=first.id, cwd=second.cwd)
+        await second.agent.close_session(session_id=first.id)
+    assert second.updates == []
 
 
 @asynchronous

@@ -1,5 +1,6 @@
 """The agents of the recordings in this folder, which flue 0.1 made. Changing one makes its recording differ."""
 
+import sys
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -12,6 +13,7 @@ from flue import (
     agent,
     local,
     use_agent_finish,
+    use_mcp_connection,
     use_model,
     use_result,
     use_sandbox,
@@ -113,3 +115,10 @@ def place(order: Order, report: Report | None = None, notes: dict[str, int] | No
 def ordering() -> None:
     use_tool(place)
     use_result(list[Order])
+
+
+@agent
+def served() -> str:
+    server = "from mcp.server import MCPServer; MCPServer('notes', instructions='Be kind.').run()"
+    use_mcp_connection("notes", command=[sys.executable, "-c", server])
+    return "Take notes."
