@@ -40,6 +40,8 @@ def watch_signals(on_stuck: Callable[[], int]) -> None:
     _on_stuck = on_stuck
     _install_handlers()
     _repeat_missed_signals()
+    if signal.getsignal(signal.SIGTSTP) == signal.SIG_DFL:
+        signal.signal(signal.SIGTSTP, _suspend)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
@@ -165,6 +167,8 @@ def _repeat_missed_signals() -> None:
 def _restore_in_child() -> None:
     # A tool's forked worker is not the run, and must not print an envelope.
     signal.set_wakeup_fd(-1)
+    if signal.getsignal(signal.SIGTSTP) is _suspend:
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
     for number in STOP_SIGNALS:
         if signal.getsignal(number) is _stop:
             signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
@@ -186,6 +190,14 @@ def _stop(*_: object) -> None:
         _task.get_loop().call_soon_threadsafe(_task.cancel)
     elif _interrupting:
         raise KeyboardInterrupt
+
+
+def _suspend(*_: object) -> None:
+    """Ctrl-Z. A process that is suspended past a timeout must not be taken for a frozen one."""
+    with watchdog.paused():
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, _suspend)
 
 
 def _give_up() -> None:

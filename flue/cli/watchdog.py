@@ -107,6 +107,17 @@ class Watchdog:
         self._is_stopped = True
         clear_alarm()
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        if not self._limits:  # the alarm is not ours then
+            yield
+            return
+        self.disarm()
+        try:
+            yield
+        finally:
+            self._refresh()
+
     def disarm(self) -> None:
         """Watch nothing until the next run begins."""
         self._armed_for = math.inf

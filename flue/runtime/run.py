@@ -38,6 +38,7 @@ C = TypeVar("C")
 T = TypeVar("T")
 
 DRY_RUN = "flue/echo"
+_NO_CHOICE = ModelChoice()
 
 Decisions = dict[str, ToolCall | None]
 """Maps the id of each call that the user has decided on to the call as it was approved, or to None if rejected."""
@@ -195,7 +196,7 @@ class AgentRun:
             return self._spec.model
         if self.parent and self.is_subagent:
             return replace(self.parent.model_choice, model=None, tool_choice=None)
-        return ModelChoice()
+        return _NO_CHOICE
 
     @property
     def asked_model(self) -> str | Model | None:

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import msgspec
@@ -345,5 +345,6 @@ def _record_decoder() -> "msgspec.json.Decoder[Record]":
     return msgspec.json.Decoder(Record)
 
 
+@lru_cache(1024)  # every statement of a run asks for it
 def _lock_name(agent: str, id: str) -> str:
     return digest([agent, id])

@@ -1,6 +1,7 @@
 """A tool that keeps the GIL stops all Python code. The process still ends in time, with one envelope for each run."""
 
 import signal
+import time
 
 import psutil
 import pytest
@@ -101,6 +102,17 @@ def test_a_batch_outlives_the_deadlines_of_its_finished_lines(project, model):
     model.script(lambda request: say("ok", delay=0.4) if request["messages"][-1]["role"] == "tool" else call("quick"))
     run = batch(project, jsonl(*["a"] * 12), "--timeout", "2", "--concurrency", "1")
     assert outcomes(run) == ["ok"] * 12
+
+
+def test_a_batch_that_is_suspended_past_a_timeout_goes_on(project, model):
+    model.script(call("quick"), say("late", delay=60), say("ok"))
+    process = start_batch(project, jsonl("a", "b"), "--timeout", "2", "--concurrency", "1", process_group=0)
+    wait_until(lambda: len(model.requests) == 2)
+    process.send_signal(signal.SIGTSTP)
+    time.sleep(4)
+    assert psutil.Process(process.pid).status() == psutil.STATUS_STOPPED
+    process.send_signal(signal.SIGCONT)
+    assert outcomes(finish(process)) == ["submission_timeout", "ok"]
 
 
 def test_a_run_without_sync_code_has_no_supervisor(project, model):
