@@ -122,8 +122,10 @@ class Runner:
         require_trust(self.project.root, options.protected)
         store = await self.store(merged.get("db") or (scratch_store() if options.stand_in else None))
         envelope = await self.submit(named, input, options, listener_for(merged.get("on_event")), store)
+        # A cancel that was put off during the last write lands here, inside the caller's timeout and not after it.
+        # anyio also repeats its own cancel here, and would not recognize ours.
+        await asyncio.sleep(0)
         if envelope.outcome == "aborted":
-            await asyncio.sleep(0)  # anyio repeats its own cancel here, and would not recognize ours
             raise asyncio.CancelledError
         return _completed(envelope)
 

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import dataclass
 
 import anyio
@@ -13,6 +14,7 @@ import pytest
 
 import flue
 from flue._util import concurrency
+from flue.store.sqlite_file import SqliteFile
 from tests.support.command import wait_until
 from tests.support.model import call, chunk, refuse, say, turn
 
@@ -165,6 +167,25 @@ def test_an_anyio_scope_knows_its_cancel_when_it_comes_out_of_arun(in_project, m
 
     model.script(say("late", delay=30))
     assert anyio.run(main)
+
+
+def test_a_timeout_during_the_last_write_does_not_cancel_the_callers_later_code(in_project, model, monkeypatch):
+    async def main():
+        loop = asyncio.get_running_loop()
+        limit = asyncio.timeout(None)
+
+        def expire_while_syncing(_):
+            loop.call_soon_threadsafe(limit.reschedule, 0)
+            time.sleep(0.1)
+
+        monkeypatch.setattr(SqliteFile, "sync_log", expire_while_syncing)
+        with pytest.raises(TimeoutError):
+            async with limit:
+                await flue.arun(hello, "hi")
+        return await asyncio.sleep(0, "later code")
+
+    model.script(say("done"))
+    assert asyncio.run(main()) == "later code"
 
 
 def test_the_threads_of_a_burst_end_once_they_are_idle(monkeypatch):
