@@ -32,7 +32,11 @@ _LOOKUP_KEY = (
 _ABOUT_A_SECRET = r"_(?:arn|dir|domain|endpoint|file|header|host|name|path|prefix|sock|type|user|username)$"
 
 _ON_OR_OFF = r"(?i)true|false|yes|no|on|off|none|null|[01]|"
-_TEMPLATE = r".*(?:\$[{(]|%\(|\{\{|\{[\w.()\[\]]*\}).*|\$[A-Za-z_]+\d?|\$\d|%[a-z]|%\w+%|<.*>|\[.*\]|\*+|\.\.\."
+_TEMPLATE_FIELD = r"\$\{\w[^}]{0,99}\}|\$\(\w[^)]{0,99}\)|%\(\w+\)|\{\{[^}]{0,99}\}\}|\{[\w.()\[\]]*\}"
+_WHOLE_TEMPLATE = r"\$[A-Za-z_]+\d?|\$\d|%[a-z]|%\w+%|<.*>|\[.*\]|\*+|\.\.\."
+_HEX_OR_UUID = r"[0-9a-f]{16,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_CHANGE_OF_KIND = r"[a-z](?=[A-Z])|[A-Z]{2}(?=[a-z])|[A-Za-z](?=\d)|\d(?=[A-Za-z])|[^\w\s./:@~,${}()%-]"
+"""A place where letter case changes, where letters meet digits, or where a symbol stands that names do not have."""
 _PLACEHOLDER = r"(?i)(?:your|my|db)?[_-]?(?:password|passwd|pass|pwd|token)|x+"
 _WORD_OR_NUMBER = (
     r"[^\W\d_][^\W\d_A-Z]{0,14}|[A-Z]{1,15}|[a-z]{1,12}_[a-z]{1,12}|[A-Z]{1,12}_[A-Z]{1,12}|-?\d{1,15}(?:\.\d+)?"
@@ -86,7 +90,7 @@ def find_in_text(text: str) -> Iterator[Secret]:
                 yield from _find_in_variable(match[1], value)
     if "@" in text:
         for match in re.finditer(f"://{URL_LOGIN}", text):
-            if not re.fullmatch(_TEMPLATE, match["secret"]):
+            if not _is_template(match["secret"]):
                 yield Secret(match["secret"], login=f"://{match['before']}")
                 yield from find_in_value(match["secret"])
     if "PRIVATE KEY" in text:
@@ -104,7 +108,7 @@ def find_in_value(value: str) -> Iterator[Secret]:
 
 def is_placeholder(password: str) -> bool:
     """Whether source code or a manual has this in a URL to show where a password will go."""
-    return bool(re.fullmatch(_TEMPLATE, password) or re.fullmatch(_PLACEHOLDER, password))
+    return _is_template(password) or bool(re.fullmatch(_PLACEHOLDER, password))
 
 
 def is_textbook_login(user: str, password: str) -> bool:
@@ -146,9 +150,10 @@ def _find_in_variable(name: str, value: str) -> Iterator[Secret]:
     yield from find_in_value(value)
     if credentials := re.fullmatch(r"(?i)(?:bearer|basic|token) +(\S+)", value):
         yield from find_in_value(credentials[1])
-    is_weak = kind == "password" and _could_be_ordinary_text(value)
-    is_no_password = is_weak and any(re.fullmatch(form, value) for form in (_ON_OR_OFF, _TEMPLATE, _NOT_FILLED_IN))
-    if is_weak and value != name and not is_no_password:
+    if kind != "password" or not _could_be_ordinary_text(value):
+        return
+    is_unset = value == name or _is_template(value) or re.fullmatch(_NOT_FILLED_IN, value)
+    if not (is_unset or re.fullmatch(_ON_OR_OFF, value)):
         yield Secret(value, name=name)
 
 
@@ -182,11 +187,24 @@ def _could_be_ordinary_text(value: str) -> bool:
     if re.fullmatch(r"(?:~|\.{0,2})/[\w./@ -]*[._-][\w./@ -]*", value[:512]):  # base64 has slashes, but none of ._-
         return True
     is_path_or_url = re.fullmatch(r"[\w.~-]*/[\w./-]*|[a-z][a-z0-9+]*://\S+", value)
-    return bool(is_path_or_url or re.fullmatch(_TEMPLATE, value[:512])) and not _looks_random(value)
+    return (bool(is_path_or_url) and not _looks_random(value)) or _is_template(value[:512])
+
+
+def _is_template(value: str) -> bool:
+    """A generated password may hold a `${a}` by chance, but then the rest of it looks random."""
+    rest = re.sub(_TEMPLATE_FIELD, "", value)
+    if rest != value:
+        return not _looks_random(rest)
+    holds_a_key = re.search(r"\d", value) and _looks_random(value)
+    return bool(re.fullmatch(_WHOLE_TEMPLATE, value)) and not holds_a_key
 
 
 def _looks_random(value: str) -> bool:
-    """Whether it has a stretch of letters and digits that nobody would write as a word."""
+    """Whether the value, or a stretch of its letters and digits, is something that nobody would write as words."""
+    if re.fullmatch(_HEX_OR_UUID, value) and not value.isdigit():
+        return True
+    if len(re.findall(_CHANGE_OF_KIND, value)) >= max(4, len(value) / 4):
+        return True
     for stretch in re.findall(r"[A-Za-z0-9]{8,}", value):
         pieces = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", stretch)
         if len(stretch) >= 20 or (len(pieces) >= 3 and len(stretch) < 4 * len(pieces)):

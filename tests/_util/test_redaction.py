@@ -58,9 +58,28 @@ def test_a_secret_of_any_usual_form_is_masked(value):
     assert knowing(MY_SECRET=value).mask(f"<{value}>") == "<[masked]>"
 
 
+@pytest.mark.parametrize("name", ["SECRET_KEY", "SECRET_KEY_BASE"])
+@pytest.mark.parametrize(
+    "value",
+    [
+        "l01-ut=a&22p$(*5kvi2!o(x#0(*5ld&q64k#i^cr*4pcw)@i2",
+        "2'i5!G.g%(PW?<e;",
+        "aku1E3Y/s/T1jmTB",
+        "43af7575226127be",
+        "54671609-2229-84bc-e38d-340b58449499",
+    ],
+    ids=["django", "symbols", "base64", "hex", "uuid"],
+)
+def test_a_generated_secret_is_masked_although_it_resembles_a_template_or_a_path(name, value):
+    assert knowing(**{name: value}).mask(value) == MASK
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [
+        ("CACHE_KEY", "linux-x64-py3.11-v2"),
+        ("AUTH_SCOPES", "repo:read,user:email"),
+        ("API_KEY", "${{ secrets.API_KEY }}"),
         ("PARTITION_KEY", "customer_id"),
         ("CACHE_KEY", "linux-deps-v2"),
         ("S3_KEY", "uploads/2024/report.csv"),
@@ -213,8 +232,13 @@ def test_a_headers_token_is_masked_without_its_scheme():
         "postgres://<user>:<your-password>@db",
         "postgres://user:password@db",
         "postgres://user:****@db",
+        "postgres://app:{password}@db",
+        "postgres://app:$PASSWORD@db",
+        "postgres://app:<password>@db",
+        "postgres://app:${PREFIX}_pass@db",
+        "postgres://app:{urlEncodedDatabasePassword}@db",
     ],
-    ids=range(18),  # pytest puts a test's id into the environment, where any such text counts as a password
+    ids=range(23),  # pytest puts a test's id into the environment, where any such text counts as a password
 )
 def test_a_url_without_a_password_is_left_alone(text):
     assert mask(text) == text
@@ -228,6 +252,7 @@ def test_a_url_without_a_password_is_left_alone(text):
         "group-a,country-b:word",
         "CORP;al:word",
         "app:2024,Summer",
+        "app:Xk3{a}9Zq7!mP2",
         ":p@ss",
         "made_up_" + "a1" * 16,
     ],

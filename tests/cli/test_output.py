@@ -10,7 +10,6 @@ import time
 
 import pytest
 
-from flue._util.redaction import mask
 from flue.display.activity import Activity, format_seconds
 from flue.envelope import Envelope
 from flue.events import ReasoningDelta, Settled, TextDelta
@@ -311,12 +310,6 @@ def test_a_secret_is_masked_also_where_it_is_escaped(project, model):
     model.script(call("as_json", "as_literal"), say("done"))
     project.run(env={"PRIVATE_KEY": 'BEGIN\nmade "up"\nEND'})
     assert model.said("tool") == ['{"key":"[masked]"}', "KeyError: '[masked]'"]
-
-
-@pytest.mark.parametrize("placeholder", ["{password}", "${DB_PASSWORD}", "$PASSWORD", "%s", "<password>"])
-def test_a_placeholder_in_a_url_is_not_masked_but_a_password_that_holds_one_is(placeholder):
-    assert mask(source := f"postgres://app:{placeholder}@db") == source
-    assert mask(f"postgres://app:{placeholder}x@db") == "postgres://app:[masked]@db"
 
 
 def test_durations_are_given_in_fitting_units():
