@@ -249,10 +249,10 @@ def scope_to_join() -> Scope | None:
     context = current_scope.context()
     scope = current_scope.get()
     if context and scope and scope.agent_run.run.ended:
-        # An application's background thread or task may have been started by a tool, and outlive that run. But a
-        # tool that was abandoned at a timeout, and any code in a command, must not start runs that no limit covers.
+        # An application's background thread or task may have been started by a tool, and outlive that run. But what is
+        # left of a function that was cut short, and any code in a command, must not start runs that no limit covers.
         is_in_command = context.get(spelling_flags, False)
-        if not (scope.was_abandoned or is_in_command):
+        if scope.has_returned and not is_in_command:
             return None
     return scope
 

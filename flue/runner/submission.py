@@ -18,7 +18,7 @@ from flue.authoring.agent import Agent
 from flue.authoring.render import AgentSpec, Delivery, Inputs, Limits, render
 from flue.authoring.state import State
 from flue.envelope import CallSummary, Envelope, Result, Usage
-from flue.errors import FlueError, option
+from flue.errors import FlueError, option, spelling_flags
 from flue.events import Answered, Changed, Changes, Listener, Opened, Record, Settled, Waiting
 from flue.inputs import DEFAULT_TIMEOUT
 from flue.runner.admission import Admission, AlreadyCompleted, Examiner
@@ -301,8 +301,9 @@ async def time_limit(seconds: float, what: str, advice: str, options: RunOptions
 
 def _waiting_for_approval(conversation: Conversation) -> FlueError:
     names = ", ".join(dict.fromkeys(record.call.name for record in conversation.totals.pending.values()))
-    message = (
-        f"{names} needs approval and there is no terminal to ask. The call stays pending: continue this conversation"
-        f" with {option('approve')} or {option('reject')}. To run it without approval, use {option('allow_tools')}"
-    )
-    return FlueError("approval_unavailable", message)
+    if conversation.store.location == ":memory:" and spelling_flags.get():
+        advice = "Nothing is stored, so the call cannot be approved later"
+    else:
+        advice = f"The call stays pending: continue this conversation with {option('approve')} or {option('reject')}"
+    message = f"{names} needs approval and there is no terminal to ask. {advice}"
+    return FlueError("approval_unavailable", f"{message}. To run it without approval, use {option('allow_tools')}")

@@ -16,7 +16,7 @@ from types import FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from flue._util.concurrency import DedicatedThread, RunInThread, in_thread, uninterrupted
+from flue._util.concurrency import DedicatedThread, RunInThread, in_thread
 from flue._util.shared import SharedContexts
 from flue.authoring.context import Injected, Resource
 from flue.authoring.functions import is_async, name_of
@@ -71,7 +71,10 @@ class Resources:
             return
         closing = asyncio.ensure_future(self._contexts.close())
         try:
-            await uninterrupted(asyncio.wait([closing], timeout=_HURRIED_SECONDS if hurry else None))
+            await asyncio.wait([closing], timeout=_HURRIED_SECONDS if hurry else None)
+        except asyncio.CancelledError:
+            await asyncio.wait([closing], timeout=_HURRIED_SECONDS)
+            raise
         finally:
             if self._thread and self._owns_thread:
                 thread = self._thread

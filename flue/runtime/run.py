@@ -88,6 +88,8 @@ class Run:
         self.outer = outer
         """For a nested run with a conversation of its own: the run around it."""
         self.decisions: Decisions = outer.decisions if outer else {}
+        self.decisions_used: asyncio.Event = outer.decisions_used if outer else asyncio.Event()
+        """Set when the last of `decisions` has reached its call."""
         self.always_allowed: set[str] = outer.always_allowed if outer else set()
         """The tools for which the user has answered "always"."""
         self.question_lock: asyncio.Lock = outer.question_lock if outer else asyncio.Lock()

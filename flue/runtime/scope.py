@@ -12,7 +12,15 @@ from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
-from flue._util.concurrency import RunInThread, call_on, invoke_on, on_waiting_thread, running_loop, wait_from_thread
+from flue._util.concurrency import (
+    RunInThread,
+    call_on,
+    invoke_on,
+    on_waiting_thread,
+    running_loop,
+    wait_at_most,
+    wait_from_thread,
+)
 from flue._util.redaction import mask
 from flue._util.text import fix_surrogates, json_copy
 from flue._util.threads import InheritedVariable
@@ -35,6 +43,9 @@ current_scope = InheritedVariable["Scope"]("flue_scope")
 current_step = ContextVar[str | None]("flue_step", default=None)
 
 _CLEAN_UP_SECONDS = 1.0  # for the nested runs that are cancelled when their scope ends
+
+_THREAD_START_SECONDS = 0.1
+_DECISION_SECONDS = 1.0
 
 _StepKey = tuple[str, str, str]
 """The conversation's uid, the call's id and the step's name."""
@@ -68,8 +79,8 @@ class Scope:
         self.paused = False
         """Whether something inside it waits for approval."""
         self.closed = False
-        self.was_abandoned = False
-        """Whether it was cancelled. The thread of a sync function then goes on, with nobody waiting for it."""
+        self.has_returned = False
+        """Whether the function returned. After a cancel, pause or error, its threads and tasks may still go on."""
         self.nested_runs: Counter[str] = Counter()
         """How many nested runs it has started for each input."""
         self.loop = asyncio.get_running_loop()
@@ -77,6 +88,7 @@ class Scope:
         self._neighbours = neighbours
         """The parameters of all the tools of the same render. They decide on which thread a resource is opened."""
         self._process_id = os.getpid()
+        self._uses_own_threads = False
         self._step_names: set[str] = set()
         self._finish_order = {name: rank for rank, (id, name) in enumerate(agent_run.history.steps) if id == call_id}
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -90,8 +102,8 @@ class Scope:
         current_scope.reset(self._token)
         self.closed = True
         self.agent_run.run.redactor.read_environment()
-        self.was_abandoned = isinstance(error, asyncio.CancelledError)
-        is_pausing = self.paused and not self.was_abandoned
+        self.has_returned = error is None and not self.paused
+        is_pausing = self.paused and not isinstance(error, asyncio.CancelledError)
         try:
             if is_pausing and self._tasks:
                 await asyncio.wait(self._tasks)  # a pause must not cut the work beside it short
@@ -139,6 +151,7 @@ class Scope:
         loop = running_loop()
         if loop is self.loop:
             return self._in_task(work)
+        self._uses_own_threads |= not threading.current_thread().name.startswith("flue-")
         self._refuse_if_over(work)  # now, because the loop of a run that has ended may never answer
         context = self._run_context()
         if loop is None:
@@ -155,7 +168,7 @@ class Scope:
             raise FlueError("usage_error", message)
         if self.paused:
             raise Paused
-        raise FlueError("usage_error", "the tool or workflow that started this has returned; make it wait for the end")
+        raise FlueError("usage_error", "the tool or workflow that started this work has ended; make it wait for it")
 
     def _run_context(self) -> Context:
         """A context that knows the run's secrets and the open step, also on a thread that the user's code started."""
@@ -188,9 +201,17 @@ class Scope:
         try:
             return await work
         except Paused:
-            await asyncio.sleep(0)  # let the work that was started together with this begin before new work is refused
+            await self._let_other_work_begin()
             self.paused = True
             raise
+
+    async def _let_other_work_begin(self) -> None:
+        """New work is refused once the user's code learns of a pause, so give its parallel branches a moment first."""
+        await asyncio.sleep(_THREAD_START_SECONDS if self._uses_own_threads else 0)
+        # A branch that is on its way to a call that the user has decided on must get there, or the decision is lost.
+        run = self.agent_run.run
+        if self.resumable and run.was_paused and run.decisions:
+            await wait_at_most(_DECISION_SECONDS, run.decisions_used)
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)

@@ -260,3 +260,27 @@ def test_the_runs_secrets_are_masked_on_a_thread_that_a_tool_starts(script, wher
     flue.run(using(leak), "go", on_event=events.append)
     assert [event.text for event in events if event.type == "log"] == ["log [masked]"]
     assert script.requests[1].messages[0].text == "prompt [masked]"
+
+
+def test_a_branch_that_outlives_its_failed_workflow_cannot_start_a_run(script):
+    async def main():
+        ended = asyncio.Event()
+        branches = []
+
+        async def branch():
+            await ended.wait()
+            await flue.arun(inner, "q")
+
+        @flue.workflow
+        async def failing(message: str):
+            branches.append(asyncio.create_task(branch()))
+            raise OSError("the disk is full")
+
+        with pytest.raises(flue.FlueError):
+            await flue.arun(failing, "go")
+        ended.set()
+        await branches[0]
+
+    with pytest.raises(flue.FlueError) as raised:
+        asyncio.run(main())
+    assert raised.value.type == "usage_error"

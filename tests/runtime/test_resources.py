@@ -142,3 +142,16 @@ def test_a_factory_that_each_render_makes_anew_is_opened_once(script):
 
     script.add(call("note"), call("note"), "done")
     assert [one.result for one in flue.run(agent, "go").calls] == ["1", "2"]
+
+
+def test_a_timeout_during_closing_is_a_timeout(script):
+    async def stuck():
+        yield
+        await asyncio.sleep(30)
+
+    async def use(value: Annotated[object, flue.Resource(stuck)]): ...
+
+    script.add(call("use"), "done")
+    error = failure(using(use), timeout=0.5)
+    assert error.type == "submission_timeout"
+    assert error.result.usage.seconds < 20

@@ -11,7 +11,7 @@ from flue.envelope import Denial
 from flue.errors import FlueError, option
 from flue.events import Deferred
 from flue.messages import ToolCall
-from flue.runtime.policy import Policy, matches
+from flue.runtime.policy import Answer, Policy, matches
 from flue.runtime.run import AgentRun, Middleware, Paused, ProceedWithTool, ToolInvocation
 from flue.runtime.scope import Scope
 
@@ -57,13 +57,16 @@ async def approve(
     With `wait`, nobody is asked now, because an earlier call has not been decided yet.
     """
     run = agent_run.run
-    asking = _policy_that_asks(agent_run, call, read_only=read_only, by_default=by_default)
+    asking = _policies_that_ask(agent_run, call, read_only=read_only, by_default=by_default)
     if call.id in run.decisions:
-        if (approved := run.decisions.pop(call.id)) is None:
+        approved = run.decisions.pop(call.id)
+        if not run.decisions:
+            run.decisions_used.set()
+        if approved is None:
             raise Denied(call, "the user said no")
         if (approved.name, approved.input) == (call.name, call.input):
             return True
-    if asking is None:
+    if not asking:
         return False
     answer = None if wait else await _ask(agent_run, asking, call)
     if answer == "no":
@@ -88,17 +91,17 @@ def may_need_approval(agent_run: AgentRun, tool: Tool) -> bool:
     """Whether a call of this tool could need approval, with some arguments."""
     call = ToolCall("", tool.spec.name, "{}")
     try:
-        return bool(_policy_that_asks(agent_run, call, read_only=tool.read_only, by_default=bool(tool.approval)))
+        return bool(_policies_that_ask(agent_run, call, read_only=tool.read_only, by_default=bool(tool.approval)))
     except Denied:
         return False
 
 
-def _policy_that_asks(agent_run: AgentRun, call: ToolCall, *, read_only: bool, by_default: bool) -> Policy | None:
-    """The outermost policy that wants the user asked, if any. Raises `Denied` if a policy forbids the call.
+def _policies_that_ask(agent_run: AgentRun, call: ToolCall, *, read_only: bool, by_default: bool) -> list[Policy]:
+    """The policies that want the user asked, innermost first. Raises `Denied` if a policy forbids the call.
 
     A nested run's policy can add rules, but waive none.
     """
-    asking = None
+    asking = []
     for policy in reversed(agent_run.policies):
         if matches(call.name, policy.deny):
             raise Denied(call, f"{option('deny_tools')} forbids it")
@@ -108,7 +111,7 @@ def _policy_that_asks(agent_run: AgentRun, call: ToolCall, *, read_only: bool, b
         if policy.mode == "deny":
             raise Denied(call, "approval is set to deny")
         if policy.mode == "ask" or needs_approval:
-            asking = policy
+            asking.append(policy)
     return asking
 
 
@@ -124,18 +127,21 @@ async def _needs_approval_by_default(agent_run: AgentRun, tool: Tool, call: Tool
         raise agent_run.run.fail(error) from None
 
 
-async def _ask(agent_run: AgentRun, policy: Policy, call: ToolCall) -> str | None:
+async def _ask(agent_run: AgentRun, policies: list[Policy], call: ToolCall) -> Answer | None:
+    """A nested run may have an `ask` function of its own. Then both that one and the outer one must agree."""
     run = agent_run.run
-    outermost = agent_run.policies[0]
-    ask = policy.ask or outermost.ask
+    outer_ask = agent_run.policies[0].ask
     async with run.question_lock:
-        if call.name in run.always_allowed:
-            return "always"
-        try:
-            answer = await ask(call) if ask else None
-        except FlueError as error:
-            run.fail(error)
-            raise Denied(call, "asking for approval failed", is_final=False) from None
-        if answer == "always" and ask is outermost.ask:
-            run.always_allowed.add(call.name)
-    return answer
+        for ask in dict.fromkeys(policy.ask or outer_ask for policy in policies):
+            if ask is outer_ask and call.name in run.always_allowed:
+                continue
+            try:
+                answer = await ask(call) if ask else None
+            except FlueError as error:
+                run.fail(error)
+                raise Denied(call, "asking for approval failed", is_final=False) from None
+            if answer in (None, "no"):
+                return answer
+            if answer == "always" and ask is outer_ask:
+                run.always_allowed.add(call.name)
+    return "once"

@@ -327,3 +327,34 @@ def test_a_workflows_dry_run_is_not_continued_for_real(in_project, refund):
     pending(paying, model="flue/echo")
     assert "was a dry run" in failure(paying, None, id="c", approve="all").message
     assert flue.run(paying, id="c", approve="all", model="flue/echo").message == "paid 500"
+
+
+def test_a_decision_reaches_a_branch_that_starts_later_than_one_that_still_waits(in_project, refund, paid):
+    delays = [0, 0, 0, 0.05]
+
+    async def pay(amount):
+        await asyncio.sleep(delays.pop(0))
+        await flue.arun(using(refund), f'/refund {{"amount": {amount}}}')
+
+    @flue.workflow
+    async def both(message: str):
+        await asyncio.gather(pay(200), pay(300))
+
+    calls = {waiting.arguments["amount"]: waiting.call_id for waiting in pending(both, model="flue/echo")}
+    assert amounts(pending(both, None, approve=calls[300], model="flue/echo")) == [200]
+    assert paid == [300]
+
+
+def test_a_nested_run_may_refuse_a_call_that_the_outer_user_allows(script, refund, paid):
+    def delegate():
+        return flue.run(using(refund), "pay", approval="ask", ask=lambda call: "no").message
+
+    script.add(call("delegate"), call("refund", amount=5), "refused", "done")
+    flue.run(using(delegate), "go", approval="ask", ask=lambda call: "always")
+    assert not paid
+
+
+def test_without_a_store_nobody_is_told_to_approve_later(project):
+    project.agent(REFUNDS)
+    run = project.run("--no-store", "--model", "flue/echo", message='/refund {"amount": 500}')
+    assert "cannot be approved later" in run.error("approval_unavailable")
