@@ -30,7 +30,7 @@ from flue.evals.results import Summary
 from flue.evals.scorer import Scorer, scorers_in
 from flue.evals.scoring import Scoring
 from flue.evals.sources import agent_digest, scoring_digest
-from flue.evals.summary import summarize
+from flue.evals.summary import gaps_in_baseline, summarize
 from flue.project.config import Project
 from flue.project.loader import import_file
 from flue.project.trust import require_trust
@@ -95,6 +95,9 @@ def evaluate(plan: Plan, flags: Flags) -> int:
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
     summary = summarize(evaluation, plan.min_score, baseline)
+    if baseline:
+        for gap in gaps_in_baseline(summary.variants):
+            console.note(gap)
     if html:
         from flue.evals.formats.page import html_report
 

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from flue._util.text import from_json
 from flue.errors import FlueError
 from flue.evals.cases import CaseRow
-from flue.evals.results import VariantResult
+from flue.evals.results import Scores, VariantResult
 from flue.evals.spool import Spool
 from flue.inputs import decode_text, read_bytes
 
@@ -22,9 +22,17 @@ class _Variant(Struct, frozen=True):
     model: str | None
 
 
+class _Run(Struct, frozen=True):
+    variant: int
+    score: Annotated[float, Meta(ge=0, le=1)] | None
+
+
 class _Case(Struct, frozen=True):
     fingerprint: str
-    scores: list[Annotated[float, Meta(ge=0, le=1)] | None]
+    runs: list[_Run]
+
+    def scores_of(self, variant: int) -> list[float]:
+        return [run.score for run in self.runs if run.variant == variant and run.score is not None]
 
 
 class Baseline(Struct, frozen=True):
@@ -33,27 +41,24 @@ class Baseline(Struct, frozen=True):
     variants: list[_Variant]
     cases: list[_Case]
 
-    def scores_for(self, variants: Sequence[VariantResult]) -> list[dict[str, float] | None]:
-        """For each variant, the scores of its counterpart by the cases' fingerprints, or None if it has none."""
+    def scores_for(self, variants: Sequence[VariantResult]) -> list[Scores | None]:
+        """For each variant, the scores of its counterpart, or None if it has none."""
         named = [_Variant(variant.agent, variant.model) for variant in variants]
         if len(self.variants) == 1 and self.variants[0] not in named:  # its model has been replaced, or its name
             return [self._scores(0)] * len(variants)
         return [self._scores(self.variants.index(name)) if name in self.variants else None for name in named]
 
-    def _scores(self, variant: int) -> dict[str, float]:
-        return {case.fingerprint: score for case in self.cases if (score := case.scores[variant]) is not None}
+    def _scores(self, variant: int) -> Scores:
+        return {case.fingerprint: scores for case in self.cases if (scores := case.scores_of(variant))}
 
 
 def read_baseline(path: Path) -> Baseline:
     text = decode_text(read_bytes(path, "usage_error", _REPORT_BYTES), str(path), "usage_error")
     try:
-        baseline = from_json(text, Baseline)
-        if any(len(case.scores) != len(baseline.variants) for case in baseline.cases):
-            raise ValueError("a case does not have one score for each variant")
+        return from_json(text, Baseline)
     except ValueError as error:
         reason = error if text.strip() else "it is empty"
         raise FlueError("usage_error", f"the baseline {path} is not an eval's report: {reason}. {_ADVICE}") from None
-    return baseline
 
 
 def require_shared_case(baseline: Baseline, cases: Spool[CaseRow]) -> None:

@@ -9,6 +9,8 @@ from flue.evals.cases import CaseRow
 from flue.evals.statistics import Comparison, mean
 
 Status = Literal["scored", "failed", "scorer_error", "cut_short"]
+Scores = dict[str, list[float]]
+"""The scores of a variant's repeats of each case, by the case's fingerprint."""
 
 
 class RunResult(Struct, frozen=True, kw_only=True, rename="camel"):

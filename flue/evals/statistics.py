@@ -1,6 +1,6 @@
 """How sure a score is, and whether a difference is beyond the noise.
 
-Repeats of one case are not independent, so every function here takes one value for each case: the mean of its repeats.
+Repeats of one case are not independent, so they are averaged, and only cases count as evidence.
 """
 
 import math
@@ -36,7 +36,7 @@ def mean(scores: Sequence[float]) -> float:
 
 
 def interval(scores: Sequence[float]) -> tuple[float, float]:
-    """The 95% confidence interval of the mean of scores from 0 to 1.
+    """The 95% confidence interval of the mean of the cases' scores, each from 0 to 1.
 
     For pass and fail it is the Agresti-Coull interval. That adds about two passes and two fails to the sample, so the
     interval keeps a width at 0%, at 100% and with few cases. Fractional scores narrow it through their own variance.
@@ -49,12 +49,14 @@ def interval(scores: Sequence[float]) -> tuple[float, float]:
     return round(max(centre - margin, 0.0), _DIGITS), round(min(centre + margin, 1.0), _DIGITS)
 
 
-def compare(pairs: Sequence[tuple[float, float]], comparisons: int = 1) -> Comparison:
-    """Compare the first score of each pair with the second.
+def compare(pairs: Sequence[tuple[Sequence[float], Sequence[float]]], comparisons: int = 1) -> Comparison:
+    """Compare two variants. A pair is one case, with the scores of its repeats in the first and in the second variant.
 
     `comparisons` says how many are made together. They share the false alarm rate (Bonferroni's correction).
     """
-    differences = [round(ours - theirs, _DIGITS) for ours, theirs in pairs]
+    # The test needs as many repeats on one side as on the other. A mean of five runs is often a little below a single
+    # run that passed, and that would look like a steady loss. So the surplus repeats are left out.
+    differences = [mean([one - other for one, other in zip(ours, theirs, strict=False)]) for ours, theirs in pairs]
     difference = mean(differences)
     p_value = _sign_flip_test([value for value in differences if value])
     verdict: Verdict = "unclear"

@@ -1,16 +1,13 @@
 """From an eval's runs to each variant's figures, and to whether the eval passes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from flue.evals.baseline import Baseline
 from flue.evals.evaluation import Evaluation, Variant
-from flue.evals.results import CaseResult, Status, Summary, VariantResult
+from flue.evals.results import CaseResult, Scores, Status, Summary, VariantResult
 from flue.evals.statistics import Comparison, compare, interval, mean
 from flue.evals.wording import counted, percent, points
-
-Scores = dict[str, float]
-"""A variant's score on each case, by the case's fingerprint."""
 
 
 def summarize(evaluation: Evaluation, min_score: float | None, baseline: Baseline | None) -> Summary:
@@ -34,6 +31,17 @@ def summarize(evaluation: Evaluation, min_score: float | None, baseline: Baselin
     return Summary(variants, problems, min_score, evaluation.repeat)
 
 
+def gaps_in_baseline(variants: Iterable[VariantResult]) -> Iterator[str]:
+    """What the baseline does not cover, and where a drop would therefore go unseen."""
+    for variant in variants:
+        comparison = variant.versus_baseline
+        if comparison is None:
+            yield f"{variant.name} is not compared with the baseline, which has no runs of it on these cases"
+        elif comparison.cases < variant.cases:
+            share = f"{comparison.cases:,} of {counted(variant.cases, 'case')}"
+            yield f"{variant.name} is compared with the baseline on {share}; the others are new or edited"
+
+
 class _Totals:
     def __init__(self, variant: int) -> None:
         self.scores: Scores = {}
@@ -48,8 +56,8 @@ class _Totals:
     def add(self, case: CaseResult) -> None:
         runs = case.runs_of(self._variant)
         counting = [run for run in runs if run.score is not None]
-        if (score := case.scores[self._variant]) is not None:
-            self.scores[case.fingerprint] = score
+        if scores := [run.score for run in runs if run.score is not None]:
+            self.scores[case.fingerprint] = scores
         for run in runs:
             self._statuses[run.status] += 1
             self._models.update([run.model] if run.model else [])
@@ -61,7 +69,7 @@ class _Totals:
                 self._scorer_sums[name] += value / len(counting)
 
     def result(self, variant: Variant) -> VariantResult:
-        scores = list(self.scores.values())
+        scores = [mean(repeats) for repeats in self.scores.values()]
         runs = self._statuses.total() - self._statuses["cut_short"]
         return VariantResult(
             agent=variant.agent.name,
@@ -85,7 +93,7 @@ def _plus(total: float | None, cost: float | None) -> float | None:
 
 
 def _compare(ours: Scores, theirs: Scores, comparisons: int) -> Comparison | None:
-    pairs = [(score, theirs[case]) for case, score in ours.items() if case in theirs]
+    pairs = [(scores, theirs[case]) for case, scores in ours.items() if case in theirs]
     return compare(pairs, comparisons) if pairs else None
 
 

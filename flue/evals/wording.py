@@ -15,7 +15,8 @@ def span(interval: tuple[float, float]) -> str:
 
 
 def points(difference: float) -> str:
-    return f"{round(difference * 100, 1) + 0.0:+g} points"  # adding zero turns -0 into 0
+    rounded = round(difference * 100, 1)
+    return f"{rounded:+g} points" if rounded else "0 points"
 
 
 def verdict(comparison: Comparison) -> str:

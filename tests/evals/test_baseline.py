@@ -24,6 +24,7 @@ def test_a_clear_drop_fails_the_eval(project, model):
 
 
 def test_repeats_do_not_turn_a_drop_on_two_cases_into_a_clear_one(project, model):
+    project.write("main.json", evaluate(project, *GOOD, "--repeat", "5", input=CASES).stdout)
     miss(model, 2)
     run = evaluate(project, *GOOD, *BASELINE, "--repeat", "5", input=CASES)
     assert (run.status, column(run, "versusBaseline")[0]["verdict"]) == (0, "unclear")
@@ -32,6 +33,7 @@ def test_repeats_do_not_turn_a_drop_on_two_cases_into_a_clear_one(project, model
 def test_cases_are_paired_whatever_their_order(project):
     run = evaluate(project, *GOOD, *BASELINE, input=cases("new", *reversed(numbered(7))))
     assert column(run, "versusBaseline")[0]["cases"] == 7
+    assert "compared with the baseline on 7 of 8 cases" in run.stderr
 
 
 def test_a_replaced_model_is_compared_with_the_only_variant(project):

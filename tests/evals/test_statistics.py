@@ -7,8 +7,13 @@ import pytest
 from flue.evals.statistics import compare, interval
 
 
-def score(generator, chance, repeats):
-    return fmean(generator.random() < chance for _ in range(repeats))
+WIN = ([1], [0])
+LOSS = ([0], [1])
+TIE = ([1], [1])
+
+
+def runs(generator, chance, repeats):
+    return [float(generator.random() < chance) for _ in range(repeats)]
 
 
 @pytest.mark.parametrize(
@@ -29,7 +34,7 @@ def test_the_interval_holds_the_true_score_although_repeats_agree(cases, alpha, 
     generator = random.Random(1)
     hits = 0
     for _ in range(400):
-        low, high = interval([score(generator, generator.betavariate(alpha, beta), 5) for _ in range(cases)])
+        low, high = interval([fmean(runs(generator, generator.betavariate(alpha, beta), 5)) for _ in range(cases)])
         hits += low <= alpha / (alpha + beta) <= high
     assert hits / 400 >= 0.93
 
@@ -40,21 +45,27 @@ def test_equal_variants_are_called_different_at_most_once_in_twenty_times(cases,
     alarms = 0
     for _ in range(600):
         # Each variant has its own strong and weak cases, on which its repeats tend to agree.
-        scores = [score(generator, generator.betavariate(0.6, 0.4), repeats) for _ in range(2 * cases)]
+        scores = [runs(generator, generator.betavariate(0.6, 0.4), repeats) for _ in range(2 * cases)]
         alarms += compare(list(zip(scores[:cases], scores[cases:], strict=True))).verdict != "unclear"
     assert alarms / 600 <= 0.05 + math.sqrt(0.05 * 0.95 / 600)
 
 
+def test_a_baseline_with_fewer_repeats_raises_no_more_false_alarms():
+    generator = random.Random(3)
+    evals = [[(runs(generator, 0.95, 10), runs(generator, 0.95, 1)) for _ in range(20)] for _ in range(300)]
+    assert fmean(compare(pairs).verdict != "unclear" for pairs in evals) <= 0.05
+
+
 def test_pairing_finds_a_small_difference_among_cases_that_vary_widely():
-    assert compare([(step / 20, step / 20 + 0.02) for step in range(19)]).verdict == "worse"
+    assert compare([([step / 20], [step / 20 + 0.02]) for step in range(19)]).verdict == "worse"
 
 
 @pytest.mark.parametrize(("wins", "losses"), [(6, 0), (9, 1), (25, 15), (60, 40)])
 def test_pass_and_fail_give_mcnemars_p_value(wins, losses):
     exact = 2 * sum(math.comb(wins + losses, count) for count in range(losses + 1)) / 2 ** (wins + losses)
-    comparison = compare([(1, 0)] * wins + [(0, 1)] * losses + [(1, 1)] * 30)
+    comparison = compare([WIN] * wins + [LOSS] * losses + [TIE] * 30)
     assert comparison.p_value == pytest.approx(exact, abs=0.001)
 
 
 def test_comparisons_that_are_made_together_need_more_evidence():
-    assert [compare([(1, 0)] * 6, together).verdict for together in (1, 2)] == ["better", "unclear"]
+    assert [compare([WIN] * 6, together).verdict for together in (1, 2)] == ["better", "unclear"]
