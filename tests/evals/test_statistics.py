@@ -6,7 +6,6 @@ import pytest
 
 from flue.evals.statistics import compare, interval
 
-
 WIN = ([1], [0])
 LOSS = ([0], [1])
 TIE = ([1], [1])
