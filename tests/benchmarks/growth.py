@@ -1,9 +1,7 @@
-"""`python -m tests.benchmarks.growth`: the disk that long runs take, with compactions and growing nested state."""
-
-import tempfile
-from pathlib import Path
+"""The disk that long runs take, with compactions and growing nested state."""
 
 import flue
+from tests.benchmarks import report
 
 
 class Stepper(flue.Model):
@@ -41,7 +39,8 @@ def store_bytes(folder, turns):
     return sum(file.stat().st_size for file in folder.glob("run.db*") if file.is_file())
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        small, large = (store_bytes(Path(scratch, str(turns)), turns) for turns in (1000, 10_000))
-    print(f"1,000 turns: {small / 1e6:.2f} MB; 10,000 turns: {large / 1e6:.2f} MB; ratio {large / small:.1f}")
+def survey(scratch):
+    small = store_bytes(scratch / "small", 1000)
+    large = store_bytes(scratch / "large", 10_000)
+    row = ["MB on disk", f"{small / 1e6:.2f}", f"{large / 1e6:.2f}", *report.at_most(large / small, 12)]
+    report.table("A store's growth", ["", "1,000 turns", "10,000 turns", "Ratio", *report.BAR_COLUMNS], [row])

@@ -1,98 +1,79 @@
-"""The workspace tools on large inputs, and the start of `flue code`: `python -m tests.benchmarks.workspace`.
-
-A tool's time is that of its call inside a real run. Rivals take turns, so that noise falls on both alike.
-"""
+"""The workspace tools and the isolated sandbox on large inputs."""
 
 import json
-import os
-import statistics
 import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
+from functools import partial
 
-from tests.support.command import FLUE, HELLO
-from tests.support.model import ScriptedServer
+from tests.benchmarks import report
+from tests.benchmarks.server import Model, call, say
+from tests.benchmarks.timing import take_turns, timed, timed_flue, write
 
-ROUNDS = 11
+ROUNDS = 5
+GIT = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "gc.auto=0"]
 RG = ["rg", "--hidden", "--glob=!.git"]
+SEARCHES = (
+    ("grep", "value_4999$", ["-n", "value_4999$"]),
+    ("glob", "**/f1234*.py", ["--files", "-g", "**/f1234*.py"]),
+    ("glob", "**/m77/*.py", ["--files", "-g", "**/m77/*.py"]),
+)
 
 
-def code(folder, tool, **arguments):
-    """The seconds of one tool call, its result, and the run's peak memory in MB."""
-    message = f"/{tool} {json.dumps(arguments)}"
-    command = [FLUE, "code", "--model=flue/echo", "--no-store", "--quiet", "-d", "event-stream", "-m", message]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
-        events = [json.loads(line) for line in process.stdout]
-        peak = os.wait4(process.pid, 0)[2].ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    (finished,) = (event for event in events if event["type"] == "tool_finished")
+def make_checkout(folder, tracked, ignored=0):
+    """A git repository with that many committed files, and that many in `node_modules`."""
+    for number in range(tracked):
+        source = f"def function():\n    return value_{number % 5000}\n"
+        write(folder / f"src/p{number // 500}/m{number // 20}/f{number}.py", source)
+    for number in range(ignored):
+        write(folder / f"node_modules/p{number // 400}/m{number // 10}/{number % 10}.js", "")
+    write(folder / ".gitignore", "node_modules\n")
+    for arguments in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "First"]):
+        subprocess.run([*GIT, *arguments], cwd=folder, check=True)
+    return folder
+
+
+def code(folder, model, calls, *flags):
+    model.script([*map(call, calls), say("done")])
+    return timed_flue(folder, model, "code", "-m", "go", *flags)
+
+
+def one_call(folder, model, tool, **arguments):
+    """The timing of a run with one call, in which the seconds are those of the call alone."""
+    timing = code(folder, model, [(tool, arguments)], "-d", "event-stream")
+    (finished,) = (event for event in map(json.loads, timing.output.splitlines()) if event["type"] == "tool_finished")
     assert not finished["result"].get("isError"), finished
-    return finished["seconds"], finished["result"]["text"], peak
+    return timing._replace(seconds=finished["seconds"])
 
 
-def seconds(command, folder, env=None):
-    started = time.perf_counter()
-    subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-    return time.perf_counter() - started
+def survey(scratch):
+    model = Model()
+    report.table("Large checkouts, in seconds", ["Case", "Measured", "Baseline", "Ratio"], _rows(scratch, model))
 
-
-def compare(label, ours, rival, theirs):
-    pairs = [(ours(), theirs()) for _ in range(ROUNDS)]
-    mine, other = (statistics.median(column) * 1000 for column in zip(*pairs, strict=True))
-    print(f"{label}: {mine:.0f} ms; {rival}: {other:.0f} ms; {mine / other:.2f}x", flush=True)
-
-
-def searches(folder):
-    for number in range(100_000):
-        file = folder / f"p{number // 5000}/m{number // 50}/f{number}.py"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text("def function(value):\n    return value\n" * 20 + "needle\n" * (number % 5000 == 0))
-    cases = {
-        "grep, 20 matches": ("grep", "needle", ["-n", "needle"]),
-        "glob by name": ("glob", "**/f1234*.py", ["--files", "-g", "**/f1234*.py"]),
-        "glob by folder": ("glob", "**/m77/*.py", ["--files", "-g", "**/m77/*.py"]),
-    }
-    for label, (tool, pattern, flags) in cases.items():
-        compare(
-            f"{label}, 100,000 files",
-            lambda tool=tool, pattern=pattern: code(folder, tool, pattern=pattern)[0],
-            "rg",
-            lambda flags=flags: seconds([*RG, *flags, "."], folder),
-        )
-    took = statistics.median(code(folder, "bash", command="true")[0] for _ in range(ROUNDS))
-    print(f"an isolated `true`, 100,000 files: {took * 1000:.0f} ms")
-
-
-def gigabyte(folder):
+    folder = make_checkout(scratch / "gigabyte", tracked=1)
     with (folder / "big.txt").open("wb") as file:
-        for _ in range(1024):
-            file.write((b"x" * 63 + b"\n") * 2**14)
-    cases = {
-        "read, the start of 1 GB": ("read", {"path": "big.txt"}),
-        "read, the end of 1 GB": ("read", {"path": "big.txt", "offset": 2**24}),
-        "a command that prints 1 GB": ("bash", {"command": "cat big.txt"}),
+        file.writelines((b"x" * 63 + b"\n") * 2**14 for _ in range(1024))
+    timings = {
+        "Reading its start": one_call(folder, model, "read", path="big.txt"),
+        "Reading its end": one_call(folder, model, "read", path="big.txt", offset=2**24),
+        "A command that prints it": one_call(folder, model, "bash", command="cat big.txt"),
     }
-    for label, (tool, arguments) in cases.items():
-        took, text, peak = code(folder, tool, **arguments)
-        assert "x" * 63 in text
-        print(f"{label}: {took:.2f} s, peak {peak:.0f} MB", flush=True)
+    report.costs("A file of 1 GB", timings)
 
 
-def start(folder):
-    (folder / "agent.py").write_text("from flue import agent\nif True:" + HELLO)
-    with ScriptedServer(keep=False) as model:
-        env = os.environ | {"FLUE_MODEL": "openai-compatible/scripted", "OPENAI_COMPATIBLE_BASE_URL": model.url}
-        compare(
-            "flue code",
-            lambda: seconds([FLUE, "code", "-m", "hi"], folder, env),
-            "flue run",
-            lambda: seconds([FLUE, "run", "agent.py", "-m", "hi"], folder, env),
-        )
+def _rows(scratch, model):
+    def row(title, measured, baseline):
+        ours, theirs = (timing.seconds for timing in take_turns({0: measured, 1: baseline}, ROUNDS).values())
+        return [title, f"{ours:.3f}", f"{theirs:.3f}", report.ratio(ours / theirs)]
 
-
-if __name__ == "__main__":
-    for measure in (start, searches, gigabyte):
-        if measure.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            with tempfile.TemporaryDirectory() as scratch:
-                measure(Path(scratch))
+    checkouts = {
+        "ignored": make_checkout(scratch / "ignored", tracked=500, ignored=60_000),
+        "tracked": make_checkout(scratch / "tracked", tracked=60_000),
+    }
+    for kind, folder in checkouts.items():
+        for count in (1, 50):
+            run = partial(code, folder, model, [("bash", {"command": f"echo {n}"}) for n in range(count)], "--sandbox")
+            title = f"{count} commands among 60,000 {kind} files, isolated against local"
+            yield row(title, partial(run, "isolated"), partial(run, "local"))
+    folder = checkouts["tracked"]
+    for tool, pattern, flags in SEARCHES:
+        ours = partial(one_call, folder, model, tool, pattern=pattern)
+        yield row(f"`{tool} {pattern}` against `rg`", ours, partial(timed, [*RG, *flags, "."], folder))

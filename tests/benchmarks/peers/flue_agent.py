@@ -1,4 +1,3 @@
-import os
 import sys
 
 from bench_tools import tools
@@ -16,4 +15,4 @@ def bench() -> str:
 if __name__ == "__main__":
     import flue
 
-    print(flue.run(bench, "go", id=sys.argv[1], max_turns=int(os.environ.get("BENCH_TURNS", "500"))).message)
+    print(flue.run(bench, "go", id=sys.argv[1], max_turns=9999).message)
