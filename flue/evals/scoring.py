@@ -20,7 +20,7 @@ from flue.authoring.render import Limits
 from flue.authoring.workflow import Workflow
 from flue.batch.line_runner import Finish, LineRunner
 from flue.envelope import Problem, Result
-from flue.errors import FlueError, user_code_error
+from flue.errors import FlueError, option, user_code_error
 from flue.evals.scorer import Case, Scorer
 from flue.runtime.options import RunInput
 from flue.runtime.run import DRY_RUN
@@ -61,10 +61,15 @@ class Scoring(Struct, frozen=True):
         )
         runner = self.runner.for_agent(Workflow(score_all, WORKFLOW_NAME))
         finish = await runner.run(self._input(result, case), options)
-        if failures and finish.envelope.error and finish.envelope.error.type == "agent_error":
-            # Name the scorer, and not the workflow, which the user has not written.
-            return replace(finish, envelope=replace(finish.envelope, error=Problem.of(failures[0])))
-        return finish
+        problem = finish.envelope.error
+        if problem is None:
+            return finish
+        # The error must speak of the scorers, and not of the workflow, which the user has not written.
+        if failures and problem.type == "agent_error":
+            problem = Problem.of(failures[0])
+        elif problem.type == "submission_timeout":
+            problem = replace(problem, message=f"the scorers took too long; check them, or raise {option('timeout')}")
+        return replace(finish, envelope=replace(finish.envelope, error=problem))
 
     def _input(self, result: Result[Any], case: Case) -> RunInput:
         message = f"Score the run {result.id} of {result.agent}."

@@ -54,6 +54,12 @@ def test_a_scorer_that_raises_or_returns_nonsense_fails_the_eval(project, value)
     assert runs(run)[0]["error"]["message"].startswith("the scorer odd ")
 
 
+def test_a_scorer_that_hangs_is_stopped_by_the_timeout(project):
+    flags = scorers(project, "@scorer\ndef slow(result, case):\n    time.sleep(100)")
+    run = evaluate(project, *flags, "--model", "flue/echo", "--timeout", "2", input=cases("cat"))
+    assert run.status == 1 and "the scorers took too long" in run.stderr
+
+
 def test_a_scorer_may_return_a_numpy_bool(project):
     pytest.importorskip("numpy")
     flags = scorers(project, "import numpy\n@scorer\ndef close(result, case):\n    return numpy.isclose(1, 1)")
