@@ -12,11 +12,14 @@ from typing import Any
 _GRACE = 0.3
 """How many seconds a process gets to end by itself, at each step."""
 _groups: set[int] = set()
+"""The process groups of the children that are running."""
+_watchers: set[int] = set()
+"""The processes of `if_killed`, which must outlive flue."""
 
 _END_GROUP = 'kill -TERM "-$1" && sleep 1 && kill -KILL "-$1"'
 
-CERTIFICATES = "CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE SSL_CERT_DIR SSL_CERT_FILE"
-_INHERITED = f"HOME LANG LC_ALL LC_CTYPE LOGNAME PATH SHELL TERM TMPDIR TZ USER VIRTUAL_ENV {CERTIFICATES}"
+CERTIFICATE_VARIABLES = "CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE SSL_CERT_DIR SSL_CERT_FILE"
+_INHERITED = f"HOME LANG LC_ALL LC_CTYPE LOGNAME PATH SHELL TERM TMPDIR TZ USER VIRTUAL_ENV {CERTIFICATE_VARIABLES}"
 
 
 def child_environment(extra: Mapping[str, str]) -> dict[str, str]:
@@ -54,27 +57,37 @@ async def _end(process: asyncio.subprocess.Process) -> None:
     try:
         if process.stdin:
             process.stdin.close()
-            await _exit_of(process)
+            await _wait_briefly(process)
         _signal_group(process.pid, signal.SIGTERM)
-        await _exit_of(process)
+        await _wait_briefly(process)
     finally:
         _signal_group(process.pid, signal.SIGKILL)
         _kill(descendants)
         _groups.discard(process.pid)
-    await _exit_of(process)
+    await _wait_briefly(process)
 
 
 @contextmanager
-def if_killed(script: str, *arguments: str) -> Iterator[None]:
+def if_killed(
+    script: str, *arguments: str, env: Mapping[str, str] | None = None, pass_fds: Sequence[int] = ()
+) -> Iterator[None]:
     """Run a shell script if flue dies inside this block, as by SIGKILL, when none of its own code can clean up."""
     command = ["/bin/sh", "-c", f"read _; {script}", "sh", *arguments]  # `read` returns once flue's end is closed.
-    nowhere = subprocess.DEVNULL
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, env={}, start_new_session=True
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        env=env or {},
+        pass_fds=pass_fds,
+        start_new_session=True,
     ) as watcher:
+        _watchers.add(watcher.pid)
         try:
             yield
         finally:
+            _watchers.discard(watcher.pid)
             watcher.kill()
 
 
@@ -87,14 +100,14 @@ def group_is_alive(group: int) -> bool:
 
 
 def kill_all() -> None:
-    """Kill every descendant of this process, those that the user's tools started too."""
-    descendants = _descendants(os.getpid())
+    """Kill every descendant of this process, including those that the user's tools started, but not the watchers."""
+    descendants = [process for process in _descendants(os.getpid()) if process.pid not in _watchers]
     for group in list(_groups):
         _signal_group(group, signal.SIGKILL)
     _kill(descendants)
 
 
-async def _exit_of(process: asyncio.subprocess.Process) -> None:
+async def _wait_briefly(process: asyncio.subprocess.Process) -> None:
     # Process.wait() also waits for the pipes, which a grandchild may hold.
     for _ in range(int(_GRACE / 0.005)):
         if process.returncode is not None:

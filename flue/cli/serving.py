@@ -68,4 +68,4 @@ class _CodingFlags:
         return agent, session.make_options(self._flags, project, **extra_options)
 
     def path_policy(self, folder: Path) -> PathPolicy:
-        return PathPolicy(folder, hidden=session.hidden_files(self._flags), also=self._flags.add_dir)
+        return PathPolicy(folder, hidden=session.hidden_files(self._flags), more_folders=self._flags.add_dir)

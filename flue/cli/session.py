@@ -21,7 +21,7 @@ from flue.messages import Attachment
 from flue.project import trust
 from flue.project.config import CACHE_FOLDER, Project, find_root, load_project
 from flue.project.envfile import default_env_file, load_env_file
-from flue.project.settings_files import MCP_FILE, config_files_of, db_entries
+from flue.project.settings_files import SETTINGS_NAMES, config_files_of, db_entries
 
 if TYPE_CHECKING:
     from flue.authoring.agent import Agent
@@ -45,9 +45,10 @@ def enter_project(
     """Load the project's `.env` and config. Also says whether it is trusted: if not, neither was loaded."""
     root = find_root(start)
     obeyed = [*filter(None, [agent_file, flags.env]), *db_entries(root, flags.db or os.environ.get("FLUE_DB"))]
-    if not needs_trust or trust.was_ever_trusted(root):
-        obeyed += [*config_files_of(root), flags.env or root / ".env"]
-        obeyed += [root / MCP_FILE] if needs_trust else []
+    # Trust in a folder is bound to all of its settings, so a change to any one would make the command skip the others.
+    obeyed += [root / name for name in SETTINGS_NAMES] if needs_trust else config_files_of(root)
+    if not flags.env:
+        obeyed.append(root / ".env")
     trust.require_trust(root, obeyed, grant=flags.trust)
     skipped = trust.untrusted_files(root, grant=flags.trust) if needs_trust or flags.trust else []
     if skipped:

@@ -25,14 +25,14 @@ from flue.project.settings_files import (
 
 
 class _Record(msgspec.Struct):
-    """A record's file has this on its first line. Each further line adds to `before` what was trusted since."""
+    """The first line of a record's file. Each further line holds the fingerprints of files that were trusted since."""
 
     before: dict[str, str | None] = {}
     """The fingerprint of each setting before the run."""
     named: dict[str, list[str]] = {}
-    """For a file, the other files that whoever obeys it will run."""
+    """For each settings file, the programs that it names, such as a db entry."""
     folders: list[str] = []
-    """Until the run has ended, where it can write. A settings file in them that is not in `before` is new."""
+    """The folders that the run can write. Empty once the record is closed."""
 
 
 class SettingsRecord:
@@ -47,7 +47,7 @@ class SettingsRecord:
             records: The folder for it.
             folders: Where the run can write.
             settings: The settings files in those folders.
-            others: What else a later run may obey.
+            others: Other files that a later run may obey, such as the agent file.
         """
         record = _Record(folders=[str(folder) for folder in folders])
         named: dict[Path, list[Path]] = {file: [] for file in others}
@@ -59,20 +59,23 @@ class SettingsRecord:
         self._path = records / f"{os.urandom(8).hex()}.jsonl"
         self._lock = _write_record(self._path, record)
 
-    def close(self, settings: Iterable[Path] | None, unchanged: Iterable[Path] = ()) -> None:
-        """Keep only what has changed. `settings` are the settings files that exist now, or None if that is unknown.
+    def close(self, settings: Iterable[Path] | None, unchanged: Iterable[Path] = ()) -> list[str]:
+        """Keep only the files that have changed in the record, and give their paths.
 
-        `unchanged` are files that the shell is known not to have written.
+        Args:
+            settings: The settings files that exist now. If that is unknown, the record stays as if after a kill.
+            unchanged: Files that the shell is known not to have written.
         """
         try:
-            if settings is not None:
-                _close_record(self._path, map(str, settings), set(map(str, unchanged)))
+            if settings is None:
+                return []
+            return _close_record(self._path, map(str, settings), set(map(str, unchanged)))
         finally:
             os.close(self._lock)
 
 
 def needing_trust(records: list[Path], root: Path, obeyed: Iterable[Path], *, grant: bool) -> list[str]:
-    """Nothing if none of `obeyed` needs trust, or with `grant`. Otherwise all the files of the project that do."""
+    """If one of the `obeyed` files needs trust, all the files of the project that do. `grant` trusts them instead."""
     files = {spelling for file in obeyed for spelling in _spellings(file)}
     if not grant and not any(_check_record(record, files, grant=False) for record in records):
         return []
@@ -81,14 +84,14 @@ def needing_trust(records: list[Path], root: Path, obeyed: Iterable[Path], *, gr
 
 
 def _files_of_project(root: Path, records: list[Path]) -> set[str]:
-    """Its settings, and the other files in it that the records know. A subfolder's settings are another project's."""
+    """The project's settings, and its other files that a record knows. Settings in a subfolder do not count."""
     known = (Path(file) for record in records for file in _read_record(record).before)
     others = (file for file in known if file.is_relative_to(root) and file.name not in SETTINGS_NAMES)
     return {spelling for file in (*others, *(root / name for name in SETTINGS_NAMES)) for spelling in _spellings(file)}
 
 
 def _check_record(path: Path, obeyed: set[str], *, grant: bool) -> list[str]:
-    """The files that need trust according to one record."""
+    """The files that need trust according to one record. With `grant`, mark them as trusted and give none."""
     record = _read_record(path)
     files = obeyed.union(*(record.named.get(file, ()) for file in obeyed))
     watched = [file for file in files if file in record.before or _is_new_setting(record, file)]
@@ -105,21 +108,22 @@ def _check_record(path: Path, obeyed: set[str], *, grant: bool) -> list[str]:
         elif watched and not _is_locked(path):
             record = _read_record(path)
             record.before = {file: old for file, old in record.before.items() if file not in files}
-            _keep_closed(path, record)
+            _write_or_remove(path, record)
     return []
 
 
-def _close_record(path: Path, settings: Iterable[str], unchanged: set[str]) -> None:
+def _close_record(path: Path, settings: Iterable[str], unchanged: set[str]) -> list[str]:
     record = _read_record(path)
     if not record.folders:  # Another process has just closed it.
-        return
+        return []
     before = dict.fromkeys(settings) | record.before
     changed = {file: old for file, old in before.items() if file not in unchanged and _fingerprint(file) != old}
-    with suppress(OSError):  # The record then stays open, which only asks for more trust.
-        _keep_closed(path, _Record(changed, record.named))
+    with suppress(OSError):  # The record then stays open, which errs on the safe side.
+        _write_or_remove(path, _Record(changed, record.named))
+    return sorted(changed)
 
 
-def _keep_closed(path: Path, record: _Record) -> None:
+def _write_or_remove(path: Path, record: _Record) -> None:
     if record.before:
         os.close(_write_record(path, record))
     else:
@@ -127,7 +131,7 @@ def _keep_closed(path: Path, record: _Record) -> None:
 
 
 def _write_record(path: Path, record: _Record) -> int:
-    """Gives a descriptor that holds the record's lock."""
+    """Write the record atomically, and give a descriptor that holds its lock."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     draft = path.with_suffix(f".{os.urandom(4).hex()}")
     with draft.open("x") as file:
@@ -180,12 +184,12 @@ def _can_write(record: _Record, file: str) -> bool:
 
 
 def _spellings(file: Path) -> set[str]:
-    """A run can replace the file with a link, or change the file that it links to."""
+    """The file's path with and without links resolved, since a run can replace a link or change its target."""
     return {os.path.abspath(file), os.path.join(os.path.realpath(file.parent), file.name), os.path.realpath(file)}
 
 
 def _fingerprint(file: str) -> str | None:
-    """None if there is nothing to obey."""
+    """A value that changes when the settings in the file do. None if it holds none."""
     if not os.path.exists(file) or os.path.isdir(file):
         return None
     content = content_if_readable(Path(file))

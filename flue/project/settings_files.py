@@ -23,12 +23,12 @@ _DATA = (".db", ".sqlite", ".sqlite3", ".duckdb", ".log", ".jsonl")
 
 
 def config_files_of(root: Path) -> list[Path]:
-    """What every run in the project obeys, whether or not it exists."""
+    """The paths from which the project's config is read, whether or not they exist."""
     return [root / CONFIG_FILE, root / PYPROJECT]
 
 
 def content_if_readable(file: Path) -> bytes | None:
-    """None for what cannot be read at once, such as a link to a device."""
+    """The file's content, or None if it is not a regular, readable file."""
     try:
         return read_bytes(file, "config_invalid") if os.path.isfile(file) else None
     except FlueError:
@@ -71,7 +71,7 @@ def program_files(command: Iterable[str], cwd: str | None) -> Iterator[Path]:
 
 
 def files_named_by(settings: Path) -> list[Path]:
-    """The files that are run by whoever obeys a settings file: its db entry, or its MCP servers."""
+    """The programs that a settings file makes flue run: its db entry, or the files of its MCP servers."""
     if not os.path.isfile(settings):
         return []
     if settings.name == MCP_FILE:

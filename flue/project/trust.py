@@ -3,7 +3,7 @@
 A folder may be a stranger's checkout. The commands that are safe there skip its settings until the user trusts it.
 
 The shell of a sandboxed run may have changed them. Each such run keeps a record of the settings as it found them, and
-whatever would obey one that differs is refused until the user trusts it.
+a command that would read a changed one refuses to start until the user trusts it.
 """
 
 import os
@@ -19,7 +19,7 @@ from flue.project.settings_files import MCP_FILE, PYPROJECT, content_if_readable
 
 
 def state_folder() -> Path:
-    """Where flue keeps what no project may touch."""
+    """flue's own folder in the user's home, which every sandbox hides."""
     state = os.environ.get("XDG_STATE_HOME", "")
     return (Path(state) if os.path.isabs(state) else Path.home() / ".local/state") / "flue"
 
@@ -35,7 +35,7 @@ def records_folder() -> Path:
 def require_trust(root: Path, obeyed: Iterable[Path], *, grant: bool = False) -> None:
     """Call this before obeying files. It raises if one of them, or a file that it names, changed in a sandboxed run.
 
-    The error names all that needs trust in the project at `root`, and `grant` trusts all of that as it now stands.
+    The error names every file that needs trust in the project at `root`. `grant` trusts those files as they are now.
     Where no run has left a record, this costs one system call.
     """
     try:
@@ -48,13 +48,12 @@ def require_trust(root: Path, obeyed: Iterable[Path], *, grant: bool = False) ->
 
     if changed := needing_trust(records, root, obeyed, grant=grant):
         names = one_line(", ".join(changed), 2000)
-        cure = ("pass --trust, or " if spelling_flags.get() else "") + f"run `flue inspect --trust` in {root}"
-        message = f"{names} changed during a sandboxed run, perhaps by the model. Review the change, then {cure}"
+        cure = "pass --trust, or run" if spelling_flags.get() else "run"
+        message = (
+            f"{names} changed during a sandboxed run, perhaps by the model. Undo the change, or review it and then"
+            f" {cure} `flue inspect --trust` in {root}"
+        )
         raise FlueError("config_invalid", message, {"files": changed})
-
-
-def was_ever_trusted(root: Path) -> bool:
-    return os.path.isfile(trust_folder() / digest(str(root)))
 
 
 def untrusted_files(root: Path, *, grant: bool = False) -> list[Path]:
@@ -76,7 +75,7 @@ def _settings_files(root: Path) -> dict[Path, object]:
     """The files in `root` that need trust, each with the content that the trust is bound to."""
     files = [*config_files(root), default_env_file(root), root / MCP_FILE]
     found: dict[Path, object] = {file: content_if_readable(file) for file in files if file and os.path.exists(file)}
-    if found.get(root / CONFIG_FILE, b"") is None:
+    if root / CONFIG_FILE in found and found[root / CONFIG_FILE] is None:  # It may be a link to a device.
         return found
     try:
         file, table = read_settings(root)

@@ -26,7 +26,7 @@ from flue.workspace.tools import DEFAULT_NAMES
 
 
 class WorkspaceToolset(Toolset):
-    """Without a workspace it offers only skills. Making one starts nothing."""
+    """Without a workspace it offers only skills. The constructor starts nothing; `open_workspace_toolset` does."""
 
     def __init__(self, parent: "WorkspaceToolset | None" = None) -> None:
         self.workspace: Workspace | None = parent.workspace if parent else None
@@ -35,12 +35,12 @@ class WorkspaceToolset(Toolset):
         """The absolute paths of the files that were changed in narrower sandboxes."""
         self._inherited = self.workspace is not None
         # A subagent never has a workspace tool that its parent lacks.
-        self._ceiling: set[str] | None = parent._offered if parent and parent.workspace else None
+        self._parents_tools: set[str] | None = parent._offered if parent and parent.workspace else None
         self._offered: set[str] = set()
         self._tools: list[Tool] = []
         self._status = ""
         self.finished_calls: Callable[[], Sequence[CallSummary]] = list
-        self._loaded: dict[Path, Skill] = {}
+        self._loaded_skills: dict[Path, Skill] = {}
 
     @property
     def sandbox(self) -> Sandbox | None:
@@ -51,8 +51,8 @@ class WorkspaceToolset(Toolset):
             self._tools = self.workspace.new_tools(self.finished_calls)
         chosen = spec.sandbox_tools
         if chosen is None:
-            chosen = frozenset(DEFAULT_NAMES if self._ceiling is None else self._ceiling)
-        allowed = chosen if self._ceiling is None else chosen & self._ceiling
+            chosen = frozenset(DEFAULT_NAMES if self._parents_tools is None else self._parents_tools)
+        allowed = chosen if self._parents_tools is None else chosen & self._parents_tools
         tools = [tool for tool in self._tools if tool.spec.name in allowed]
         self._offered = {tool.spec.name for tool in tools}
         if skills := self.skills(spec):
@@ -67,7 +67,7 @@ class WorkspaceToolset(Toolset):
         return parts
 
     def subagents(self, spec: AgentSpec) -> dict[str, Subagent]:
-        """The workspace's are offered to the agent that opened it, and not to one another."""
+        """The workspace's subagents are offered to the agent that opened it, and not to one another."""
         return self.workspace.context.subagents if self.workspace and not self._inherited else {}
 
     async def status(self, spec: AgentSpec) -> list[str]:
@@ -86,12 +86,12 @@ class WorkspaceToolset(Toolset):
         return sorted({*await sandbox.changed_files(), *others})
 
     def skills(self, spec: AgentSpec) -> dict[str, Skill]:
-        """The agent's own win over the workspace's. A file is read once per run."""
+        """The agent's own skills win over the workspace's of the same name. A skill's file is read once per run."""
         own: dict[str, Skill] = {}
         for given in spec.skills:
-            if isinstance(given, Path) and given not in self._loaded:
-                self._loaded[given] = load_skill(given)
-            skill = self._loaded[given] if isinstance(given, Path) else given
+            if isinstance(given, Path) and given not in self._loaded_skills:
+                self._loaded_skills[given] = load_skill(given)
+            skill = self._loaded_skills[given] if isinstance(given, Path) else given
             if skill.name in own:
                 raise FlueError("agent_error", f"duplicate skill name {skill.name!r}; rename one")
             own[skill.name] = skill
@@ -120,16 +120,18 @@ async def open_workspace_toolset(
     else:
         register_variables(getattr(sandbox, "env", {}))
     async with open_workspace(sandbox) as toolset.workspace:
-        for warning in () if parent and parent.workspace else toolset.workspace.context.warnings:
-            context.notify(warning)
+        is_narrowed = parent is not None and parent.workspace is not None
+        if not is_narrowed:  # The parent has already shown these warnings.
+            for warning in toolset.workspace.context.warnings:
+                context.notify(warning)
         yield toolset
-        if parent and parent.workspace:
+        if is_narrowed:
             folder = toolset.workspace.sandbox.cwd
             toolset.changed_by_subagents += (os.path.join(folder, name) for name in await toolset.changed_files() or ())
 
 
 def secret_files(context: ToolsetContext) -> Iterator[Path]:
-    """What is hidden by its path, as `PathPolicy` takes it."""
+    """The run's own private files, such as the store and the env file, as `hidden` paths for `PathPolicy`."""
     root = context.project.root
     yield from (*context.hidden, root / CACHE_FOLDER)
     if os.path.isfile(root / ".env") and PathPolicy(root).hides(".env"):  # The workspace may be another folder.
@@ -141,7 +143,7 @@ def secret_files(context: ToolsetContext) -> Iterator[Path]:
 
 
 def obeyed_files(context: ToolsetContext, spec: AgentSpec) -> Iterator[Path]:
-    """What a later run executes or believes, besides the files that are known by name."""
+    """The files that a later run executes or takes settings from, besides those in `PROTECTED_NAMES`."""
     project = context.project
     yield from (Path(sys.prefix), *(path.absolute() for path in context.protected))
     yield from db_entries(project.root, project.config.db, os.environ.get("FLUE_DB"))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.workspace import commit, edit, needs_bubblewrap, write
+from tests.support.workspace import commit, edit, git, needs_bubblewrap, write
 
 
 @pytest.fixture(params=["local", pytest.param("isolated", marks=needs_bubblewrap)])
@@ -37,6 +37,15 @@ def test_files_outside_a_repository_are_listed(project, changed):
 def test_a_run_without_commands_lists_what_the_file_tools_changed(project, changed):
     project.write("a", "old")
     assert changed(edit("a", "old", "new"), write("b/c")) == ["a", "b/c"]
+
+
+def test_files_in_a_submodule_are_listed(project, changed):
+    commit(project, dict.fromkeys(("edited", "committed", "the-users", "untouched"), "old"))
+    git(project, "clone", "-q", ".", "../library")
+    git(project, "-c", "protocol.file.allow=always", "submodule", "add", "-q", "../library", "part")
+    project.write("part/the-users", "mine")
+    commands = "cd part; echo new | tee edited committed made; git commit -qm new committed"
+    assert changed(commands) == ["part/committed", "part/edited", "part/made"]
 
 
 def test_paths_start_at_the_workspace(project, changed):

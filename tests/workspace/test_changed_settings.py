@@ -48,6 +48,29 @@ def test_every_command_that_would_obey_refuses(project, session, command):
     assert project.flue(*command.split(), "--trust", input='{"message": "hi"}').status == 0
 
 
+def test_a_folder_that_was_never_trusted_does_not_skip_a_changed_setting(project, session):
+    session(PLANT_CONFIG)
+    assert "flue.config.toml" in refusal(project.flue("code", "-m", "hi", "--json"))
+
+
+def test_undoing_the_change_needs_no_trust(project, session):
+    session(PLANT_CONFIG)
+    (project.root / "flue.config.toml").unlink()
+    assert project.flue("code", "-m", "hi", "--json").reply == "done"
+
+
+def test_another_env_file_does_not_make_a_trusted_config_be_skipped(project, session):
+    project.write("flue.config.toml", "")
+    session("echo A=1 > .env", flags=["--trust"])
+    run = project.flue("code", "-m", "hi", "--json", "--env", project.write("../other.env", ""))
+    assert ".env" in refusal(run)
+
+
+def test_the_run_says_which_settings_it_changed(project, session):
+    session("touch flue.config.toml")
+    assert "flue.config.toml changed during this run" in session.run.stderr
+
+
 def test_the_library_names_the_command_that_grants_trust(project, shell):
     shell("touch flue.config.toml; echo >> agent.py")
     program = [sys.executable, "-c", "import agent, flue; flue.run(agent.worker, 'hi')"]
@@ -90,7 +113,7 @@ def test_a_changed_server_stops_only_the_commands_that_would_start_it(project, s
     project.write(".mcp.json", json.dumps({"mcpServers": {"s": {"command": "sh", "args": ["server.sh"]}}}))
     session("echo 'touch ran' > server.sh")
     assert project.run().reply == "done"
-    assert project.flue("code", "-m", "hi", "--json").reply == "done"  # The folder was never trusted.
+    assert "server.sh" in refusal(project.flue("code", "-m", "hi", "--json"))
     project.flue("inspect", "--trust")
     project.agent("@agent\ndef worker():\n    use_sandbox(isolated())\n")
     project.flue("run", "agent.py", "--model", "flue/echo", "-m", '/bash {"command": "echo >> server.sh"}')

@@ -143,6 +143,28 @@ class TestSecrets:
         project.write("api/.env", "NOTE=old")
         assert failed(session("mv api moved", replace(project, "moved/.env", "NOTE=needle"), "cat moved/.env")[1:])
 
+    def test_a_file_that_the_host_replaces_during_a_command_is_covered_again(self, project, model):
+        project.write(".env", "NOTE=old")
+        wait = "until [ -e saved ] && [ -c .env ]; do sleep 0.01; done"
+        model.script(call(bash(f"touch begun; {wait}; cat .env", timeout=20)), say("done"))
+        process = project.start("code", "-m", "go")
+        wait_until((project.root / "begun").exists)
+        replace(project, ".env", "NOTE=needle")()
+        project.write("saved", "")
+        finish(process)
+        assert "Permission denied" in model.said("tool")[0]
+
+    @pytest.mark.parametrize("name", ["new.env", "committed.env"])
+    def test_a_secret_that_is_saved_during_a_command_is_masked(self, project, model, name):
+        commit(project, {"committed.env": "A=1\n"})
+        model.script(call(bash(f"touch begun; until [ -e saved ]; do sleep 0.01; done; cat {name}")), say("done"))
+        process = project.start("code", "-m", "go")
+        wait_until((project.root / "begun").exists)
+        project.write(name, "API_KEY=needle-0123456789")
+        project.write("saved", "")
+        finish(process)
+        assert model.said("tool") == ["API_KEY=[masked]"]
+
     def test_a_new_file_at_the_top_is_covered(self, project, session):
         assert failed(session("true", replace(project, "prod.env", "NOTE=needle"), "cat prod.env")[1:])
 

@@ -2,9 +2,13 @@
 
 import subprocess
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
+from tests.support.command import finish, wait_until
+from tests.support.model import call, say
 from tests.support.workspace import bash, commit, edit, failed, git, needs_bubblewrap, read, write
 
 pytestmark = needs_bubblewrap
@@ -146,6 +150,20 @@ def test_git_can_commit_in_a_linked_work_tree(project, shell):
     assert (committed, failed(refused)) == ("(no output)", True)
 
 
+@pytest.mark.parametrize("command", ["git worktree prune", "git -c gc.worktreePruneExpire=now gc -q"])
+@pytest.mark.parametrize("added_during_the_run", [False, True])
+def test_a_work_tree_that_the_shell_cannot_see_is_not_pruned(project, session, command, added_during_the_run):
+    def add_work_tree():
+        git(project, "worktree", "add", "-q", "../tree")
+        project.write("../tree/staged.py", "work")
+        git(project, "-C", "../tree", "add", "staged.py")
+
+    steps = ["true", add_work_tree] if added_during_the_run else [add_work_tree]
+    assert session(*steps, command)[-1] == "(no output)"
+    assert git(project, "-C", "../tree", "show", ":staged.py") == "work"
+    assert "/tree " in git(project, "worktree", "list")
+
+
 def test_a_run_that_starts_in_a_subfolder_can_write_the_whole_checkout(project, session):
     commit(project, {"part/file": ""})
     diverge(project, {"a.py": "other\n"}, {"b.py": ""})
@@ -184,6 +202,7 @@ def test_a_config_that_the_host_replaces_is_read_only_again(project, session):
     assert "Read-only" in session("true", configure, "echo x >> .git/config")[1]
 
 
+CACHED = "node_modules/sub"
 HOOK = "printf '#!/bin/sh\\ntouch %s\\n' $RAN > $hook; chmod +x $hook"
 MONITOR = 'git config -f $config core.fsmonitor "touch $RAN"'
 
@@ -196,6 +215,7 @@ MONITOR = 'git config -f $config core.fsmonitor "touch $RAN"'
         f"mkdir hooks; hook=hooks/pre-commit; {HOOK}",
         f"mkdir evil; ln -s evil hooks; hook=evil/pre-commit; {HOOK}",
         f"git init -q sub; (cd sub; {COMMIT}); git add sub; config=sub/.git/config; {MONITOR}",
+        f"git init -q {CACHED}; (cd {CACHED}; {COMMIT}); git add -f {CACHED}; config={CACHED}/.git/config; {MONITOR}",
         f"cp -r .git/* .; rm .git/HEAD; git config -f config core.worktree $PWD; config=config; {MONITOR}",
         f"mkdir hooks; (sleep 0.1; hook=hooks/pre-commit; {HOOK}; touch written) &",
     ],
@@ -224,6 +244,49 @@ def test_new_metadata_does_not_make_the_hosts_git_run_a_program(project, shell, 
 def test_what_a_new_repository_could_run_is_set_aside(project, shell, change):
     project.write("../new/file", "")
     assert "renamed to" in shell("git init -q", change, sandbox="isolated('../new')")[1]
+
+
+@pytest.mark.parametrize("config", [".git/config.worktree", "sub/.git/config"])
+def test_new_metadata_is_set_aside_after_a_kill(project, model, config):
+    plant = f"git init -q sub; git config -f {config} core.fsmonitor true"
+    model.script(call(bash(f"{plant}; touch begun; sleep 600")), say("done"))
+    process = project.start("code", "-m", "go")
+    wait_until((project.root / "begun").exists)
+    process.kill()
+    finish(process)
+    wait_until(lambda: [*project.root.glob(f"{config}.refused-*")])
+    assert not (project.root / config).exists()
+
+
+def test_the_users_settings_stay_after_a_kill(project, model):
+    def add_repository(request):
+        time.sleep(0.02)  # File times come from a coarse clock.
+        git(project, "init", "-q", "mine")
+        git(project, "-C", "mine", "config", "core.pager", "less")
+        time.sleep(0.05)
+        return call(bash("git init -q a; git init -q z; touch {a,z}/.git/hooks/pre-commit begun; sleep 600"))
+
+    hook = project.write(".git/hooks/pre-commit", "mine")
+    model.script(call(bash("true")), add_repository)
+    process = project.start("code", "-m", "go")
+    wait_until((project.root / "begun").exists)
+    watchers = psutil.Process(process.pid).children()
+    process.kill()
+    finish(process)
+    wait_until(lambda: not any(map(is_alive, watchers)))
+    assert sorted(path.parts[-3] for path in project.root.rglob("*.refused-*")) == ["a", "z"]
+    assert hook.exists()
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def test_the_user_is_told_what_was_set_aside(session):
+    session("git config -f .git/config.worktree core.fsmonitor true", "true")
+    assert any(line.startswith("·") and "config.worktree is new" in line for line in session.run.stderr.splitlines())
 
 
 def test_plain_new_repositories_are_kept(project, session):

@@ -180,7 +180,7 @@ def test_the_shortcuts_of_a_glob_never_lose_a_match(pattern, parts):
     path = "/".join(parts)
     for glob_ in map(Glob, (pattern, f"{{{pattern},**/{parts[0]}/*}}", f"./{path}", f"[ab]*/**/{parts[-1]}")):
         if glob_.matches(path):
-            assert any(Glob(rough).matches(f"above/{path}") for rough in glob_.rough)
+            assert any(Glob(coarse).matches(f"above/{path}") for coarse in glob_.coarse)
             assert any(fnmatchcase(parts[-1], name) for name in glob_.names)
 
 

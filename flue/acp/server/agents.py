@@ -17,7 +17,7 @@ from flue.errors import FlueError
 from flue.project.config import Project, find_root
 from flue.project.envfile import default_env_file
 from flue.project.settings_files import MCP_FILE, SETTINGS_NAMES
-from flue.project.trust import require_trust, untrusted_files, was_ever_trusted
+from flue.project.trust import require_trust, untrusted_files
 from flue.runner.runner import Runner
 from flue.runtime.options import RunOptions
 from flue.workspace.sandboxes.policy import PathPolicy
@@ -137,7 +137,7 @@ class CodingAgent:
             message = f"one project's .env would reach another's runs; start a separate `flue acp` for {folder}"
             raise FlueError("usage_error", message)
         if root in self._roots:  # --trust must not cover settings that an earlier session has written
-            require_trust(root, [root / name for name in SETTINGS_NAMES] if was_ever_trusted(root) else [])
+            require_trust(root, [root / name for name in SETTINGS_NAMES])
         self._roots = roots
 
     def _prepare(

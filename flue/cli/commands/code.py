@@ -76,7 +76,7 @@ def command(
         from flue.workspace.context.activation import activate
 
         text, rules = activate(workspace, text, activate_skill, activate_command, activate_subagent, activate_rule)
-    input = RunInput(
+    run_input = RunInput(
         message=text,
         attachments=session.read_attachments(flags),
         id=id if conversation is None else conversation,
@@ -86,7 +86,7 @@ def command(
         must_exist=conversation is not None,
     )
     session.refuse_planted_store(flags, project)
-    agent, particular = coding_agent(
+    agent, run_options = coding_agent(
         workspace, flags, trusted=trusted, mode=mode, whole_checkout=cwd is None, ripgrep=ripgrep, rules=rules
     )
-    return session.run_once(agent, input, project, session.make_options(flags, project, **particular), flags)
+    return session.run_once(agent, run_input, project, session.make_options(flags, project, **run_options), flags)

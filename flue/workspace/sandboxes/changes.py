@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from flue._util.concurrency import in_thread
 from flue._util.text import fix_surrogates
-from flue.workspace.sandboxes.files import read_whole, signature
-from flue.workspace.sandboxes.git import blob_id
+from flue.workspace.sandboxes.files import is_real_folder, read_whole, signature
+from flue.workspace.sandboxes.git import blob_id, submodules_in
 from flue.workspace.sandboxes.policy import DEPENDENCY_FOLDERS, HIDDEN_FOLDERS, PathPolicy
 
 RunGit = Callable[[list[str], Path], Awaitable[bytes | None]]
@@ -89,7 +89,11 @@ class Changes:
             paths = [f"{folder}/{os.fsdecode(name)}" for name in unstaged.split(b"\0")[:-1]]
             return _Snapshot(set(staged.split(b"\0")[:-1]), self._versions(paths))
 
-        return await in_thread(read)
+        snapshot = await in_thread(read)
+        for name in submodules_in(staged or b""):
+            if is_real_folder(folder / name) and os.path.exists(folder / name / ".git"):
+                snapshot = _with_submodule(snapshot, folder, name, await self._snapshot(folder / name))
+        return snapshot
 
     def _versions(self, paths: list[str]) -> dict[str, _Version]:
         if len(paths) > _HASHED_FILES:
@@ -98,6 +102,16 @@ class Changes:
 
     def _version(self, path: str) -> _Version:
         return _Version(signature(path), None) if self._policy.hides(path) else _version(path)
+
+
+def _with_submodule(snapshot: _Snapshot, folder: Path, name: str, submodule: _Snapshot) -> _Snapshot:
+    """Put the files of the submodule at `name` in place of the one entry that git has for it."""
+    path = b"\t" + os.fsencode(name)
+    staged = {line for line in snapshot.staged if not line.endswith(path)}
+    staged |= {line.replace(b"\t", path + b"/", 1) for line in submodule.staged}
+    unstaged = snapshot.unstaged | submodule.unstaged
+    unstaged.pop(f"{folder}/{name}", None)
+    return _Snapshot(staged, unstaged)
 
 
 def _version(path: str) -> _Version:

@@ -13,7 +13,7 @@ from flue.interfaces.sandbox import Executed, Sandbox
 from flue.workspace.sandboxes.files import inside
 from flue.workspace.sandboxes.globs import Glob
 from flue.workspace.sandboxes.interface import SEARCH_SECONDS, Match, ToolSandbox
-from flue.workspace.sandboxes.policy import check_names, is_hidden_name, outside
+from flue.workspace.sandboxes.policy import check_names, is_hidden_name, outside_error
 
 T = TypeVar("T")
 
@@ -84,7 +84,7 @@ class CustomSandbox(ToolSandbox):
         """Only those that the file tools wrote, since nothing is known of what the shell does."""
         return sorted(self._written)
 
-    async def _search(self, search: list[str], place: str, only: Glob | None, pipeline: str) -> list[tuple[str, str]]:
+    async def _search(self, search: list[str], place: str, glob: Glob | None, pipeline: str) -> list[tuple[str, str]]:
         """Each file that `search | pipeline` prints, with what follows a tab on its line."""
         done = await self.exec(f"{shlex.join(search)} | {pipeline} | head -n 20000", SEARCH_SECONDS)
         rows = [line.partition("\t")[::2] for line in done.output.split("\n") if line.startswith(place)]
@@ -94,7 +94,7 @@ class CustomSandbox(ToolSandbox):
             (self._name_of(file), rest)
             for file, rest in rows
             if not is_hidden_name(file)
-            if not only or file == place or only.matches(posixpath.relpath(file, place))
+            if not glob or file == place or glob.matches(posixpath.relpath(file, place))
         ]
 
     def _name_of(self, place: str) -> str:
@@ -105,6 +105,6 @@ class CustomSandbox(ToolSandbox):
         if place in self._saved and not writing:
             return place
         if not inside(place, self.cwd):
-            raise outside(path, self.cwd)
+            raise outside_error(path, self.cwd)
         check_names(path, PurePosixPath(place).relative_to(self.cwd), writing=writing)
         return place

@@ -13,6 +13,7 @@ SETTINGS = ("config", "config.worktree", "commondir", "hooks")
 """The entries of a git folder that can make git run a program."""
 
 _INDEX_BYTES = 2**27
+_SUBMODULE_MODE = (0o160000).to_bytes(4, "big")
 _PATH_SETTING = r'(?im)^\s*(hookspath|path)\s*=\s*"?([^"\n#;]+)'
 
 
@@ -35,11 +36,11 @@ def main_git_folder(checkout: Path) -> Path | None:
     A stranger's `.git` file could name any folder, so the repository must name the checkout in return.
     """
     link = checkout / ".git"
-    own = named_in(link, "gitdir: ")
-    if own and own.parent.name == "worktrees" and named_in(own / "gitdir", "") == link:
-        return real(own).parent.parent
-    if own and named_in(real(own) / "config", r"\tworktree = ") == checkout:
-        return real(own)
+    folder = named_in(link, "gitdir: ")
+    if folder and folder.parent.name == "worktrees" and named_in(folder / "gitdir", "") == link:
+        return real(folder).parent.parent
+    if folder and named_in(real(folder) / "config", r"\tworktree = ") == checkout:
+        return real(folder)
     return None
 
 
@@ -62,6 +63,33 @@ def git_folders(repository: Path) -> Iterator[str]:
                 subfolders.clear()
 
 
+def work_tree_links(repository: Path) -> Iterator[Path]:
+    """The `.git` file of each linked work tree that still exists."""
+    for folder in map(Path, git_folders(repository)):
+        link = named_in(folder / "gitdir", "") if folder.parent.name == "worktrees" else None
+        if link and link.name == ".git" and os.path.lexists(link):
+            yield link
+
+
+def submodules_in(staged: bytes) -> list[str]:
+    """The paths of the submodules in the output of `git ls-files -z --stage`."""
+    return [os.fsdecode(name) for name in re.findall(rb"\x00160000 [^\t]*\t([^\0]+)", b"\0" + staged)]
+
+
+def may_have_submodules(checkout: Path) -> bool:
+    """A quick look for a submodule's mode in the index, which may be split into several files."""
+    folder = _own_git_folder(checkout)
+    if not os.access(folder, os.R_OK):
+        return True
+    indexes = (content_of(file, _INDEX_BYTES) for file in folder.glob("*index*"))
+    return any(index is None or _SUBMODULE_MODE in index for index in indexes)
+
+
+def _own_git_folder(checkout: Path) -> Path:
+    """The folder that holds a checkout's index and HEAD."""
+    return named_in(checkout / ".git", "gitdir: ") or checkout / ".git"
+
+
 def settings_of(dot_git: Path) -> list[Path]:
     """Every path from which git takes hooks or config for a checkout, whether or not it exists."""
     settings = [] if os.path.isdir(dot_git) else [dot_git]
@@ -71,9 +99,12 @@ def settings_of(dot_git: Path) -> list[Path]:
     return settings
 
 
+def user_config_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git")
+
+
 def user_config_files() -> list[Path]:
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    return [Path(os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"), folder / "git/config"]
+    return [Path(os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"), user_config_folder() / "config"]
 
 
 def named_by(configs: Iterable[Path], checkout: Path) -> Iterator[Path]:
@@ -101,12 +132,12 @@ class Index:
 
     def tracks(self, file: Path) -> bool:
         checkout = checkout_of(file.parent)
-        return os.fsencode(file.relative_to(checkout)) + b"\0" in self._of(checkout)
+        return os.fsencode(file.relative_to(checkout)) + b"\0" in self._index_of(checkout)
 
     def has_unchanged(self, file: Path) -> bool:
         """Whether git has this very content under this name, so that `git show` gives it to anyone."""
         checkout = checkout_of(file.parent)
-        index = self._of(checkout)
+        index = self._index_of(checkout)
         if not index or (data := content_of(file)) is None:
             return False
         entry = re.escape(bytes.fromhex(blob_id(data)))
@@ -114,8 +145,7 @@ class Index:
             entry += b".{2,4}" + re.escape(os.fsencode(file.relative_to(checkout))) + b"\0"
         return re.search(entry, index, re.DOTALL) is not None
 
-    def _of(self, checkout: Path) -> bytes:
+    def _index_of(self, checkout: Path) -> bytes:
         if checkout not in self._indexes:
-            folder = named_in(checkout / ".git", "gitdir: ") or checkout / ".git"
-            self._indexes[checkout] = content_of(folder / "index", _INDEX_BYTES) or b""
+            self._indexes[checkout] = content_of(_own_git_folder(checkout) / "index", _INDEX_BYTES) or b""
         return self._indexes[checkout]

@@ -18,12 +18,12 @@ class Glob:
             raise ToolError(
                 "A glob cannot start with `!` or go up with `../`. Say what to find, and where with `path`."
             )
-        alternatives = [_from_the_top(alternative) for alternative in _expand_braces(pattern)]
+        alternatives = [_match_whole_path(alternative) for alternative in _expand_braces(pattern)]
         self._matcher = glob.compile(alternatives, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX)
-        self.rough = sorted({_loosen(alternative) for alternative in alternatives})
+        self.coarse = sorted({_loosen(alternative) for alternative in alternatives})
         """Simple globs, by which any search program can narrow its work. They match all that this does, and more."""
-        self.names = sorted({rough.rpartition("/")[2].replace("**", "*") or "*" for rough in self.rough})
-        """The same, for the file's name alone."""
+        self.names = sorted({coarse.rpartition("/")[2].replace("**", "*") or "*" for coarse in self.coarse})
+        """Like `coarse`, but for the file's name alone."""
 
     def matches(self, path: str) -> bool:
         """`path` is relative to the folder that is searched."""
@@ -39,7 +39,7 @@ def _expand_braces(pattern: str) -> list[str]:
         raise ToolError(f"A glob may have at most {_MAX_ALTERNATIVES} alternatives.") from None
 
 
-def _from_the_top(pattern: str) -> str:
+def _match_whole_path(pattern: str) -> str:
     """Rewrite `pattern` so that it matches a whole relative path."""
     if pattern.endswith("/"):
         pattern += "**"

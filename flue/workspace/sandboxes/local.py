@@ -30,7 +30,7 @@ from flue.workspace.sandboxes.files import (
 from flue.workspace.sandboxes.globs import Glob
 from flue.workspace.sandboxes.interface import Match, ToolSandbox
 from flue.workspace.sandboxes.policy import PathPolicy, protected_error
-from flue.workspace.sandboxes.programs import Output, Take, host_program, stream
+from flue.workspace.sandboxes.programs import GIT_SECONDS, Output, OutputSink, host_program, stream
 from flue.workspace.sandboxes.search import Search
 from flue.workspace.sandboxes.survey import Survey
 from flue.workspace.sandboxes.toolchains import shell_environment
@@ -38,11 +38,9 @@ from flue.workspace.sandboxes.toolchains import shell_environment
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]
 
-_GIT_SECONDS = 30.0
-
 
 class Local(ToolSandbox):
-    """`local()` gives a description, which is cheap to make. Each run works in a copy of it, from `for_run`."""
+    """An agent function makes one on every render, so the constructor is cheap. A run uses a copy, from `for_run`."""
 
     user_context = False
     """Whether the user's own guides and skills, in the home folder, are part of the context."""
@@ -57,7 +55,7 @@ class Local(ToolSandbox):
     ) -> None:
         self.root = real(os.path.expanduser(cwd or "."))
         self.cwd = str(self.root)
-        self.names_folder = cwd is not None
+        self.has_explicit_cwd = cwd is not None
         self.env = dict(env or {})
         self.ripgrep = os.path.abspath(ripgrep) if ripgrep else None
         self.pass_env = [pass_env] if isinstance(pass_env, str) else list(pass_env)
@@ -66,7 +64,7 @@ class Local(ToolSandbox):
         for name, value in self.env.items():
             if not isinstance(value, str):
                 raise TypeError(f"env[{name!r}] must be text, not {type(value).__name__}")
-        self.parents_folders: list[Path] = []
+        self.parent_folders: list[Path] = []
         """For a subagent, the wider workspace of its parents, whose secrets it must not see either."""
         self.notify: Callable[[str], object] = lambda line: None
         self._reset()
@@ -76,11 +74,13 @@ class Local(ToolSandbox):
         self._resources = AsyncExitStack()
         self._preparing = asyncio.Lock()
         self._prepared = False
+        self._secret_files: set[Path] = set()
+        """The files with a secret's name that have been found so far."""
         self._masked: dict[Path, object] = {}
         """The signature of each hidden file when its values were last registered for masking."""
 
     def for_run(self, protected: Iterable[Path], hidden: Iterable[Path]) -> Self:
-        """A copy for one run, which also keeps out of that run's own files."""
+        """A copy for one run. Its tools cannot write the `protected` files, nor read the `hidden` ones."""
         sandbox = copy.copy(self)
         sandbox._reset()
         sandbox.policy = PathPolicy(self.root, protected, hidden, self.folders)
@@ -94,7 +94,7 @@ class Local(ToolSandbox):
 
     @functools.cached_property
     def policy(self) -> PathPolicy:
-        return PathPolicy(self.root, also=self.folders)
+        return PathPolicy(self.root, more_folders=self.folders)
 
     @functools.cached_property
     def _changes(self) -> Changes:
@@ -110,7 +110,7 @@ class Local(ToolSandbox):
                 raise NotADirectoryError(f"{folder} is not a folder. Make it, or name another")
         register_variables(self.env)
         self._mask_values(self.policy.credential_files())
-        self._mask_secrets(Survey([self.root], deep=False))
+        self._mask_new_secrets()
 
     async def stop(self) -> None:
         await self._resources.aclose()
@@ -121,17 +121,24 @@ class Local(ToolSandbox):
                 await self._before_first_command()
                 await self._changes.before_first_command(outermost(self.policy.writable))
                 self._prepared = True
-        self._mask_secrets(Survey([self.root], deep=False))
+        self._mask_new_secrets()
+        committed_before = dict(self.policy.committed_secrets)
         output = Output()
         shell = [self._bash, "-c", "--", command]
         code = await self._run(shell, self._environment(), timeout, output.take, cwd=self.root)
+        # The user may have saved a secret while the command ran, even in a committed file, which stays readable.
+        self._mask_new_secrets()
+        edited = (file for file, before in committed_before.items() if signature(file) != before)
+        index = git.Index()
+        self._mask_values(file for file in edited if not index.has_unchanged(file))
         return Executed(output.text(), code)
 
     async def _before_first_command(self) -> None:
-        self._mask_secrets(await in_thread(lambda: Survey(outermost(self.policy.writable))))
+        survey = await in_thread(lambda: Survey(outermost(self.policy.writable)))
+        self._mask_secrets(survey.secrets)
 
     async def _run(
-        self, command: Sequence[str], env: Mapping[str, str], timeout: float, take: Take, *, cwd: Path
+        self, command: Sequence[str], env: Mapping[str, str], timeout: float, take: OutputSink, *, cwd: Path
     ) -> int:
         """Run a program where the shell runs."""
         return await stream(command, env, timeout, take, cwd=cwd, background=self._resources)
@@ -140,7 +147,7 @@ class Local(ToolSandbox):
         return shell_environment(self.pass_env) | self.env
 
     async def _git(self, arguments: list[str], folder: Path) -> bytes | None:
-        """The output of a git command, or None if it fails. It runs where the shell does, as git obeys the checkout."""
+        """The output of a git command, or None if it fails. It runs where the shell does, since it may run filters."""
         program = host_program("git", self.root)
         if not program or not os.path.exists(git.checkout_of(folder) / ".git"):
             return None
@@ -152,14 +159,19 @@ class Local(ToolSandbox):
 
         command = ["/bin/sh", "-c", 'exec "$@" 2>/dev/null', "sh", program, "-c", "core.fsmonitor=false", *arguments]
         with suppress(OSError):
-            if await self._run(command, self._environment(), _GIT_SECONDS, take, cwd=folder) == 0:
+            if await self._run(command, self._environment(), GIT_SECONDS, take, cwd=folder) == 0:
                 return b"".join(pieces)
         return None
 
-    def _mask_secrets(self, survey: Survey) -> None:
+    def _mask_new_secrets(self) -> None:
+        """Look at the secret files that are known, and for new ones at the top of the workspace."""
+        self._mask_secrets(Survey(self.policy.writable, deep=False).secrets)
+
+    def _mask_secrets(self, found: Iterable[Path]) -> None:
+        self._secret_files.update(found)
         index = git.Index()
-        new = (file for file in survey.secrets if self._masked.get(file) != signature(file))
-        self._mask_values(file for file in new if self.policy.is_secret(file, index))
+        changed = (file for file in self._secret_files if self._masked.get(file) != signature(file))
+        self._mask_values(file for file in changed if self.policy.is_secret(file, index))
 
     def _mask_values(self, files: Iterable[Path]) -> None:
         for file in files:
@@ -206,8 +218,8 @@ class Local(ToolSandbox):
             if not in_tmp:
                 self._changes.before_write(place)
             update_file(place, checked)
-            if place in policy.not_secret:
-                policy.not_secret[place] = signature(place)
+            if place in policy.committed_secrets:
+                policy.committed_secrets[place] = signature(place)
 
         await uninterrupted(in_thread(work))
 
@@ -218,7 +230,7 @@ class Local(ToolSandbox):
         return await Search(self.policy, self.ripgrep, path, pattern, limit, self._run_search).files()
 
     async def _run_search(
-        self, command: Sequence[str], env: Mapping[str, str], timeout: float, take: Take, *, cwd: Path
+        self, command: Sequence[str], env: Mapping[str, str], timeout: float, take: OutputSink, *, cwd: Path
     ) -> int:
         return await stream(command, env, timeout, take, cwd=cwd)
 

@@ -19,14 +19,14 @@ def narrowed(parent: Sandbox, wanted: Sandbox) -> Local | None:
             raise _refused(f"the folder {wanted.cwd}, but a sandbox of your own is shared whole; give both the same")
         return None
     sandbox = copy.copy(parent)
-    if wanted.names_folder:
+    if wanted.has_explicit_cwd:
         if outside := [folder for folder in wanted.folders if not inside_any(folder, parent.folders)]:
             raise _refused(f"the folder {outside[0]}, which is outside its parent's workspace; name one inside it")
         sandbox.root = wanted.root
         sandbox.cwd = wanted.cwd
-        sandbox.names_folder = True
+        sandbox.has_explicit_cwd = True
         sandbox.add_dirs = wanted.add_dirs
-        sandbox.parents_folders = [*parent.parents_folders, *parent.folders]
+        sandbox.parent_folders = [*parent.parent_folders, *parent.folders]
     if isinstance(sandbox, Isolated) and isinstance(wanted, Isolated) and sandbox.network and not wanted.network:
         sandbox.network = False
     elif sandbox.root == parent.root and set(sandbox.folders) == set(parent.folders):

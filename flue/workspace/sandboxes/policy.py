@@ -45,7 +45,7 @@ _SECRET_ENDS = tuple(pattern.rpartition("*")[2] for pattern in SECRET_NAMES if n
 
 
 def is_secret_name(name: str) -> bool:
-    """This is asked of every file in a workspace, so a quick look at the name's ends comes first."""
+    """This runs on every file in a workspace, so a quick check of the name's start and end comes first."""
     name = name.lower()
     if not (name.startswith(_SECRET_STARTS) or name.endswith(_SECRET_ENDS)):
         return False
@@ -75,7 +75,7 @@ def check_names(given: str, within: PurePosixPath, *, writing: bool) -> None:
         raise protected_error(given)
 
 
-def outside(given: str, root: str | Path) -> ToolError:
+def outside_error(given: str, root: str | Path) -> ToolError:
     return ToolError(f"{given} is outside the workspace, {root}. Use a path inside it.")
 
 
@@ -83,28 +83,30 @@ class PathPolicy:
     """The rules for a workspace on this machine. They hold through links."""
 
     def __init__(
-        self, root: Path, protected: Iterable[Path] = (), hidden: Iterable[Path] = (), also: Iterable[Path] = ()
+        self, root: Path, protected: Iterable[Path] = (), hidden: Iterable[Path] = (), more_folders: Iterable[Path] = ()
     ) -> None:
-        """`also` are more folders to work in. A `hidden` path that ends in `*` hides all that start with the rest."""
+        """A `hidden` path that ends in `*` hides every path that starts with the text before the `*`."""
         self.root = real(root)
-        self.writable = list(dict.fromkeys([self.root, *map(real, also)]))
+        self.writable = list(dict.fromkeys([self.root, *map(real, more_folders)]))
         self.readable: list[Path] = []
         self.tmp: Path | None = None
         """The folder on the host that the shell sees as /tmp, if it has one of its own."""
-        self.not_secret: dict[Path, object] = {}
-        """Files with a secret's name that are committed, or were until this run changed them, each by its signature."""
+        self.committed_secrets: dict[Path, object] = {}
+        """The signature of each file that has a secret's name, but is committed or was changed only by this run."""
         given = list(hidden)
         self._hidden_prefixes = [str(path).removesuffix("*") for path in given if path.name.endswith("*")]
-        self._given = [path for path in given if not path.name.endswith("*")]
+        self._hidden_files = [path for path in given if not path.name.endswith("*")]
         credentials = [Path.home() / name for name in HOME_CREDENTIALS]
         folders = [self.root / name for name in HIDDEN_FOLDERS]
-        self.hidden = self._spellings([*self._given, *credentials, *self._link_targets(), *folders, state_folder()])
+        self.hidden = self._spellings(
+            [*self._hidden_files, *credentials, *self._link_targets(), *folders, state_folder()]
+        )
         """What is hidden by its path, besides what is hidden by its name."""
         self.obeyed = list(protected)
         """The files that a later run may obey, besides those that are known by name."""
-        self._hidden = (*_as_prefixes(self.hidden), *map(str.lower, self._hidden_prefixes))
+        self._hidden_starts = (*_as_prefixes(self.hidden), *map(str.lower, self._hidden_prefixes))
         by_name = self._spellings(self.root / name for name in PROTECTED_NAMES)  # Each may be a link.
-        self._protected = _as_prefixes([*self._spellings([*self.obeyed, *git.user_config_files()]), *by_name])
+        self._protected_starts = _as_prefixes([*self._spellings([*self.obeyed, *git.user_config_files()]), *by_name])
 
     def allow_reading(self, paths: Iterable[Path]) -> None:
         """Let the tools and the shell read these files and folders, which lie outside the workspace."""
@@ -117,7 +119,7 @@ class PathPolicy:
         spelled = self._on_host(os.path.expanduser(path) if path.startswith("~/") else path)
         place = real(spelled)
         if not (self._folder_of(place) or (not writing and inside_any(place, self.readable))):
-            raise outside(path, self.root)
+            raise outside_error(path, self.root)
         if any(map(os.path.islink, (place, *place.parents))):  # realpath stops resolving at a loop.
             raise ToolError(f"{path} leads through a loop of links.")
         forms = {place, Path(os.path.normpath(spelled))}
@@ -130,7 +132,7 @@ class PathPolicy:
     def hides(self, path: str) -> bool:
         """Whether a path on the host is hidden. It may be relative to the workspace, and no link is followed."""
         path = os.path.join(self.root, path)
-        if f"{path}/".lower().startswith(self._hidden):
+        if f"{path}/".lower().startswith(self._hidden_starts):
             return True
         if _in_hidden_folder(path.removeprefix(str(self.root))):
             return True
@@ -144,9 +146,9 @@ class PathPolicy:
         if self.tmp and inside(file, self.tmp):  # The shell wrote it, and the shell sees no secrets.
             return False
         now = signature(target)
-        if self.not_secret.get(target, ()) != now and index.has_unchanged(target):
-            self.not_secret[target] = now
-        return self.not_secret.get(target, ()) != now
+        if self.committed_secrets.get(target, ()) != now and index.has_unchanged(target):
+            self.committed_secrets[target] = now
+        return self.committed_secrets.get(target, ()) != now
 
     def name_of(self, place: str) -> str:
         """What the model calls a path on the host: relative to the workspace, or else as the shell sees it."""
@@ -167,10 +169,10 @@ class PathPolicy:
         for path in home:
             with suppress(OSError):
                 yield from sorted(path.iterdir()) if os.path.isdir(path) else [path]
-        yield from (path for path in self._given if not self.is_store(path))
+        yield from (path for path in self._hidden_files if not self.is_store(path))
 
     def is_store(self, path: Path) -> bool:
-        """A store's files must not be opened, because closing one would drop SQLite's locks."""
+        """Whether this is a file of the store. Those must not be opened, as closing one drops SQLite's locks."""
         return str(real(path)).startswith(tuple(prefix.removesuffix("-") for prefix in self._hidden_prefixes))
 
     def _on_host(self, path: str) -> Path:
@@ -189,7 +191,7 @@ class PathPolicy:
         folder = self._folder_of(path)
         if folder is None or folder == self.tmp:
             return False
-        return f"{path}/".lower().startswith(self._protected) or _has_protected_name(path.relative_to(folder))
+        return f"{path}/".lower().startswith(self._protected_starts) or _has_protected_name(path.relative_to(folder))
 
     def _link_targets(self) -> Iterator[Path]:
         """The files that secret names at the top of the workspace link to."""
@@ -199,7 +201,7 @@ class PathPolicy:
                     yield real(entry.path)
 
     def _spellings(self, paths: Iterable[Path]) -> list[Path]:
-        """Each path and the target of its link, but none that holds the workspace itself."""
+        """Each path, and its target if it is a link. A folder that holds the workspace is left out."""
         forms = (form for path in paths for form in (real(path.parent) / path.name, real(path)))
         return [form for form in dict.fromkeys(forms) if not inside(self.root, form)]
 
@@ -217,4 +219,6 @@ def _hidden_error(given: str) -> ToolError:
 
 
 def protected_error(given: str) -> ToolError:
-    return ToolError(f"{given} is protected: a later run obeys it on the host. Tell the user what to change in it.")
+    return ToolError(
+        f"{given} is protected, because it can make programs run on the host. Tell the user what to change in it."
+    )

@@ -2,18 +2,21 @@
 
 import asyncio
 import os
+import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
-from flue._util.processes import child, group_is_alive
+from flue._util.processes import child, child_environment, group_is_alive
 from flue.interfaces.sandbox import TIMED_OUT, Executed
 from flue.workspace.sandboxes.files import inside, real
 from flue.workspace.sandboxes.git import checkout_of
 
-Take = Callable[[bytes], bool]
+OutputSink = Callable[[bytes], bool]
 """Gets each piece of a program's output, and returns True once it has had enough."""
+
+GIT_SECONDS = 30.0
 
 _OUTPUT_BYTES = 16 * 2**20
 _CHUNK = 2**16
@@ -31,10 +34,28 @@ def host_program(name: str, workspace: Path) -> str | None:
     return None
 
 
+def git_on_host(arguments: Sequence[str], folder: Path) -> bytes:
+    """The output of a git command that only lists things, or no bytes if it fails. This blocks while git runs."""
+    program = host_program("git", folder)
+    if not program:
+        return b""
+    user_config = {name: os.environ[name] for name in ("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL") if name in os.environ}
+    # A repository's config can name programs for two things that a listing may do: watch files, and fetch objects.
+    command = [program, "-c", "core.fsmonitor=", *arguments]
+    env = child_environment(user_config | {"GIT_ALLOW_PROTOCOL": ""})
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, cwd=folder, env=env, timeout=GIT_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return b""
+    return done.stdout
+
+
 class OutputPipe:
     """Carries a program's output. The pipe is ours, so waiting ends with the program and not with its children."""
 
-    def __init__(self, take: Take) -> None:
+    def __init__(self, take: OutputSink) -> None:
         self._loop = asyncio.get_running_loop()
         self._take = take
         self._enough: asyncio.Future[None] = self._loop.create_future()
@@ -94,7 +115,7 @@ async def stream(
     command: Sequence[str],
     env: Mapping[str, str],
     timeout: float,
-    take: Take,
+    take: OutputSink,
     *,
     background: AsyncExitStack | None = None,
     **options: Any,

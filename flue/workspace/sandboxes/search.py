@@ -23,7 +23,7 @@ _SURPLUS = 5
 """A parallel search is given up once it has found this many times the limit."""
 _EVERY_SEARCH = ["--no-config", "--no-messages", "--hidden", "--null", "--no-require-git", "--glob=!.git"]
 _LINES = ["--line-number", "--with-filename", "--no-heading", "--crlf", "--max-columns=2000", "--max-columns-preview"]
-_CUT_SHORT = ": WARNING: stopped searching binary file"
+_BINARY_WARNING = ": WARNING: stopped searching binary file"
 
 
 class Search:
@@ -34,7 +34,7 @@ class Search:
         policy: PathPolicy,
         ripgrep: str | None,
         path: str,
-        only: Glob | None,
+        glob_filter: Glob | None,
         limit: int,
         run: Callable[..., Awaitable[int]] = stream,
     ) -> None:
@@ -45,7 +45,7 @@ class Search:
         self._limit = limit
         self._run = run
         self._is_one_file = place.is_file()
-        self._only = None if self._is_one_file else only
+        self._filter = None if self._is_one_file else glob_filter
         self._ripgrep = ripgrep or host_program("rg", policy.root)
         self._folder = policy.root if inside(place, policy.root) else place.parent
         """Where the search program runs. It prints paths from there, each starting with `./`."""
@@ -57,8 +57,8 @@ class Search:
     async def lines(self, pattern: str, literal: bool) -> list[Match]:
         def parse(record: str) -> Match | None:
             file, _, rest = record.partition("\0")
-            if _CUT_SHORT in file:
-                file = file.partition(_CUT_SHORT)[0]
+            if _BINARY_WARNING in file:
+                file = file.partition(_BINARY_WARNING)[0]
                 rest = "0:[Searched only up to a NUL byte. Give it as `path`.]"
             number, _, text = rest.partition(":")
             name = self._name_if_wanted(file)
@@ -70,7 +70,7 @@ class Search:
         return await self._search(command, b"\n", parse)
 
     def _name_if_wanted(self, file: str) -> str | None:
-        if not file.startswith("./") or (self._only and not self._only.matches(file[len(self._start) + 1 :])):
+        if not file.startswith("./") or (self._filter and not self._filter.matches(file[len(self._start) + 1 :])):
             return None
         if self._folder is self._policy.root:
             return None if self._policy.hides(file[2:]) else file[2:]
@@ -86,7 +86,7 @@ class Search:
         if self._start == "." and checkout == self._folder:
             command.append("--no-ignore-parent")  # the rules above are not this project's, and they cost time
         command.append(self._start)
-        return _narrowed(command, self._only) if self._only else command
+        return _narrowed(command, self._filter) if self._filter else command
 
     async def _search(self, command: list[str], separator: bytes, parse: Callable[[str], T | None]) -> list[T]:
         """A parallel search must run to its end, since results come in any order.
@@ -128,17 +128,21 @@ class Search:
         return found
 
 
-def _narrowed(ripgrep: list[str], only: Glob) -> list[str]:
-    """Make a ripgrep command skip most of the files that `only` does not match.
+def _narrowed(ripgrep: list[str], glob_filter: Glob) -> list[str]:
+    """Make a ripgrep command skip most of the files that `glob_filter` does not match.
 
     File types and ignore files rank below .gitignore, whereas --glob would bring back what .gitignore leaves out.
     """
-    ripgrep = [*ripgrep, *(f"--type-add=wanted:{name}" for name in only.names), "--type=wanted"]
-    if only.rough == [f"**/{name}" for name in only.names]:
+    ripgrep = [*ripgrep, *(f"--type-add=wanted:{name}" for name in glob_filter.names), "--type=wanted"]
+    if glob_filter.coarse == [f"**/{name}" for name in glob_filter.names]:
         return ripgrep
     # Ignore the files with these names, except where the whole glob matches. The rules come through a pipe, because
     # a sandbox does not see the host's temporary files.
-    rules = [*only.names, *(f"!{name}/" for name in only.names), *(f"!{glob}" for glob in only.rough)]
+    rules = [
+        *glob_filter.names,
+        *(f"!{name}/" for name in glob_filter.names),
+        *(f"!{glob}" for glob in glob_filter.coarse),
+    ]
     return ["/bin/sh", "-c", 'printf "%s\\n" "$0" | "$@"', "\n".join(rules), *ripgrep, "--ignore-file=/dev/stdin"]
 
 

@@ -3,34 +3,48 @@
 import os
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from flue._util.processes import child_environment
 
-# For each variable: the folder that it stands for when it is not set, the parts of that folder that hold programs, and
-# the parts that hold package caches. Credentials lie beside those parts, so the isolated shell sees nothing else of it.
+
+class ToolFolder(NamedTuple):
+    """A folder in which tools keep their files. The parts are paths inside it, separated by spaces."""
+
+    default: str
+    """Its path in the home folder when its variable is not set."""
+    programs: str = ""
+    """The parts that hold programs."""
+    caches: str = ""
+    """The parts that hold package caches. Credentials lie beside those, so the shell sees only the listed parts."""
+
+
 FOLDERS = {
-    "HOME": (
+    "HOME": ToolFolder(
         "",
-        ".asdf .bun/bin .conda/envs .deno/bin .dotnet .ghcup .local/bin .local/lib .local/pipx .opam .rbenv .rvm",
-        ".bun/install/cache .bundle/cache .gem/ruby .hex/packages .ivy2/cache .m2/repository .m2/wrapper .npm/_cacache"
-        " .npm/_npx .nuget/packages .pnpm-store .pub-cache/hosted .yarn/berry/cache",
+        programs=".asdf .bun/bin .conda/envs .deno/bin .dotnet .ghcup .local/bin .local/lib .local/pipx .opam .rbenv"
+        " .rvm",
+        caches=".bun/install/cache .bundle/cache .gem/ruby .hex/packages .ivy2/cache .m2/repository .m2/wrapper"
+        " .npm/_cacache .npm/_npx .nuget/packages .pnpm-store .pub-cache/hosted .yarn/berry/cache",
     ),
-    "XDG_CACHE_HOME": (
+    "XDG_CACHE_HOME": ToolFolder(
         ".cache",
-        "",
-        "Cypress bazelisk ccache composer coursier deno go-build golangci-lint ms-playwright node node-gyp pip pnpm"
-        " pre-commit prek puppeteer pypoetry sccache uv yarn zig",
+        caches="Cypress bazelisk ccache composer coursier deno go-build golangci-lint ms-playwright node node-gyp pip"
+        " pnpm pre-commit prek puppeteer pypoetry sccache uv yarn zig",
     ),
-    "XDG_DATA_HOME": (".local/share", "fnm gem hatch mise pipx uv/python uv/tools virtualenvs", "pnpm"),
-    "CARGO_HOME": (".cargo", "bin env", "git registry"),
-    "GOPATH": ("go", "bin src", "pkg"),
-    "GRADLE_USER_HOME": (".gradle", "jdks", "caches wrapper"),
-    "NVM_DIR": (".nvm", ".", ""),
-    "PYENV_ROOT": (".pyenv", ".", ""),
-    "RUSTUP_HOME": (".rustup", ".", ""),
-    "SDKMAN_DIR": (".sdkman", ".", ""),
-    "VOLTA_HOME": (".volta", ".", ""),
+    "XDG_DATA_HOME": ToolFolder(
+        ".local/share", programs="fnm gem hatch mise pipx uv/python uv/tools virtualenvs", caches="pnpm"
+    ),
+    "CARGO_HOME": ToolFolder(".cargo", programs="bin env", caches="git registry"),
+    "GOPATH": ToolFolder("go", programs="bin src", caches="pkg"),
+    "GRADLE_USER_HOME": ToolFolder(".gradle", programs="jdks", caches="caches wrapper"),
+    "NVM_DIR": ToolFolder(".nvm", programs="."),
+    "PYENV_ROOT": ToolFolder(".pyenv", programs="."),
+    "RUSTUP_HOME": ToolFolder(".rustup", programs="."),
+    "SDKMAN_DIR": ToolFolder(".sdkman", programs="."),
+    "VOLTA_HOME": ToolFolder(".volta", programs="."),
 }
+"""The folders of toolchains, by the variable that can move each."""
 
 PROGRAM_VARIABLES = """ANDROID_HOME ANDROID_SDK_ROOT ASDF_DATA_DIR ASDF_DIR CONDA_PREFIX DOTNET_ROOT GEM_HOME GEM_PATH
 GIT_SSL_CAINFO GOBIN GOROOT JAVA_HOME M2_HOME MAVEN_HOME MISE_DATA_DIR NIX_SSL_CERT_FILE PIP_CERT RBENV_ROOT
@@ -49,11 +63,11 @@ _OTHER_VARIABLES = """AR CARGO_BUILD_JOBS CARGO_INCREMENTAL CC CFLAGS CGO_ENABLE
 CPATH CPPFLAGS CXX CXXFLAGS GIT_AUTHOR_EMAIL GIT_AUTHOR_NAME GIT_COMMITTER_EMAIL GIT_COMMITTER_NAME GOARCH GOFLAGS GOOS
 GOTOOLCHAIN LDFLAGS LD_LIBRARY_PATH LIBRARY_PATH MAKEFLAGS NODE_ENV NODE_OPTIONS NODE_PATH NO_COLOR PKG_CONFIG_PATH
 PYENV_VERSION RBENV_VERSION RUSTFLAGS RUSTUP_TOOLCHAIN RUST_BACKTRACE SDKROOT SOURCE_DATE_EPOCH UV_PYTHON"""
-_USUAL = {*FOLDERS, *PROGRAM_VARIABLES.split(), *CACHE_VARIABLES.split(), *_OTHER_VARIABLES.split()}
+_ALWAYS_PASSED = {*FOLDERS, *PROGRAM_VARIABLES.split(), *CACHE_VARIABLES.split(), *_OTHER_VARIABLES.split()}
 
 
 def shell_environment(patterns: Iterable[str]) -> dict[str, str]:
     """The variables that a shell gets: the usual ones, and those that match one of the globs in `patterns`."""
     present = list(os.environ)
     asked_for = (name for pattern in patterns for name in present if fnmatchcase(name, pattern))
-    return child_environment({name: os.environ[name] for name in (*_USUAL.intersection(present), *asked_for)})
+    return child_environment({name: os.environ[name] for name in (*_ALWAYS_PASSED.intersection(present), *asked_for)})

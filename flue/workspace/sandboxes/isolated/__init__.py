@@ -16,13 +16,13 @@ from flue.workspace.sandboxes import git
 from flue.workspace.sandboxes.files import inside_any, real, update_file
 from flue.workspace.sandboxes.isolated.bubblewrap import isolation_problem as isolation_problem
 from flue.workspace.sandboxes.local import Local, StrPath
-from flue.workspace.sandboxes.programs import Take, host_program
+from flue.workspace.sandboxes.programs import OutputSink, host_program
 
 if TYPE_CHECKING:
     from flue.workspace.sandboxes.isolated.shell import Shell
 
-_REMOVE = 'rm -rf -- "$1" || { chmod -R u+rwx -- "$1"; rm -rf -- "$1"; }'
-_BUSY = (
+_REMOVE_FOLDER = 'rm -rf -- "$1" || { chmod -R u+rwx -- "$1"; rm -rf -- "$1"; }'
+_BUSY_ADVICE = (
     "If a path is 'busy', it is or holds something that is hidden or protected, such as .env or git's config, and"
     " cannot be removed or replaced. The command is then only partly done, whatever its exit code. Check what is left"
     " (`git status`, `git stash list`), keep that path out of commits, and tell the user, who can finish the job."
@@ -43,7 +43,7 @@ class Isolated(Local):
     @property
     def folders(self) -> list[Path]:
         """Unless a folder was named, the whole checkout: a `git checkout` that is half applied loses work."""
-        return super().folders if self.names_folder else [*super().folders, git.checkout_of(self.root)]
+        return super().folders if self.has_explicit_cwd else [*super().folders, git.checkout_of(self.root)]
 
     @property
     def notes(self) -> str:  # type: ignore[override]
@@ -80,7 +80,7 @@ class Isolated(Local):
         notes = [f"{note} Tell the user." for note in self._shell.notes]
         self._shell.notes.clear()
         if os.strerror(errno.EBUSY) in done.output:
-            notes.append(_BUSY)
+            notes.append(_BUSY_ADVICE)
         return Executed("\n".join([done.output, *(f"[{note}]" for note in notes)]), done.exit_code)
 
     async def update(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
@@ -97,7 +97,7 @@ class Isolated(Local):
     async def _before_first_command(self) -> None:
         from flue.workspace.sandboxes.isolated.shell import Shell
 
-        if self._shell:  # The first command was cancelled after this step.
+        if self._shell:  # An earlier command started the shell, and was then cancelled.
             return
         bubblewrap = host_program("bwrap", self.root)
         if not bubblewrap:
@@ -106,10 +106,12 @@ class Isolated(Local):
         env = self._environment()
         search_programs = [Path(__file__).parents[1], *([Path(self.ripgrep)] if self.ripgrep else [])]
         shell = await in_thread(
-            lambda: Shell(self.policy, scratch, env, search_programs, self.parents_folders, network=self.network)
+            lambda: Shell(
+                self.policy, scratch, env, search_programs, self.parent_folders, self.notify, network=self.network
+            )
         )
-        self._mask_secrets(shell.survey)
-        await self._resources.enter_async_context(shell.started(bubblewrap, self.notify))
+        self._mask_secrets(shell.survey.secrets)
+        await self._resources.enter_async_context(shell.started(bubblewrap))
         self._shell = shell
         if self._host_searches:
             await asyncio.wait(self._host_searches)
@@ -126,15 +128,15 @@ class Isolated(Local):
             await self._git(["update-index", "-q", "--refresh"], self.root)
 
     async def _run(
-        self, command: Sequence[str], env: Mapping[str, str], timeout: float, take: Take, *, cwd: Path
+        self, command: Sequence[str], env: Mapping[str, str], timeout: float, take: OutputSink, *, cwd: Path
     ) -> int:
         assert self._shell
         return await self._shell.run(command, env, timeout, take, cwd=cwd)
 
     async def _run_search(
-        self, command: Sequence[str], env: Mapping[str, str], timeout: float, take: Take, *, cwd: Path
+        self, command: Sequence[str], env: Mapping[str, str], timeout: float, take: OutputSink, *, cwd: Path
     ) -> int:
-        """Once commands run, so do searches inside the sandbox: a command could swap a link under one on the host."""
+        """Search inside the sandbox once it has started, as a command could misdirect a search on the host."""
         if self._shell:
             return await self._run(command, env, timeout, take, cwd=cwd)
         search = asyncio.ensure_future(super()._run_search(command, env, timeout, take, cwd=cwd))
@@ -165,7 +167,7 @@ class Isolated(Local):
     def _make_scratch(self) -> Path:
         scratch = self._choose_scratch()
         if not scratch.exists():
-            self._resources.enter_context(if_killed(f"sleep 1; {_REMOVE}", str(scratch)))
+            self._resources.enter_context(if_killed(f"sleep 1; {_REMOVE_FOLDER}", str(scratch)))
             scratch.mkdir(mode=0o700)
             self._resources.push_async_callback(_remove, scratch)
             (scratch / "tmp").mkdir()
@@ -173,7 +175,7 @@ class Isolated(Local):
 
 
 async def _remove(folder: Path) -> None:
-    command = ["/bin/sh", "-c", _REMOVE, "sh", str(folder)]
+    command = ["/bin/sh", "-c", _REMOVE_FOLDER, "sh", str(folder)]
     await in_thread(lambda: subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={}))
 
 

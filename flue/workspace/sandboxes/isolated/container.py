@@ -16,12 +16,12 @@ from typing import NamedTuple
 
 from flue._util.concurrency import in_thread
 from flue.workspace.sandboxes.isolated.bubblewrap import ISOLATION
-from flue.workspace.sandboxes.programs import OutputPipe, Take
+from flue.workspace.sandboxes.programs import OutputPipe, OutputSink
 
 _INIT = "/run/flue-init.py"
 _GRACE = 0.3
 _STOP_SECONDS = 2.0
-_ENDED = "the sandbox has ended, as when the machine runs out of memory, so no more commands can run"
+_SANDBOX_ENDED = "the sandbox has ended, as when the machine runs out of memory, so no more commands can run"
 
 
 class Mount(NamedTuple):
@@ -34,37 +34,39 @@ class Mount(NamedTuple):
 class Container:
     def __init__(self, control: socket.socket, pid: int) -> None:
         self._control = control
-        self._pid = pid
+        self.pid = pid
         self._pipes: list[OutputPipe] = []
-        self.running = 0
+        self._running = 0
         """How many commands are under way."""
         self._has_background = False
 
     @property
     def idle(self) -> bool:
         """Whether no process is alive inside, so that whatever changes now is the user's doing."""
-        return not (self.running or self._has_background)
+        return not (self._running or self._has_background)
 
-    async def run(self, command: Sequence[str], env: Mapping[str, str], timeout: float, take: Take, cwd: Path) -> int:
+    async def run(
+        self, command: Sequence[str], env: Mapping[str, str], timeout: float, take: OutputSink, cwd: Path
+    ) -> int:
         """As `programs.stream`, but inside the sandbox."""
         loop = asyncio.get_running_loop()
         pipe = OutputPipe(take)
         self._pipes = [pipe, *(other for other in self._pipes if not other.closed)]
-        channel, theirs = socket.socketpair()
+        channel, other_end = socket.socketpair()
         channel.setblocking(False)
         with channel:
-            with theirs:
+            with other_end:
                 try:
-                    socket.send_fds(self._control, [b"\n"], [pipe.writer, theirs.fileno()])
+                    socket.send_fds(self._control, [b"\n"], [pipe.writer, other_end.fileno()])
                 except OSError:
-                    raise OSError(_ENDED) from None
-            self.running += 1
+                    raise OSError(_SANDBOX_ENDED) from None
+            self._running += 1
             self._has_background = True
             try:
                 await loop.sock_sendall(channel, _request(command, env, cwd))
                 status = await self._wait(channel, pipe, timeout)
             finally:
-                self.running -= 1
+                self._running -= 1
         return pipe.finish(status)
 
     async def _wait(self, channel: socket.socket, pipe: OutputPipe, timeout: float) -> int | None:
@@ -79,9 +81,9 @@ class Container:
         if not in_time:
             return None
         if not answer.result():
-            raise OSError(_ENDED)
-        outcome, number, alone = answer.result().split()
-        self._has_background = alone != b"1"
+            raise OSError(_SANDBOX_ENDED)
+        outcome, number, no_process_left = answer.result().split()
+        self._has_background = no_process_left != b"1"
         if outcome == b"error":
             raise OSError(int(number), os.strerror(int(number)))
         return int(number)
@@ -89,18 +91,18 @@ class Container:
     def mount_points(self) -> Mapping[str, str]:
         """Each path at which something is mounted now, with the path of that thing in its own file system."""
         try:
-            with open(f"/proc/{self._pid}/mountinfo", "rb") as file:
+            with open(f"/proc/{self.pid}/mountinfo", "rb") as file:
                 return _parse_mounts(file.read())
         except OSError:
-            raise OSError(_ENDED) from None
+            raise OSError(_SANDBOX_ENDED) from None
 
     async def mount(self, mounts: Sequence[Mount]) -> str:
         """Add mounts, and give the reasons for those that failed."""
         words = [word for mount in mounts for word in mount]
-        command = [*_python(), str(Path(__file__).with_name("mounter.py")), str(self._pid), *words]
+        command = [*_python(), str(Path(__file__).with_name("mounter.py")), str(self.pid), *words]
 
         def work() -> str:
-            env = _python_environment()
+            env = python_environment()
             done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", env=env)
             return (done.stdout or done.stderr).decode(errors="replace").strip().rpartition("\n")[2]
 
@@ -116,17 +118,17 @@ async def open_container(bubblewrap: str, arguments: Sequence[str]) -> AsyncIter
     """Start a sandbox. When the block ends, or flue dies, so does every process in it."""
     init = ["--ro-bind", str(Path(__file__).with_name("init.py")), _INIT, "--chdir", "/", *_python(), _INIT]
     with ExitStack() as stack:
-        control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        control, other_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         stack.enter_context(control)
         # bubblewrap dies with the thread that starts it, so this must not move to a worker thread.
-        with theirs:
+        with other_end:
             process = subprocess.Popen(
                 [bubblewrap, *ISOLATION.split(), "--as-pid-1", "--info-fd", "1", *arguments, *init],
-                stdin=theirs.fileno(),
+                stdin=other_end.fileno(),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 cwd="/",
-                env=_python_environment(),
+                env=python_environment(),
                 start_new_session=True,
             )
         stack.enter_context(process)
@@ -178,7 +180,8 @@ def _python() -> list[str]:
     return [os.path.realpath(sys.executable), "-I", "-S"]
 
 
-def _python_environment() -> dict[str, str]:
+def python_environment() -> dict[str, str]:
+    """The variables that flue's interpreter may need in order to start."""
     return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
 
 

@@ -1,7 +1,7 @@
-"""The mounts that hide and protect files inside the sandbox.
+"""Covers: the mounts that hide a file, or make it read-only, inside the sandbox.
 
 A mount belongs to a file and not to its name. It moves along when the shell renames a folder above it, and it is gone
-when the host replaces the file, as editors and git do. So what is wanted is worked out again before each command.
+when the host replaces the file, as editors and git do. So the missing covers are worked out before each command.
 """
 
 import os
@@ -30,7 +30,8 @@ class Covers:
         """For a hidden file that git tracks, a file with its committed content, so that git sees no change."""
         self._committed: set[Path] = set()
         """The files that have a secret's name but are not hidden."""
-        self._seen: set[str | Path] = set()
+        self._handled: set[str | Path] = set()
+        """The paths that were passed to `_hide`, whether or not they needed a cover."""
         self._hide(policy.hidden)
         self._known_by_path = [*self.hidden, *map(str, policy.hidden_by_prefix())]
 
@@ -38,7 +39,7 @@ class Covers:
         """Hide what the survey found, and each committed secret file that the user has changed since."""
         self._hide([*survey.hidden_folders, *self._policy.hidden_by_prefix()])
         index = git.Index()
-        for file in {*survey.secrets, *self._committed} - self._seen:
+        for file in {*survey.secrets, *self._committed} - self._handled:
             if os.path.lexists(file) and self._policy.is_secret(file, index):
                 self._hide([file])
             else:
@@ -47,17 +48,17 @@ class Covers:
     def add_sockets(self) -> None:
         """A socket that can be seen can be connected to, even on a read-only mount and without a network."""
         with suppress(OSError), open("/proc/net/unix", "rb") as table:
-            paths = {os.fsdecode(path) for path in _SOCKET.findall(table.read())} - self._seen
+            paths = {os.fsdecode(path) for path in _SOCKET.findall(table.read())} - self._handled
             self._hide(path for path in paths if os.path.exists(path) and Path(path).is_socket())
 
-    def keep_visible(self) -> None:
-        """Call this after a command. A committed file stays an ordinary one if it was the shell that changed it."""
-        for file in self._committed - self._seen:
-            if (target := real(file)) in self._policy.not_secret and (now := signature(target)):
-                self._policy.not_secret[target] = now
+    def accept_edits_to_committed(self) -> None:
+        """Call this after a command, so that a committed file such as .env stays readable if the command changed it."""
+        for file in self._committed - self._handled:
+            if (target := real(file)) in self._policy.committed_secrets and (now := signature(target)):
+                self._policy.committed_secrets[target] = now
 
     def follow_renames(self, mount_points: Mapping[str, str]) -> None:
-        """Learn where the covers are now."""
+        """Add the paths to which the shell has moved a hidden file, by renaming a folder above it."""
         sources = ("/null", f"/support/{EMPTY_FOLDER}")
         self.hidden.update(
             path
@@ -73,14 +74,14 @@ class Covers:
         return mounts + [Mount("--ro-bind", self._cover_for(path), path) for path in hidden]
 
     def pinned(self, read_only: Iterable[str]) -> set[Path]:
-        """The folders above all that is known only by its path. Renaming one would let a new file take that path."""
+        """The folders that must not be renamed, because a new file could then take the path of a protected one."""
         above = {folder for path in (*read_only, *self._known_by_path) for folder in Path(path).parents}
         writable = self._layout.writable
         return {folder for folder in above - set(writable) if inside_any(folder, writable) and is_real_folder(folder)}
 
     def _hide(self, paths: Iterable[str | Path]) -> None:
-        for path in set(paths) - self._seen:
-            self._seen.add(path)
+        for path in set(paths) - self._handled:
+            self._handled.add(path)
             place = real(path)
             if self._layout.shows(place) and not inside(self._policy.root, place):
                 self.hidden.add(str(place))

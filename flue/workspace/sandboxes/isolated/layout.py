@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from flue._util.processes import CERTIFICATES
+from flue._util.processes import CERTIFICATE_VARIABLES
 from flue.workspace.sandboxes import git, toolchains
 from flue.workspace.sandboxes.files import content_of, inside, inside_any, named_in, outermost, real
 from flue.workspace.sandboxes.policy import PathPolicy
@@ -15,7 +15,7 @@ SUPPORT = "/run/flue"
 """Where the shell sees, read-only, the files that flue makes for it."""
 
 _PRIVATE = ("/home", "/root", "/run", "/tmp", "/var/tmp")
-_INSTALLATIONS = ("pyvenv.cfg", "conda-meta", "lib/node_modules", "Cellar")
+_SIGNS_OF_AN_INSTALLATION = ("pyvenv.cfg", "conda-meta", "lib/node_modules", "Cellar")
 _CREDENTIAL = re.compile(rb"(?i)token|passw|secret|auth|credential|key|://[^/\s]*@")
 
 
@@ -28,16 +28,22 @@ class Layout:
         self.checkout = git.checkout_of(policy.root)
         repositories = [repository for folder in policy.writable if (repository := git.main_git_folder(folder))]
         self.writable = outermost([*policy.writable, *repositories])
-        bases = {name: self._base(name, env) for name in toolchains.FOLDERS}
+        bases = {name: self._tool_folder(name, env) for name in toolchains.FOLDERS}
         # The home folder is hidden whole, because no list of credentials is complete.
-        with_credentials = [base for name, base in bases.items() if toolchains.FOLDERS[name][2]]
-        private = {self._home, *map(real, _PRIVATE), *(real(base) for base in with_credentials)}
+        private = {self._home, *map(real, _PRIVATE)}
+        caches = _paths_in(env, toolchains.CACHE_VARIABLES)
+        programs = [*self._needed_by_commands(env), *policy.readable, *needed]
+        for name, folder in toolchains.FOLDERS.items():
+            programs += [bases[name] / part for part in folder.programs.split()]
+            caches += [bases[name] / part for part in folder.caches.split()]
+            if folder.caches:
+                private.add(real(bases[name]))
         self._private = [folder for folder in sorted(private) if self._can_replace(folder)]
-        caches = [*_parts(bases, 2), *_paths_in(env, toolchains.CACHE_VARIABLES)]
-        programs = [*_parts(bases, 1), *self._needed(env), *policy.readable, *needed]
-        self._shown = self._shown_again([*programs, *caches])
-        forms = {form for cache in caches for form in (cache, real(cache))}
-        self.caches = outermost(filter(self._can_overlay, forms))
+        """The folders that the shell sees as empty."""
+        self._shown = self._exceptions_for([*programs, *caches])
+        """The paths in the private folders that the shell sees anyway, read-only."""
+        spellings = {spelling for cache in caches for spelling in (cache, real(cache))}
+        self.caches = outermost(filter(self._can_overlay, spellings))
         self._pnpm_store = bases["XDG_DATA_HOME"] / "pnpm/store"
         if "PNPM_HOME" in env:
             self._pnpm_store = Path(env["PNPM_HOME"], "store")
@@ -47,12 +53,12 @@ class Layout:
         return not inside_any(place, self._private) or inside_any(place, [*self.writable, *self._shown])
 
     def arguments(self, pinned: Iterable[Path]) -> list[str]:
-        """bubblewrap's arguments, in which later mounts lie over earlier ones. The `pinned` cannot be renamed."""
-        own = {real("/tmp"): self._scratch / "tmp", self._home: self._scratch / "home"}
+        """bubblewrap's arguments. Later mounts lie over earlier ones. The `pinned` folders cannot be renamed."""
+        replacements = {real("/tmp"): self._scratch / "tmp", self._home: self._scratch / "home"}
         words: list[str | Path] = []
         for folder in self._private:
-            if folder in own:
-                words += ["--bind", own[folder], folder]
+            if folder in replacements:
+                words += ["--bind", replacements[folder], folder]
             elif not inside(folder, self._home):
                 words += ["--tmpfs", folder]
         for path in self._shown:
@@ -74,9 +80,9 @@ class Layout:
         # pnpm would start a new store in the workspace, since it cannot link across mounts.
         yield ".config/pnpm/rc", b"store-dir=%b\n" % os.fsencode(self._pnpm_store)
 
-    def _base(self, variable: str, env: Mapping[str, str]) -> Path:
+    def _tool_folder(self, variable: str, env: Mapping[str, str]) -> Path:
         given = [] if variable == "HOME" else _paths_in(env, variable)
-        return given[0] if given else self._home / toolchains.FOLDERS[variable][0]
+        return given[0] if given else self._home / toolchains.FOLDERS[variable].default
 
     def _can_replace(self, folder: Path) -> bool:
         return folder.is_dir() and folder != folder.parent and not inside_any(folder, self.writable)
@@ -85,11 +91,11 @@ class Layout:
         in_the_way = [*self.writable, *self._policy.hidden, self._scratch, *self._private]
         if any(inside(path, cache) for path in in_the_way) or inside_any(cache, self.writable):
             return False
-        is_mounted = cache == real(cache) or cache in self._shown  # Any other path is only a link inside too.
+        is_mounted = cache == real(cache) or cache in self._shown  # Any other spelling is a link in the sandbox too.
         return cache.is_dir() and self.shows(cache) and is_mounted
 
-    def _shown_again(self, needed: Iterable[Path]) -> list[Path]:
-        """What is needed of the private folders, unless it would uncover the whole of one."""
+    def _exceptions_for(self, needed: Iterable[Path]) -> list[Path]:
+        """The `needed` paths that lie in a private folder, apart from any that would reveal such a folder whole."""
         never_whole = (*self._private, self._home / ".local/share", self._home / ".config")
         shown = set()
         for path in filter(os.path.exists, needed):
@@ -98,13 +104,15 @@ class Layout:
                 shown |= {form for form in (Path(os.path.normpath(path)), place) if inside_any(form, self._private)}
         return outermost(path for path in shown if not inside_any(path, self.writable))
 
-    def _needed(self, env: Mapping[str, str]) -> Iterator[Path]:
+    def _needed_by_commands(self, env: Mapping[str, str]) -> Iterator[Path]:
         """What commands need in order to work, wherever it lies."""
         yield from (self.checkout, Path(sys.prefix), Path(sys.base_prefix), real("/etc/resolv.conf"))
-        named = _paths_in(env, f"{CERTIFICATES} {toolchains.PROGRAM_VARIABLES}")
+        named = _paths_in(env, f"{CERTIFICATE_VARIABLES} {toolchains.PROGRAM_VARIABLES}")
         programs = _paths_in(env, "PATH")
         installations = [
-            folder.parent for folder in programs if any(os.path.exists(folder.parent / sign) for sign in _INSTALLATIONS)
+            folder.parent
+            for folder in programs
+            if any(os.path.exists(folder.parent / sign) for sign in _SIGNS_OF_AN_INSTALLATION)
         ]
         # A path in the workspace could be a link to anything.
         yield from (path for path in (*named, *programs, *installations) if not inside_any(path, self.writable))
@@ -114,16 +122,13 @@ class Layout:
             yield repository
 
 
-def _parts(bases: Mapping[str, Path], column: int) -> list[Path]:
-    return [base / part for name, base in bases.items() for part in toolchains.FOLDERS[name][column].split()]
-
-
 def _paths_in(env: Mapping[str, str], names: str) -> list[Path]:
+    """The absolute paths in the variables with these space-separated names."""
     values = (value for name in names.split() for value in env.get(name, "").split(":"))
     return [Path(value) for value in values if os.path.isabs(value)]
 
 
 def _base_python(environment: str | None) -> Path | None:
-    """The installation behind a virtual environment. The workspace names it, so it must prove to be one."""
+    """The Python behind a virtual environment. The workspace could name any folder, so it must look like a Python."""
     programs = named_in(Path(environment, "pyvenv.cfg"), "home *= *") if environment else None
     return programs.parent if programs and any(real(programs.parent).glob("lib/python3*/os.py")) else None
