@@ -1,5 +1,7 @@
 """An eval's figures in words, the same in every format."""
 
+import math
+
 from flue.evals.statistics import Comparison
 
 
@@ -10,8 +12,9 @@ def percent(score: float) -> str:
 
 
 def span(interval: tuple[float, float]) -> str:
+    """Rounded outwards, so that it never looks surer than it is."""
     low, high = interval
-    return f"{low:.0%} to {high:.0%}"
+    return f"{math.floor(low * 100)}% to {math.ceil(high * 100)}%"
 
 
 def points(difference: float) -> str:
