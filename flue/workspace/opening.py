@@ -23,8 +23,8 @@ class Workspace:
         self.sandbox = sandbox
         self.tool_sandbox = sandbox if isinstance(sandbox, ToolSandbox) else CustomSandbox(sandbox)
         self.context = context
-        self._seen_files: set[str] = set()
-        """The files that any agent of the run has read or written, which `write` may replace."""
+        self._seen_files: dict[str, str] = {}
+        """A digest of each file as an agent of the run last saw it, so that `write` overwrites nothing unseen."""
         place = f"# Workspace\n\nYou work in {sandbox.cwd}. {sandbox.notes}".strip()
         self.instructions = [place, *map(mask, context.instructions())]
 

@@ -242,3 +242,17 @@ def test_a_read_before_a_pause_counts_for_the_approved_write(project, model):
     project.run("--id", "c", "--approval", "ask").error("approval_unavailable")
     assert project.flue("run", "agent.py", "--id", "c", "--approve", "all", "--json").reply == "done"
     assert file.read_text() == "new"
+
+
+def test_write_does_not_overwrite_what_the_user_saved_after_the_read(project, session):
+    notes = project.write("notes.md", "old")
+    save = lambda: notes.write_text("old, and the user's")  # noqa: E731
+    steps = (read("notes.md"), save, edit("notes.md", "old", "new"), write("notes.md", "model"))
+    assert "has changed since" in session(*steps, flags=["--sandbox", "local"])[-1]
+    assert notes.read_text() == "new, and the user's"
+
+
+def test_write_replaces_a_file_that_only_the_model_has_edited_since_the_read(project, session):
+    notes = project.write("notes.md", "old")
+    session(read("notes.md"), edit("notes.md", "old", "new"), write("notes.md", "model"), flags=["--sandbox", "local"])
+    assert notes.read_text() == "model"

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -19,12 +19,13 @@ from flue._util.redaction import MASK, mask
 from flue._util.text import digest, fix_surrogates
 from flue.authoring.tools import Tool, ToolContext, ToolError, tool_from
 from flue.envelope import CallSummary
+from flue.inputs import TEXT_BYTES
 from flue.interfaces.sandbox import TIMED_OUT
 from flue.messages import Image
 from flue.workspace.context.guides import FolderGuides
 from flue.workspace.context.loading import Context
 from flue.workspace.sandboxes.files import inside
-from flue.workspace.sandboxes.git import checkout_of
+from flue.workspace.sandboxes.git import blob_id, checkout_of
 from flue.workspace.sandboxes.globs import Glob
 from flue.workspace.sandboxes.interface import Match, ToolSandbox
 from flue.workspace.tools import NAMES, LineNumber, os_errors_as_results
@@ -50,10 +51,10 @@ class Toolbox:
         self,
         sandbox: ToolSandbox,
         context: Context,
-        seen: set[str],
+        seen: dict[str, str],
         finished_calls: Callable[[], Sequence[CallSummary]],
     ) -> None:
-        """`seen` holds the files that the run has read or written. An agent shares that set with its subagents.
+        """`seen` has a digest of each file as the run last read or wrote it. An agent shares it with its subagents.
 
         `finished_calls` also covers the part of the run before a pause or a crash.
         """
@@ -72,13 +73,18 @@ class Toolbox:
         place = self._absolute(path)
         self._deny_rules.check_path("read", place)
         room = PAGE_BYTES - self._guides.size(place)
-        reader = partial(read_page, name=path, offset=offset, limit=limit, numbered=True, room=room)
+
+        def reader(file: BinaryIO) -> str | Image:
+            version = _version_of(file)
+            page = read_page(file, name=path, offset=offset, limit=limit, numbered=True, room=room)
+            self._seen[place] = version
+            return page
+
         with os_errors_as_results(path):
             try:
                 page = await self._sandbox.scan(path, reader)
             except IsADirectoryError:
                 page = await self._list_folder(path, offset, limit, room)
-        self._seen.add(place)
         return page if isinstance(page, Image) else page + self._guides.take(place)
 
     async def write(self, path: Location, content: str) -> str:
@@ -100,13 +106,13 @@ class Toolbox:
                 if content.count(MASK) > before.count(MASK) or mask(before) != before:
                     raise _mask_error()
             data = replace_whole(old or b"", fix_surrogates(content))
-            if old and old != data and not self._has_seen(place):
-                raise ToolError(f"Nothing was done: {path} exists, and you have not read it. Read it first.")
+            if old and old != data:
+                self._require_seen(path, old)
             return data
 
         with os_errors_as_results(path):
             await self._sandbox.update(path, change)
-        self._seen.add(place)
+        self._seen[place] = blob_id(data)
         return f"Wrote {len(data):,} bytes to {path}.{self._guides.take(place)}"
 
     async def edit(
@@ -134,6 +140,8 @@ class Toolbox:
             if old is None:
                 raise FileNotFoundError
             new, count = replace_each(old, replacements)
+            if self._seen.get(place) == blob_id(old):
+                self._seen[place] = blob_id(new)
             return new
 
         with os_errors_as_results(path):
@@ -244,9 +252,16 @@ class Toolbox:
         expanded = os.path.expanduser(path) if path.startswith("~/") else path
         return posixpath.normpath(posixpath.join(self._sandbox.cwd, expanded))
 
-    def _has_seen(self, place: str) -> bool:
+    def _require_seen(self, path: str, content: bytes) -> None:
+        """Refuse to overwrite content that the model has not seen, such as an edit that the user has just saved."""
+        place = self._absolute(path)
+        if place in self._seen:
+            if self._seen[place] != blob_id(content):
+                raise ToolError(f"Nothing was done: {path} has changed since you last saw it. Read it again first.")
+            return
         earlier = (call for call in self._finished_calls() if call.name in ("read", "write") and not call.is_error)
-        return place in self._seen or any(self._absolute(str(call.args.get("path"))) == place for call in earlier)
+        if not any(self._absolute(str(call.args.get("path"))) == place for call in earlier):
+            raise ToolError(f"Nothing was done: {path} exists, and you have not read it. Read it first.")
 
     def _is_denied(self, file: str) -> bool:
         return self._deny_rules.hides(self._absolute(file))
@@ -299,6 +314,15 @@ def _signs_of_life(context: ToolContext) -> Iterator[None]:
         yield
     finally:
         task.cancel()
+
+
+def _version_of(file: BinaryIO) -> str:
+    """A digest of the content, or no text for a file that is too large for `write` to replace."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    version = blob_id(file.read(size)) if size <= TEXT_BYTES else ""
+    file.seek(0)
+    return version
 
 
 def _context_items(file: str, matched: dict[int, str], around: dict[int, str]) -> Iterator[str]:
