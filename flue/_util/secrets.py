@@ -144,7 +144,7 @@ def _find_in_variable(name: str, value: str) -> Iterator[Secret]:
         return
     value = value.strip()
     if kind == "possible":
-        if _looks_random(value) and "://" not in value:
+        if (_looks_random(value) or _has_many_symbols(value)) and "://" not in value:
             yield from find_in_value(value)
         return
     yield from find_in_value(value)
@@ -210,6 +210,12 @@ def _looks_random(value: str) -> bool:
         if len(stretch) >= 20 or (len(pieces) >= 3 and len(stretch) < 4 * len(pieces)):
             return True
     return False
+
+
+def _has_many_symbols(value: str) -> bool:
+    """Whether it is one word with digits and several different symbols, as a password manager makes them."""
+    symbols = set(re.findall(r"[^\w./:,-]", value))
+    return len(symbols) >= 3 and " " not in symbols and bool(re.search(r"\d", value))
 
 
 def _possible_values(rest: str) -> Iterator[str]:

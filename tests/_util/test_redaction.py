@@ -63,12 +63,13 @@ def test_a_secret_of_any_usual_form_is_masked(value):
     "value",
     [
         "l01-ut=a&22p$(*5kvi2!o(x#0(*5ld&q64k#i^cr*4pcw)@i2",
+        "at^t^358l@ty965nh(pwd_munnz=cun8f-sv3@vn7sjd%41pub",
         "2'i5!G.g%(PW?<e;",
         "aku1E3Y/s/T1jmTB",
         "43af7575226127be",
         "54671609-2229-84bc-e38d-340b58449499",
     ],
-    ids=["django", "symbols", "base64", "hex", "uuid"],
+    ids=["django", "django without $(", "symbols", "base64", "hex", "uuid"],
 )
 def test_a_generated_secret_is_masked_although_it_resembles_a_template_or_a_path(name, value):
     assert knowing(**{name: value}).mask(value) == MASK
