@@ -16,6 +16,8 @@ When = Literal["always", "without_thinking", "never"]
 
 PORTABLE_CALL_ID = r"[A-Za-z0-9_-]{1,64}"
 
+USUAL_WINDOWS = {2**power for power in range(11, 19)}
+"""The sizes, in tokens, that a local server's window usually has."""
 _EFFORT_ORDER = ("none", "minimal", "low", "medium", "default", "high", "xhigh", "max")
 _NEWEST: Version = (99, 0)
 

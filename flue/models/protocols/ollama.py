@@ -15,13 +15,13 @@ from flue.messages import AssistantMessage, Image, Message, Reasoning, Tokens, T
 from flue.models import http
 from flue.models.endpoint import Endpoint
 from flue.models.failures import ProviderError
+from flue.models.profiles import USUAL_WINDOWS
 from flue.models.protocols import legal, tool_schemas
 
 Json = dict[str, Any]
 
 _ANSWER_BYTES = 2**20
-_USUAL_WINDOWS = {2**power for power in range(11, 19)}
-_FEWEST_WORDS = 1000  # a shorter prompt fits in any of those windows
+_FEWEST_WORDS = 1000  # a shorter prompt fits in any usual window
 
 
 class _Loaded(Struct):
@@ -39,6 +39,13 @@ class CutCheck:
         self._endpoint = replace(endpoint, base_url=endpoint.base_url.removesuffix("/v1"))
         self._headers = headers
         self._timeout = timeout
+
+    async def is_ollama(self) -> bool:
+        """Whether the server has Ollama's own API. Another server may answer that question in any way."""
+        try:
+            return await self._running_models() is not None
+        except ProviderError:
+            return False
 
     async def verify(self, request: Request, effort: str | None, used: Tokens) -> None:
         """Raise an overflow unless the model saw the whole of `request` while it wrote its reply."""
@@ -90,7 +97,7 @@ def _has_room_for_each_message(prompt: Json, room: int) -> bool:
 def looks_cut(request: Request, used: Tokens) -> bool:
     """Judges by the count alone: a cut prompt fills the window exactly, or has fewer tokens than we sent words."""
     words = sum(len(text.split()) for text in (request.instructions, *(message.text for message in request.messages)))
-    return used.input in _USUAL_WINDOWS or (words > _FEWEST_WORDS and 0 < used.input < words * 0.9)
+    return used.input in USUAL_WINDOWS or (words > _FEWEST_WORDS and 0 < used.input < words * 0.9)
 
 
 def _native_prompt(request: Request) -> Json:

@@ -18,7 +18,7 @@ from flue.models import http
 from flue.models.endpoint import Endpoint
 from flue.models.failures import ProviderError, classify
 from flue.models.http.sse import EventParser
-from flue.models.profiles import Profile, allows
+from flue.models.profiles import USUAL_WINDOWS, Profile, allows
 from flue.models.protocols.reading import Json, Reader, StreamEnd, feed, present
 from flue.models.protocols.stops import broke_off
 
@@ -87,8 +87,7 @@ class WireModel(Model):
                 if pauses > _MOST_PAUSES:
                     raise ProviderError(f"the provider paused one turn over {_MOST_PAUSES} times; ask for less at once")
                 end = await self._resume(request, draft, end.resume)
-            if end.from_ollama or self.profile.cuts_prompts or _OLLAMA_PORT in self.endpoint.base_url:
-                await self._check_for_cut(request, draft.tokens, end)
+            await self._check_for_cut(request, draft.tokens, end)
         except TimeoutError:
             raise ProviderError("the stream stalled; FLUE_IDLE_TIMEOUT sets how long to wait", "transient") from None
 
@@ -225,12 +224,19 @@ class WireModel(Model):
         raise broke_off()
 
     async def _check_for_cut(self, request: Request, used: Tokens, end: StreamEnd) -> None:
+        url = self.endpoint.base_url
+        is_ollama = end.from_ollama or self.profile.cuts_prompts or _OLLAMA_PORT in url
+        # Only Chat Completions shows that the server is Ollama. Elsewhere, the sign is a prompt that fills a window.
+        may_be_ollama = end.from_ollama is None and url.startswith("http://") and used.input in USUAL_WINDOWS
+        if not (is_ollama or may_be_ollama):
+            return
         from flue.models.protocols.ollama import CutCheck, looks_cut
 
         if end.from_ollama is False and not looks_cut(request, used):  # a gateway answers in Ollama's place
             return
         check = CutCheck(self.id, self.endpoint, self._headers_of(request), self._idle_seconds * _SILENCE_FACTOR)
-        await check.verify(request, self.profile.effort(request.thinking), used)
+        if is_ollama or await check.is_ollama():
+            await check.verify(request, self.profile.effort(request.thinking), used)
 
 
 class _StallWatch:

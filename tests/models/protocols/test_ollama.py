@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.support import wire
 from tests.support.model import Reply, chunk, refuse
 
 URL = os.environ.get("FLUE_TEST_OLLAMA_URL")
@@ -86,3 +87,15 @@ def test_behind_a_proxy_the_count_of_tokens_tells(project, model, input_tokens, 
     answer = Reply([chunk(content="Yes."), last, usage, "[DONE]"])
     model.script(lambda request: answer if request else refuse(404, "Not found"))
     assert project.run(message="wordy " * 4000).status == status
+
+
+@pytest.mark.parametrize(("is_ollama", "status"), [(True, 1), (False, 0)])
+def test_a_full_window_gives_ollama_away_on_a_protocol_without_its_fingerprint(project, model, is_ollama, status):
+    *events, last = wire.events("openai-responses", ["Yes."])
+    last["response"]["usage"] = {"input_tokens": 4096, "output_tokens": 2}
+    running = Reply(body={"models": [{"name": "gpt-5.5:latest", "context_length": 4096}]})
+    own_api = running if is_ollama else refuse(404, "Not found")
+    model.script(lambda request: Reply([*events, last]) if request else own_api)
+    project.env |= wire.environment("openai-responses", project.env["OPENAI_COMPATIBLE_BASE_URL"])
+    finished = project.run()
+    assert (finished.status, "Ollama cut the prompt" in finished.stdout) == (status, is_ollama)
