@@ -13,6 +13,12 @@ _FEWEST_TOKENS = 16
 
 
 class ResponsesModel(WireModel):
+    async def answer(self, request: Request, draft: Draft) -> None:
+        await super().answer(request, draft)
+        # Ollama calls a response completed even when it has cut the reply at the limit.
+        if draft.stop == "end" and draft.tokens.output == _output_limit(request):
+            draft.stop = "length"
+
     def write(self, request: Request) -> tuple[str, Json]:
         profile = self.profile
         effort = profile.effort(request.thinking)
@@ -33,7 +39,7 @@ class ResponsesModel(WireModel):
             "include": ["reasoning.encrypted_content"] if may_reason and profile.encrypted_reasoning else None,
             "reasoning": effort and present({"effort": effort, "summary": summary}),
             "temperature": request.temperature if allows(profile.temperature, thinks) else None,
-            "max_output_tokens": request.max_tokens and max(request.max_tokens, _FEWEST_TOKENS),
+            "max_output_tokens": _output_limit(request),
             "prompt_cache_key": (profile.cache_key and request.cache_key) or None,
             "tool_choice": _tool_choice(self.tool_choice(request, thinks), request),
             "tools": [*request.provider_tools, *tools] or None,
@@ -76,6 +82,10 @@ class ResponsesModel(WireModel):
         if self.profile.cache_breakpoints:  # so that other conversations share the cache up to here
             part["prompt_cache_breakpoint"] = {"mode": "explicit"}
         return {"type": "message", "role": "developer", "content": [part]}
+
+
+def _output_limit(request: Request) -> int | None:
+    return max(request.max_tokens, _FEWEST_TOKENS) if request.max_tokens else None
 
 
 def _tool_choice(choice: str | None, request: Request) -> str | Json | None:

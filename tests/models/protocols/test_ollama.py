@@ -99,3 +99,20 @@ def test_a_full_window_gives_ollama_away_on_a_protocol_without_its_fingerprint(p
     project.env |= wire.environment("openai-responses", project.env["OPENAI_COMPATIBLE_BASE_URL"])
     finished = project.run()
     assert (finished.status, "Ollama cut the prompt" in finished.stdout) == (status, is_ollama)
+
+
+@real
+@pytest.mark.parametrize("protocol", ["openai-chat", "openai-responses", "anthropic"])
+def test_a_reply_that_is_cut_at_the_limit_is_no_success(project, ask, protocol):
+    project.write("flue.config.toml", f'[providers.ollama]\nprotocol = "{protocol}"')
+    ask("ollama", "Tell a long story about the sea.", "max_tokens=16").error("output_truncated")
+
+
+@pytest.mark.parametrize(("output_tokens", "status"), [(16, 1), (15, 0)])
+def test_a_completed_response_that_used_its_whole_limit_was_cut(project, model, output_tokens, status):
+    *events, last = wire.events("openai-responses", ["Once upon a"])
+    last["response"]["usage"] = {"input_tokens": 10, "output_tokens": output_tokens}
+    model.script(lambda request: Reply([*events, last]))
+    project.env |= wire.environment("openai-responses", project.env["OPENAI_COMPATIBLE_BASE_URL"])
+    project.agent("@agent\ndef a(): use_model('openai/gpt-5.5', max_tokens=16)")
+    assert project.run().status == status
