@@ -81,11 +81,27 @@ class Withdrawn(_Event, frozen=True, tag="withdrawn"):
     """The user's latest message, and all that followed it, is no longer sent to the model."""
 
 
+class RunSettings(Value, frozen=True):
+    """What the caller of a run asked for. The run that decides on its pending calls goes on under the same settings."""
+
+    model: str | None = None
+    thinking: Any = None
+    max_turns: int | None = None
+    max_cost: float | None = None
+    timeout: float | None = None
+    schema: dict[str, Any] | None = None
+    approval: Any = None
+    allow_tools: tuple[str, ...] = ()
+    deny_tools: tuple[str, ...] = ()
+    confirm_tools: tuple[str, ...] = ()
+
+
 class Deferred(_Event, frozen=True, tag="deferred"):
     """A tool call was not started: it needs approval, or else comes after a call that does."""
 
     call: ToolCall
     needs_approval: bool
+    settings: RunSettings = RunSettings()
 
 
 class Resumed(_Event, frozen=True, tag="resumed"):

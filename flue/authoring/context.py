@@ -1,6 +1,6 @@
 """What flue hands to the user's functions: a `ToolContext`, a `RunContext`, and the values of `Resource`s."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Literal, Protocol, cast
 
 from msgspec import Struct
@@ -75,7 +75,7 @@ class Resource(Struct, frozen=True):
 class ResourceOpener(Protocol):
     """The part of the runtime's `ToolContext` that only flue uses."""
 
-    async def open_resources(self, wanted: Mapping[str, Resource]) -> tuple[dict[str, Any], RunInThread]: ...
+    async def open_resources(self, wanted: "Injected") -> tuple[dict[str, Any], RunInThread]: ...
 
 
 class Injected:
@@ -84,13 +84,18 @@ class Injected:
     def __init__(self, function: Any) -> None:
         self.is_async = is_async(function)
         self.resources: dict[str, Resource] = {}
+        self.types: dict[str, type | None] = {}
+        """The annotated class of each resource."""
         self._contexts: list[str] = []
 
     def take(self, name: str, annotation: Any) -> bool:
         """Remember the parameter if it is a `ToolContext` or a `Resource`, and say whether it is."""
         parts = list(alternatives(annotation))
+        if any(part is Resource for part in parts):  # else the model would be asked for the value
+            raise TypeError(f"the parameter {name!r} names Resource without a factory; write Resource(factory)")
         if resource := next((part for part in parts if isinstance(part, Resource)), None):
             self.resources[name] = resource
+            self.types[name] = next((part for part in parts if isinstance(part, type)), None)
         elif any(part is ToolContext for part in parts):
             self._contexts.append(name)
         return name in self.resources or name in self._contexts
@@ -100,5 +105,5 @@ class Injected:
         contexts = dict.fromkeys(self._contexts, context)
         if not self.resources:
             return contexts, in_thread
-        opened, thread = await cast(ResourceOpener, context).open_resources(self.resources)
+        opened, thread = await cast(ResourceOpener, context).open_resources(self)
         return contexts | opened, thread

@@ -125,3 +125,19 @@ def read_docstring(docstring: str) -> tuple[str, dict[str, str | None]]:
     if re.search(r"(?m): *$|^-|^[:@]", docstring):  # spares most tools the compiling of the long pattern
         docstring = re.sub(_PARAMETERS, take, docstring + "\n")
     return re.sub(r"\n{3,}", "\n\n", docstring).strip(), described
+
+
+def bound_values(function: Any) -> list[Any]:
+    """What tells apart the copies of a function that a factory makes: its closure, partial arguments and instance."""
+    values: list[Any] = []
+    every = layers(function)
+    for layer in every:
+        if isinstance(layer, functools.partial):
+            values += [*layer.args, *layer.keywords.values()]
+    inner = every[-1]
+    if not inspect.isfunction(inner):
+        return [*values, getattr(inner, "__self__", inner)]
+    for cell in inner.__closure__ or ():
+        with suppress(ValueError):  # not assigned yet
+            values.append(cell.cell_contents)
+    return [*values, *(inner.__defaults__ or ()), *(inner.__kwdefaults__ or {}).values()]

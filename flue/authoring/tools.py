@@ -172,7 +172,9 @@ def _approval_function(
 
 
 def _options_of(function: Any) -> _Options:
-    return next((layer._flue_options for layer in layers(function) if hasattr(layer, "_flue_options")), _Options())
+    every = layers(function)
+    every.append(type(every[-1]).__call__)  # of a callable object
+    return next((layer._flue_options for layer in every if hasattr(layer, "_flue_options")), _Options())
 
 
 def _cache_key(function: Any, options: _Options, names: Mapping[str, Any]) -> object:

@@ -10,7 +10,7 @@ from ulid import ULID
 from flue._util.text import canonical_json
 from flue.authoring.render import Delivery
 from flue.errors import PROCESS_DIED, FlueError, option
-from flue.events import Listener, Settled, Submitted
+from flue.events import Listener, RunSettings, Settled, Submitted
 from flue.messages import Text, ToolCall, UserMessage
 from flue.runner.keys import Terms, check_terms, input_digest, stored_terms, was_dry_run
 from flue.runtime.conversation import Conversation
@@ -98,12 +98,18 @@ class Examiner:
         self._terms_for = terms_for
         self._pending_at_start: PendingCalls = {}
 
-    async def note_pending_calls(self) -> None:
-        """Call this before waiting for the lock, so that nobody approves a call that came up after they looked."""
-        if row := await self._store.find(self._agent, self._id):
-            conversation = Conversation(self._store, row)
-            conversation.load(await self._store.records(row, row.checkpoint))
-            self._pending_at_start = _pending_in(conversation)
+    async def note_pending_calls(self) -> RunSettings:
+        """Call this before waiting for the lock, so that nobody approves a call that came up after they looked.
+
+        Gives the settings of the run that left the latest of them.
+        """
+        if not (row := await self._store.find(self._agent, self._id)):
+            return RunSettings()
+        conversation = Conversation(self._store, row)
+        conversation.load(await self._store.records(row, row.checkpoint))
+        self._pending_at_start = _pending_in(conversation)
+        pending = conversation.totals.pending.values()
+        return max(pending, key=lambda record: record.at).settings if pending else RunSettings()
 
     async def examine(self) -> Admission | AlreadyCompleted:
         """Raises `FlueError` if the input is refused. The caller holds the conversation's lock."""

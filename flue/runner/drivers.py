@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from flue.runtime.loop import run_loop
-from flue.runtime.middleware.approval import Approval
+from flue.runtime.middleware.approval import Approval, warn_of_misspelt_denials
 from flue.runtime.middleware.compaction import Compaction
 from flue.runtime.middleware.hooks import UserHooks
 from flue.runtime.middleware.retries import Fallback, Repair, Retry
@@ -33,6 +33,7 @@ async def open_driver(agent_run: AgentRun) -> AsyncIterator[Driver]:
     else:
         await _prepare_models(agent_run)
         async with open_toolset(agent_run):
+            warn_of_misspelt_denials(agent_run)
             yield Driver(agent_run.models()[0].name, run_loop)
 
 

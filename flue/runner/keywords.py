@@ -93,8 +93,8 @@ def _input(message: str | None, keywords: Keywords) -> RunInput:
         uid=keywords.get("uid"),
         new=keywords.get("new", False),
         key=keywords.get("key"),
-        approve=_as_tuple(keywords.get("approve")),
-        reject=_as_tuple(keywords.get("reject")),
+        approve=names_in(keywords.get("approve")),
+        reject=names_in(keywords.get("reject")),
     )
 
 
@@ -116,8 +116,8 @@ def _options(result: Any, keywords: Keywords) -> RunOptions:
         typed=True,
         policy=Policy(
             keywords.get("approval"),
-            _as_tuple(keywords.get("allow_tools")),
-            _as_tuple(keywords.get("deny_tools")),
+            names_in(keywords.get("allow_tools")),
+            names_in(keywords.get("deny_tools")),
             ask=ask and _checked_asker(ask),
         ),
         resources=keywords.get("resources") or {},
@@ -138,5 +138,9 @@ def _checked_asker(ask: Callable[[ToolCall], object]) -> Asker:
     return checked
 
 
-def _as_tuple(names: str | Sequence[str] | None) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names or ())
+def names_in(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    given: tuple[Any, ...] = (names,) if isinstance(names, str) or callable(names) else tuple(names or ())
+    for name in given:
+        if not isinstance(name, str):
+            raise FlueError("usage_error", f"{name!r} was given where a tool's name or a call's id belongs; give text")
+    return given

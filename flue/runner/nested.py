@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from flue._util.text import canonical_json, digest, one_line
+from flue._util.text import one_line
 from flue.authoring.agent import Agent
 from flue.authoring.render import Delivery, Inputs, Limits
 from flue.envelope import Envelope, Problem, Result
@@ -16,6 +16,7 @@ from flue.events import (
     Changed,
     Changes,
     Compacted,
+    Deferred,
     Event,
     HarnessConnected,
     Listener,
@@ -29,13 +30,14 @@ from flue.events import (
     ToolFinished,
 )
 from flue.runner.drivers import run_child
+from flue.runner.nested_id import nested_run_id
 from flue.runner.submission import Nesting, as_result, state_for_run, submit, time_limit
 from flue.runtime.callbacks import typed_result
 from flue.runtime.middleware.limits import Budget
 from flue.runtime.options import RunInput, RunOptions
 from flue.runtime.resources import Resources
 from flue.runtime.run import AgentRun, Paused
-from flue.runtime.scope import Scope, current_step
+from flue.runtime.scope import Scope
 from flue.runtime.totals import Totals
 
 MAX_NESTING = 10
@@ -61,7 +63,7 @@ class _NestedRun:
         self._agent = agent
         self._input = input
         self._listener = listener
-        self._id = _run_id(scope, agent, input, options)
+        self._id = nested_run_id(scope, agent, input, options)
         # A workflow has no model of its own, so the caller's choice is for the agents that it runs.
         model = options.model or (outer.model_override if outer.agent.is_workflow else None)
         self._options = replace(
@@ -225,6 +227,8 @@ class _NestedRun:
             return
         if isinstance(record, ToolFinished | Changed) and record.changes:
             record = replace(record, changes=Changes(data=record.changes.data))
+        elif isinstance(record, Deferred):
+            record = replace(record, settings=self._run.options.settings())
         elif isinstance(record, Compacted):
             record = Compacted([], at=record.at, parent=record.parent)
         await self._outer.record(replace(record, parent=record.parent or self._id))
@@ -253,15 +257,3 @@ def _summary(envelope: Envelope) -> Envelope:
         message=envelope.message,
         usage=envelope.usage,
     )
-
-
-def _run_id(scope: Scope, agent: Agent, input: RunInput, options: RunOptions) -> str:
-    """An id that stays the same when the calling code runs again, whatever the order of its other calls."""
-    model = options.model if isinstance(options.model, str | None) else options.model.name
-    schema = options.result.schema if options.result else None
-    # A finished step does not run again, so the runs inside it are counted apart from the others.
-    caller = [scope.call_id, current_step.get()]
-    data = canonical_json(input.data_or_none)
-    request = digest([caller, agent.name, input.message, data, input.attachments, model, schema, input.id, input.uid])
-    scope.nested_runs[request] += 1
-    return f"run_{digest([request, scope.nested_runs[request]])[:20]}"

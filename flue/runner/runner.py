@@ -25,7 +25,7 @@ from flue.project.settings_files import config_files_of, db_entries
 from flue.project.trust import require_trust
 from flue.runner.drivers import run_child
 from flue.runner.kept import KeptOpen
-from flue.runner.keywords import Keywords, Settings, listener_for, read_keywords, refuse_unknown
+from flue.runner.keywords import Keywords, Settings, listener_for, names_in, read_keywords, refuse_unknown
 from flue.runner.stream import RunStream
 from flue.runner.submission import submit
 from flue.runtime.conversation import Conversation
@@ -230,6 +230,7 @@ class Runner:
     def _with_defaults(self, keywords: Keywords) -> Keywords:
         refuse_unknown(keywords, Keywords)
         merged: Any = {**self._settings, **keywords}
+        merged["deny_tools"] = [*names_in(self._settings.get("deny_tools")), *names_in(keywords.get("deny_tools"))]
         return merged  # type: ignore[no-any-return]
 
     def _run_inside(

@@ -51,6 +51,10 @@ class RunStream(Generic[T]):
             raise failure
 
     async def __aiter__(self) -> AsyncIterator[Event]:
+        if not hasattr(self, "_task"):
+            raise FlueError(
+                "usage_error", "the stream has not been entered; write `async with flue.stream(...) as run`"
+            )
         self._was_read = True
         while event := await self._events.get():
             yield event

@@ -144,7 +144,7 @@ class _Submission:
         id = input.id or (await self._id_of(input.uid) if input.uid else str(ULID()))
         examiner = Examiner(store, name, id, input, self._listener, self._terms_for)
         if input.decides:
-            await examiner.note_pending_calls()
+            self._options = self._options.continuing(await examiner.note_pending_calls())
         await stack.enter_async_context(store.own(name, id, self._options.timeout, lambda: self._listener(Waiting(id))))
         return await examiner.examine()
 

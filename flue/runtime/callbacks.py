@@ -1,5 +1,6 @@
 """Calling the agent's start and finish callbacks."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from msgspec import UNSET
 from ulid import ULID
 
-from flue._util.concurrency import invoke, is_our_cancel
+from flue._util.concurrency import invoke, is_our_cancel, uninterrupted
 from flue._util.redaction import mask
 from flue._util.text import fix_surrogates
 from flue.authoring.functions import name_of, required_parameters
@@ -56,9 +57,12 @@ async def on_start(agent_run: AgentRun) -> None:
     try:
         for callback in agent_run.spec.on_start:
             await _call_back(agent_run, callback)
-    except FlueError as error:
-        if error.type == "stopped":
-            await agent_run.record(Withdrawn())
+    except (FlueError, asyncio.CancelledError) as error:
+        # The callback may be a guard, so a message that it has not passed must not reach the model with a later one.
+        progress = agent_run.history.progress
+        was_stopped = isinstance(error, FlueError) and error.type == "stopped"
+        if was_stopped or not (progress.calls or progress.text):
+            await uninterrupted(agent_run.record(Withdrawn()))
         raise
 
 
@@ -70,7 +74,7 @@ class FinishCallbacks:
     async def send_back(self) -> bool:
         """Call the callbacks. Says whether one of them had more work for the model."""
         agent_run = self._agent_run
-        replies = [await _call_back(agent_run, callback) for callback in agent_run.spec.on_finish]
+        replies = [await _call_back(agent_run, callback, may_send_back=True) for callback in agent_run.spec.on_finish]
         more = "\n\n".join(reply for reply in replies if isinstance(reply, str) and reply.strip())
         if not more:
             return False
@@ -82,13 +86,16 @@ class FinishCallbacks:
         return True
 
 
-async def _call_back(agent_run: AgentRun, callback: Callable[..., Any]) -> Any:
+async def _call_back(agent_run: AgentRun, callback: Callable[..., Any], *, may_send_back: bool = False) -> Any:
     state = agent_run.inputs.state
     try:
         with state.transaction() as transaction:
             async with Scope(agent_run, f"callback_{ULID()}", transaction, parent=agent_run.id) as scope:
-                arguments = [RunView(scope)] if required_parameters(callback) else []
-                return await invoke(callback, *arguments)
+                if not required_parameters(callback):
+                    return await invoke(callback)
+                value = await invoke(callback, RunView(scope))
+                _refuse_verdict(callback, value, may_send_back=may_send_back)
+                return value
     except BaseException as error:
         failure = failure_of(agent_run, f"the callback {name_of(callback)} failed", error)
         if not (isinstance(failure, FlueError) and failure.type == "stopped"):
@@ -97,6 +104,15 @@ async def _call_back(agent_run: AgentRun, callback: Callable[..., Any]) -> Any:
     finally:
         if changes := state.commit(transaction):
             await agent_run.record(Changed(changes))
+
+
+def _refuse_verdict(callback: Callable[..., Any], value: object, *, may_send_back: bool) -> None:
+    """A guard that returns its verdict would be ignored. A lambda may return a value that nobody meant, though."""
+    is_incidental = name_of(callback) == "<lambda>" and not isinstance(value, bool | Stop)
+    if value is None or is_incidental or (may_send_back and isinstance(value, str)):
+        return
+    allowed = "None, or text that sends the model back" if may_send_back else "None"
+    raise TypeError(f"it returned a {type(value).__name__}. Return {allowed}, or raise flue.Stop to fail the run")
 
 
 def failure_of(agent_run: AgentRun, doing: str, error: BaseException) -> BaseException:

@@ -184,10 +184,13 @@ class History:
         progress.ended = False
         progress.text = ""
         progress.returned = None
-        # The model goes back to work, so a terminal call of its last turn no longer ends it.
-        progress.last_calls = [(call, replace(finished, terminal=False)) for call, finished in progress.last_calls]
         if record.reminder:
             progress.reminders.append(record.reminder)
+            # The model goes back to work, so a terminal call of its last turn no longer ends it.
+            progress.last_calls = [(call, replace(finished, terminal=False)) for call, finished in progress.last_calls]
+        else:  # a finish callback wants more, so what came before is no evidence that the work is done
+            progress.last_calls = []
+            progress.text_beside_calls = ""
         if record.reminder == "result":
             progress.result_problems.append("it ended its turn without calling finish")
 

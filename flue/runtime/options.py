@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import UNSET, Struct
+from msgspec.structs import replace
 
 from flue._util.text import fix_surrogates, from_json, to_json
 from flue.authoring.mcp_connection import McpConnection
 from flue.authoring.render import Limits
 from flue.errors import FlueError, option
+from flue.events import RunSettings
 from flue.inputs import DEFAULT_TIMEOUT, ID_LENGTH, TEXT_BYTES, check_nesting
 from flue.interfaces.model import Model, Thinking
 from flue.interfaces.stand_in import StandIn
@@ -113,7 +115,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     policy: Policy = Policy()
     ask_user: AskUser | None = None
     resources: Mapping[Any, Any] = {}
-    """Maps a resource's factory to what replaces it."""
+    """Maps a resource's factory or type to what replaces it."""
     mcp: tuple[McpConnection, ...] = ()
     """Servers to offer beside the agent's own, which win where names clash."""
     protected: tuple[Path, ...] = ()
@@ -133,6 +135,48 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     @property
     def start_seconds(self) -> float:
         return max(self.timeout, LEAST_START_SECONDS)
+
+    def settings(self) -> RunSettings:
+        """What is stored with a pending call."""
+        return RunSettings(
+            model=self.model if isinstance(self.model, str) else None,
+            thinking=self.thinking,
+            max_turns=self.limits.max_turns,
+            max_cost=self.limits.max_cost,
+            timeout=self.limits.timeout,
+            schema=self.result.given if self.result else None,
+            approval=self.policy.mode,
+            allow_tools=self.policy.allow,
+            deny_tools=self.policy.deny,
+            confirm_tools=self.policy.confirm,
+        )
+
+    def continuing(self, paused: RunSettings) -> "RunOptions":
+        """These options, with the paused run's settings where they set none. The lists of tools add up."""
+        result = self.result
+        if result is None and paused.schema is not None:
+            from flue.schemas.json_schema import JsonSchema
+
+            result = JsonSchema(paused.schema, "the paused run's schema")
+        policy = self.policy
+        return replace(
+            self,
+            model=self.model or paused.model,
+            thinking=self.thinking or paused.thinking,
+            limits=self.limits.over(Limits(paused.max_turns, paused.max_cost, paused.timeout)),
+            result=result,
+            policy=Policy(
+                policy.mode or paused.approval,
+                _union(paused.allow_tools, policy.allow),
+                _union(paused.deny_tools, policy.deny),
+                _union(paused.confirm_tools, policy.confirm),
+                policy.ask,
+            ),
+        )
+
+
+def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*first, *second]))
 
 
 def db_entry(db: object) -> tuple[Path, ...]:

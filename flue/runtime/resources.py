@@ -37,9 +37,9 @@ class Resources:
         self._owns_thread = True
 
     async def arguments(
-        self, wanted: Mapping[str, Resource], functions: Iterable[Injected], process: "Resources"
+        self, wanted: Injected, functions: Iterable[Injected], process: "Resources"
     ) -> tuple[dict[str, Any], RunInThread]:
-        """The value for each parameter in `wanted`, and the thread on which to call a sync function that takes them.
+        """The value for each resource in `wanted`, and the thread on which to call a sync function that takes them.
 
         Args:
             functions: The parameters of all the tools that may share these resources.
@@ -53,12 +53,13 @@ class Resources:
             self._owns_thread = False
         values = {}
         thread: RunInThread = in_thread
-        for name, resource in wanted.items():
+        for name, resource in wanted.resources.items():
             owner = process if resource.scope == "process" else self
             # A resource that only async functions take is opened on the event loop's thread, where they will use it.
             opens_on = owner._own_thread().call if any(resource in needs for needs in sync_needs) else None
             thread = opens_on or thread
-            replacement = self.replacements.get(resource.factory, resource.factory)
+            by_type = self.replacements.get(wanted.types[name], resource.factory)
+            replacement = self.replacements.get(resource.factory, by_type)
             if replacement is not resource.factory and not _is_factory(replacement):
                 values[name] = replacement
             else:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
@@ -25,7 +25,7 @@ from flue._util.redaction import mask
 from flue._util.text import fix_surrogates, json_copy
 from flue._util.threads import InheritedVariable
 from flue.authoring.agent import Agent
-from flue.authoring.context import Injected, Resource
+from flue.authoring.context import Injected
 from flue.authoring.render import Delivery
 from flue.authoring.state import Transaction
 from flue.errors import FlueError
@@ -103,14 +103,21 @@ class Scope:
         self.closed = True
         self.agent_run.run.redactor.read_environment()
         self.has_returned = error is None and not self.paused
-        is_pausing = self.paused and not isinstance(error, asyncio.CancelledError)
+        is_cancelled = isinstance(error, asyncio.CancelledError)
+        is_pausing = self.paused and not is_cancelled
         try:
-            if is_pausing and self._tasks:
-                await asyncio.wait(self._tasks)  # a pause must not cut the work beside it short
+            if self._tasks and self._lets_work_finish and not is_cancelled:
+                await asyncio.wait(self._tasks)
         finally:
             await self._cancel_tasks()
         if is_pausing:
             raise Paused  # even if the user's code has caught it, or raised something else in its place
+
+    @property
+    def _lets_work_finish(self) -> bool:
+        """A pause or a limit must not cut short the calls beside it: they are paid for, and a repeat needs them."""
+        failure = self.agent_run.run.failure
+        return self.paused or (isinstance(failure, FlueError) and failure.type == "limit_exceeded")
 
     @property
     def sandbox(self) -> Any:
@@ -139,7 +146,7 @@ class Scope:
     def prompt(self, text: str, *, result: Any = None) -> Any:
         return self.perform(self._prompt(text, result))
 
-    async def open_resources(self, wanted: Mapping[str, Resource]) -> tuple[dict[str, Any], RunInThread]:
+    async def open_resources(self, wanted: Injected) -> tuple[dict[str, Any], RunInThread]:
         run = self.agent_run.run
         try:
             return await self.agent_run.resources.arguments(wanted, self._neighbours, run.services.process_resources)
@@ -191,7 +198,7 @@ class Scope:
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
-            if not self.paused:  # else the user's task group is cancelling its other tasks because of the pause
+            if not self._lets_work_finish:  # else the user's task group is only cancelling its other tasks
                 if not task.cancelling():
                     task.cancel()
                 await asyncio.wait([task])

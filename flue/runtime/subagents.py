@@ -1,5 +1,6 @@
 """The tool `task`, through which a model hands work to a subagent."""
 
+import asyncio
 from typing import Any, cast
 
 from msgspec import UNSET
@@ -11,6 +12,7 @@ from flue.authoring.render import Delivery, Subagent
 from flue.authoring.tools import Tool, ToolContext, ToolError
 from flue.events import Prompted
 from flue.messages import Text, ToolSpec, UserMessage
+from flue.runtime.middleware.limits import Budget
 from flue.runtime.run import AgentRun
 from flue.runtime.scope import Scope
 
@@ -54,8 +56,23 @@ async def _run_subagent(scope: Scope, subagent: Subagent, prompt: str) -> Any:
         raise ToolError("A subagent cannot use a harness.")
     if history.request is None:  # else an earlier run began this task
         await child.record(Prompted(UserMessage((Text(mask(fix_surrogates(prompt))),))))
-    await parent.run.services.run_child(child)
+    await _run_within_its_limits(child)
     return history.progress.reply if history.progress.result is UNSET else history.progress.result
+
+
+async def _run_within_its_limits(child: AgentRun) -> None:
+    """Its own `use_limits` add to those of the run, and fail only its task."""
+    limits = child.spec.limits
+    if limits:
+        child.inner_middleware = (Budget(limits, whose="the subagent's"), *child.inner_middleware)
+    timer = asyncio.timeout(limits.timeout if limits else None)
+    try:
+        async with timer:
+            await child.run.services.run_child(child)
+    except TimeoutError:
+        if not timer.expired():
+            raise
+        raise ToolError("The subagent ran out of time. Its earlier calls have had their effects.") from None
 
 
 def _subagent_depth(agent_run: AgentRun) -> int:

@@ -46,7 +46,7 @@ def _returned(agent_run: AgentRun, value: Any) -> Returned:
     except (TypeError, ValueError, RecursionError) as error:
         message = f"the workflow {name} returned a value that cannot be stored: {error}. Return text or a JSON value"
         raise FlueError("agent_error", message) from None
-    if not schema:
+    if not schema or type(value) is schema.type:
         agent_run.typed_result = value
         return Returned(value=as_json)
     try:

@@ -28,6 +28,11 @@ class Schema:
             return self._msgspec_schema
         return tidy(_pydantic_schema(self.type), {}, self._parts)
 
+    @functools.cached_property
+    def given(self) -> dict[str, Any]:
+        """The JSON Schema from which an equal `JsonSchema` can be made."""
+        return self.schema
+
     def convert(self, value: Any, *, strict: bool = True) -> Any:
         """`value` as the type. Raises ValueError, with the path of the field that does not fit."""
         return self._convert(value, strict, _convert_with_pydantic)

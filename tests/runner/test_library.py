@@ -196,3 +196,12 @@ def test_the_threads_of_a_burst_end_once_they_are_idle(monkeypatch):
     for _ in range(50):
         threads = asyncio.run(burst())
     wait_until(lambda: not any(thread.is_alive() for thread in threads))
+
+
+def test_a_stream_that_was_not_entered_says_so():
+    async def read():
+        async for _ in flue.stream(lambda: "Be brief.", "go", model="flue/echo"):
+            pass
+
+    with pytest.raises(flue.FlueError, match="async with"):
+        asyncio.run(read())

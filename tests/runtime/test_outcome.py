@@ -195,3 +195,13 @@ def test_a_tool_cannot_eat_the_commands_stdin(project, model):
 
 def test_stdin_that_was_attached_is_not_called_unread(project):
     assert "is not read" not in project.run("--attach-file", "-", input="the diff").stderr
+
+
+def test_an_answer_that_was_sent_back_is_no_evidence_for_a_silent_end(script):
+    @flue.tool(terminal=True)
+    def answer(text: str) -> str:
+        return text
+
+    script.add(call("answer", text="rude"), "", "")
+    agent = using(answer, (flue.use_agent_finish, lambda run: "Be polite." if run.reply == "rude" else None))
+    assert failure(agent).type == "empty_run"

@@ -155,3 +155,23 @@ def test_a_timeout_during_closing_is_a_timeout(script):
     error = failure(using(use), timeout=0.5)
     assert error.type == "submission_timeout"
     assert error.result.usage.seconds < 20
+
+
+class Mailer:
+    sent = "for real"
+
+
+def test_a_resource_can_be_replaced_by_its_type(script):
+    def send(mailer: Annotated[Mailer, flue.Resource(lambda: Mailer())]) -> str:
+        return mailer.sent
+
+    fake = Mailer()
+    fake.sent = "nowhere"
+    script.add(call("send"), "Done.")
+    assert flue.run(using(send), "go", resources={Mailer: fake}).calls[0].result == "nowhere"
+
+
+def test_a_resource_without_a_factory_is_not_offered_to_the_model():
+    def send(mailer: Annotated[Mailer, flue.Resource]) -> None: ...
+
+    assert "write Resource(factory)" in failure(using(send)).message

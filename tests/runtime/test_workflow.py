@@ -1,6 +1,7 @@
 """Plain Python that drives agents."""
 
 import asyncio
+import functools
 from dataclasses import dataclass
 
 import pytest
@@ -176,3 +177,60 @@ def test_a_dry_run_does_not_use_up_the_key_of_a_nested_run(in_project, model):
 
     assert flue.run(keyed, "hi", model="flue/echo").message == "hi"
     assert flue.run(keyed, "hi").message == "done"
+
+
+@flue.tool(approval=True)
+def publish() -> str:
+    return "published"
+
+
+def publisher():
+    flue.use_tool(publish)
+
+
+def by_closure(language):
+    return lambda: language
+
+
+def by_partial(language):
+    return functools.partial(lambda language: language, language)
+
+
+def by_object(language):
+    settings = {"language": language}
+    return lambda: settings["language"]
+
+
+@pytest.mark.parametrize("translator_for", [by_closure, by_partial, by_object])
+def test_agents_from_one_factory_get_their_own_results_back_in_any_order(script, translator_for):
+    orders = [["fr", "de"], ["de", "fr"]]
+
+    @flue.workflow
+    def translate(message: str) -> dict[str, str]:
+        texts = {language: flue.run(translator_for(language), message).reply for language in orders.pop(0)}
+        flue.run(publisher, "Publish.")
+        return texts
+
+    script.add("Salut", "Hallo", call("publish"), "Done.")
+    assert failure(translate, id="c").type == "approval_unavailable"
+    assert flue.run(translate, id="c", approve="all").result == {"fr": "Salut", "de": "Hallo"}
+
+
+@pytest.mark.parametrize("gather", ["await asyncio.gather(*runs)", "await in_group(runs)"])
+def test_a_limit_keeps_the_work_and_the_cost_of_the_runs_beside_it(project, model, gather):
+    project.agent(f"""
+        import asyncio, flue
+        async def in_group(runs):
+            async with asyncio.TaskGroup() as group:
+                for run in runs:
+                    group.create_task(run)
+        @flue.workflow
+        async def fan(message):
+            runs = [flue.arun(lambda: "Answer.", str(number)) for number in range(5)]
+            {gather}
+            return "all done"
+    """)
+    model.script(*[http.say("ok")] * 5)
+    flags = ("--id", "c", "--key", "k", "--max-turns", "3")
+    assert project.run(*flags).envelope["usage"]["turns"] == 3
+    assert (project.run(*flags).reply, len(model.requests)) == ("all done", 5)

@@ -49,6 +49,19 @@ class Approval(Middleware):
         return await proceed(invocation)
 
 
+def warn_of_misspelt_denials(agent_run: AgentRun) -> None:
+    """A pattern that matches nothing may be meant for a later tool or a subagent's, so only a near miss is named."""
+    if agent_run.parent or not (patterns := agent_run.policies[0].deny):
+        return
+    from difflib import get_close_matches
+
+    names = list(agent_run.toolset.by_name(agent_run.spec))
+    for pattern in patterns:
+        is_used = any(matches(name, (pattern,)) for name in names)
+        if not is_used and (close := get_close_matches(pattern, names, 1, cutoff=0.8)):
+            agent_run.notify(f"{option('deny_tools')} {pattern!r} matches no tool, so {close[0]} is not denied")
+
+
 async def approve(
     agent_run: AgentRun, call: ToolCall, *, read_only: bool, by_default: bool = False, wait: bool = False
 ) -> bool:
@@ -77,7 +90,7 @@ async def approve(
         earlier = agent_run.history.deferred.get(call.id)
         is_pending_already = earlier and earlier.needs_approval and earlier.call == call
         if not is_pending_already:
-            await agent_run.record(Deferred(call, needs_approval=True))
+            await agent_run.record(Deferred(call, needs_approval=True, settings=run.options.settings()))
         raise Paused
     message = (
         f"{call.name} needs approval and there is no terminal to ask. Allow it with {option('allow_tools')}"

@@ -18,16 +18,23 @@ from flue.messages import AssistantMessage, Text, ToolCall
 from flue.runtime.callbacks import failure_of
 from flue.runtime.run import AgentRun, Middleware, ModelCall, ProceedWithModel, ProceedWithTool, ToolInvocation
 from flue.runtime.scope import Scope, current_scope
+from flue.schemas.leniency import loosen
 
 Hook = Callable[..., Any]
 
 
 class UserHooks(Middleware):
     async def tool_call(self, invocation: ToolInvocation, proceed: ProceedWithTool) -> Any:
-        if not invocation.tools[invocation.call.name].is_finish:
-            for owner in _owners(invocation.agent_run):
-                for hook in reversed(owner.spec.tool_hooks):
-                    proceed = partial(_around_tool, owner, hook, proceed)
+        call = invocation.call
+        tool = invocation.tools[call.name]
+        hooks = [(owner, hook) for owner in _owners(invocation.agent_run) for hook in reversed(owner.spec.tool_hooks)]
+        if tool.is_finish or not hooks:
+            return await proceed(invocation)
+        for owner, hook in hooks:
+            proceed = partial(_around_tool, owner, hook, proceed)
+        # A guard must see a quoted number or list as the tool will get it.
+        if (arguments := loosen(call.input, tool.spec.parameters)) != call.input:
+            invocation = replace(invocation, call=call.replace(args=arguments))
         return await proceed(invocation)
 
     async def model_call(self, call: ModelCall, proceed: ProceedWithModel) -> Response:
@@ -128,6 +135,11 @@ async def _call_hook(
     finally:
         if changes := state.commit(transaction):
             await owner.record(Changed(changes))
+    # Such a value is a verdict or a changed call. As a result it would report a success, although nothing has run.
+    if isinstance(value, bool | ToolCall) and not (values or errors):
+        message = f"the hook {name_of(hook)} returned a {type(value).__name__} without calling proceed()"
+        advice = "return proceed(call) to run the call, or raise flue.ToolError to refuse it"
+        raise agent_run.run.fail(FlueError("agent_error", f"{message}; {advice}"))
     if value is not None:
         return value
     if values:  # a hook that only observes need not return the value

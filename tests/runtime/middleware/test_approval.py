@@ -275,11 +275,11 @@ def test_a_run_in_an_approval_function_joins_the_run(script):
     assert flue.run(using(shell), "go").usage.turns == 3
 
 
-def test_a_key_that_was_approved_without_its_schema_is_no_success(script, refund):
-    script.add(call("refund", amount=500), "Paid.")
+def test_a_key_that_was_approved_gives_its_typed_result(script, refund):
+    script.add(call("refund", amount=500), call("finish", value=7))
     pending(using(refund), key="k", result=int)
     flue.run(using(refund), id="c", approve="all")
-    assert "no result schema" in failure(using(refund), id="c", key="k", result=int).message
+    assert flue.run(using(refund), "go", id="c", key="k", result=int).result == 7
 
 
 KILLED = """
@@ -325,8 +325,8 @@ def test_a_workflows_dry_run_is_not_continued_for_real(in_project, refund):
         return flue.run(using(refund), '/refund {"amount": 500}').message
 
     pending(paying, model="flue/echo")
-    assert "was a dry run" in failure(paying, None, id="c", approve="all").message
-    assert flue.run(paying, id="c", approve="all", model="flue/echo").message == "paid 500"
+    assert "was a dry run" in failure(paying, None, id="c", approve="all", model="ollama/real").message
+    assert flue.run(paying, id="c", approve="all").message == "paid 500"
 
 
 def test_a_decision_reaches_a_branch_that_starts_later_than_one_that_still_waits(in_project, refund, paid):
@@ -358,3 +358,63 @@ def test_without_a_store_nobody_is_told_to_approve_later(project):
     project.agent(REFUNDS)
     run = project.run("--no-store", "--model", "flue/echo", message='/refund {"amount": 500}')
     assert "cannot be approved later" in run.error("approval_unavailable")
+
+
+def erase() -> str:
+    raise AssertionError("this must not run")
+
+
+def test_rejecting_one_call_does_not_waive_the_approval_of_the_next(script, refund):
+    agent = using(refund, erase)
+    script.add([call("refund", amount=1), call("erase")])
+    first, second = pending(agent, approval="ask")
+    assert pending(agent, None, reject=first.call_id) == [second]
+
+
+def test_a_denied_tool_stays_denied_after_an_approval(script, refund):
+    agent = using(refund, erase)
+    script.add([call("refund", amount=500), call("erase")], "Done.")
+    pending(agent, deny_tools=["erase"])
+    assert [denial.tool for denial in flue.run(agent, id="c", approve="all").denied] == ["erase"]
+
+
+def test_the_result_schema_and_the_limits_outlast_an_approval(script, refund):
+    script.add(call("refund", amount=500), "Prose.", "More prose.")
+    pending(using(refund), result=list[int], max_turns=2)
+    assert failure(using(refund), None, id="c", approve="all").type == "limit_exceeded"
+    assert "finish" in [tool.name for tool in script.requests[-1].tools]
+
+
+def test_an_approval_keeps_the_model_of_the_command_that_paused(project):
+    project.agent(REFUNDS)
+    waiting = project.flue("run", "agent.py", "-m", '/refund {"amount": 500}', "--id", "c", "--model", "flue/echo")
+    assert waiting.status == 1
+    assert project.flue("run", "agent.py", "--id", "c", "--approve", "all", "--json").envelope["model"] == "flue/echo"
+
+
+def test_a_runners_denials_add_to_those_of_a_run(script):
+    script.add(call("erase"), "Done.")
+    with flue.Runner(deny_tools=["erase"]) as runner:
+        assert runner.run(using(erase), "go", deny_tools=["other"]).denied
+
+
+def test_a_misspelt_denial_is_pointed_out(script):
+    events = []
+    script.add("Done.")
+    flue.run(using(erase), "go", deny_tools=["erasse", "bash"], on_event=events.append)
+    (notice,) = [event.text for event in events if event.type == "log"]
+    assert "erase is not denied" in notice
+
+
+def test_a_function_in_place_of_a_name_is_a_usage_error():
+    assert failure(using(erase), deny_tools=[erase]).type == "usage_error"
+
+
+def test_a_callable_object_keeps_the_options_of_its_call_method(script):
+    class Pay:
+        @flue.tool(name="pay", approval=True)
+        def __call__(self) -> str:
+            return "paid"
+
+    script.add(call("pay"))
+    assert [waiting.tool for waiting in pending(using(Pay()))] == ["pay"]

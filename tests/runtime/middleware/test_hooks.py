@@ -218,3 +218,63 @@ def test_state_has_the_type_of_its_default(script):
     flue.run(shop, "go", id="c")
     flue.run(shop, "go", id="c")
     assert script.requests[-1].instructions == "Cart(items=['tea'])"
+
+
+def test_a_hook_sees_quoted_arguments_as_the_tool_gets_them(script):
+    seen = []
+
+    def tag(count: int, names: list[str]) -> str:
+        return "tagged"
+
+    def guard(call, proceed):
+        seen.append(call.args)
+        return proceed(call)
+
+    script.add(call("tag", count="13", names='["evil"]'), "Done.")
+    flue.run(using(tag, (flue.use_tool_call, guard)), "go")
+    assert seen == [{"count": 13, "names": ["evil"]}]
+
+
+@pytest.mark.parametrize("hook", [lambda call, proceed: True, lambda call, proceed: call.replace(args={"text": "b"})])
+def test_a_verdict_or_a_changed_call_is_not_taken_for_the_result(script, hook):
+    script.add(call("say", text="a"), "Done.")
+    assert "without calling proceed()" in failure(using(say, (flue.use_tool_call, hook))).message
+
+
+def returns_problems(run):
+    return ["too rude"]
+
+
+def returns_text(run):
+    return "Refused: off topic"
+
+
+@pytest.mark.parametrize(
+    ("hook", "callback"),
+    [
+        (flue.use_agent_finish, lambda run: False),
+        (flue.use_agent_finish, lambda run: flue.Stop("no")),
+        (flue.use_agent_finish, returns_problems),
+        (flue.use_agent_start, returns_text),
+    ],
+)
+def test_a_callback_that_returns_its_verdict_fails_the_run(script, hook, callback):
+    script.add("Done.")
+    error = failure(using((hook, callback)))
+    assert (error.type, "raise flue.Stop" in error.message) == ("agent_error", True)
+
+
+def test_a_lambda_may_return_a_value_by_accident(script, tmp_path):
+    script.add("Done.")
+    flue.run(using((flue.use_agent_finish, lambda run: (tmp_path / "reply").write_text(run.reply))), "go")
+    assert (tmp_path / "reply").read_text() == "Done."
+
+
+def test_a_message_that_a_broken_guard_has_not_passed_never_reaches_the_model(script):
+    def guard():
+        raise ConnectionError("the screening service is down")
+
+    script.add("Hello.")
+    assert failure(using((flue.use_agent_start, guard)), "card 4111", id="c").type == "agent_error"
+    flue.run(using(), "Hi.", id="c")
+    assert [message.text for message in script.requests[0].messages] == ["Hi."]
