@@ -41,6 +41,7 @@ _PLACEHOLDER = r"(?i)(?:your|my|db)?[_-]?(?:password|passwd|pass|pwd|token)|x+"
 _WORD_OR_NUMBER = (
     r"[^\W\d_][^\W\d_A-Z]{0,14}|[A-Z]{1,15}|[a-z]{1,12}_[a-z]{1,12}|[A-Z]{1,12}_[A-Z]{1,12}|-?\d{1,15}(?:\.\d+)?"
 )
+_LETTERS_WITH_DIGITS = r"(?=.*\d)(?=.*[A-Za-z])[\w-]+"
 _HYPHENATED_WORDS = r"(?!sk-|.*(?:key|pass|secret|token))[a-z]{2,12}-[a-z]{2,12}"  # such as not-needed
 _NOT_FILLED_IN = r"(?i)your[_ -][a-z_ -]+|x+(?:-x+)*"
 # JSON aside, settings are one unbroken string, a list of NAME=value, a connection string, or a command's options.
@@ -167,6 +168,8 @@ def _kind_of_name(name: str) -> Literal["password", "secret", "possible"] | None
     """
     if name == "key":  # in JSON and in queries, this usually names a thing to look up
         return "possible"
+    if name.endswith(("_API_KEY", "_TOKEN", "_SECRET", "_PASSWORD")):  # spares most runs the long patterns
+        return "password"
     if name == "PWD" or not re.search("pass|pwd|secret|token|key|pat(?!h|ible)|auth|cred", name.lower()):
         return None
     words = "_".join(re.findall(r"[a-z]+\d*", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
@@ -181,8 +184,12 @@ def _kind_of_name(name: str) -> Literal["password", "secret", "possible"] | None
 
 def _could_be_ordinary_text(value: str) -> bool:
     """A short value, one or two words, a number, a placeholder, a path or a plain URL."""
+    if len(value) < _SHORTEST:
+        return True
+    if re.fullmatch(_LETTERS_WITH_DIGITS, value):  # the usual key, which has none of the forms below
+        return False
     ordinary_forms = (_WORD_OR_NUMBER, _HYPHENATED_WORDS, _NOT_FILLED_IN, _FILE_NAME)
-    if len(value) < _SHORTEST or any(re.fullmatch(form, value) for form in ordinary_forms):
+    if any(re.fullmatch(form, value) for form in ordinary_forms):
         return True
     if re.fullmatch(r"(?:~|\.{0,2})/[\w./@ -]*[._-][\w./@ -]*", value[:512]):  # base64 has slashes, but none of ._-
         return True

@@ -120,7 +120,7 @@ def _read_up_to(file: BinaryIO, limit: int) -> bytes:
 def content_of(path: Path, limit: int = TEXT_BYTES) -> bytes | None:
     """The content of the file that `path` leads to, or None if it cannot be read."""
     with suppress(OSError):
-        return read_whole(real(path), limit)
+        return read_whole(real(path), limit) if os.path.exists(path) else None
     return None
 
 
