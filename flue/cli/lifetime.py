@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_OBJECTS_BEFORE_FIRST_COLLECTION = 30_000  # more than a short run makes, most of them in imports
 _STOP_SECONDS = 1.6  # after a signal, the process ends this soon, however far it got
 _REPEAT_SECONDS = 0.1
 _THREADS_SECONDS = 1.0  # how long the exit waits for the user's threads
@@ -53,9 +54,19 @@ def stop_interrupting() -> None:
 
 def before_user_code() -> None:
     """Switch the garbage collector back on, and let it skip the objects that start-up made."""
-    if not gc.isenabled():
-        gc.freeze()
-        gc.enable()
+    if gc.isenabled():
+        return
+    usual = gc.get_threshold()
+
+    def restore_threshold(*_: object) -> None:
+        gc.callbacks.remove(restore_threshold)
+        if gc.get_threshold()[0] == _OBJECTS_BEFORE_FIRST_COLLECTION:  # else the user's code has chosen its own
+            gc.set_threshold(*usual)
+
+    gc.callbacks.append(restore_threshold)
+    gc.set_threshold(_OBJECTS_BEFORE_FIRST_COLLECTION)
+    gc.freeze()
+    gc.enable()
 
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:

@@ -151,4 +151,5 @@ def _garbage_collection_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            gc.collect(1)  # one pass moves them to the oldest generation; left to itself, the collector takes two
             gc.enable()

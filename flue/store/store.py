@@ -188,7 +188,7 @@ class Store:
         )
         if len(rows) != stop - start:
             raise damaged(self.location, f"conversation {conversation.id!r} lacks records")
-        return [self._decoded(_decode_record, body) for (body,) in rows]
+        return [self._decoded(_record_decoder().decode, body) for (body,) in rows]
 
     async def admit(self, conversation: Conversation, submission: Submission, record: Submitted) -> None:
         """Store a submission and its message, and with the first one the conversation."""
@@ -328,15 +328,11 @@ def _encoded(record: Record) -> str:
     """The record as JSON. It is decoded once as a check, since an unreadable record would end its conversation."""
     try:
         body = to_json(record)
-        _decode_record(body)
+        msgspec.json.decode(body, type=type(record))
     except (ValueError, TypeError, RecursionError) as error:
         message = f"a {type(record).__name__} record cannot be stored: {error}. Check the value that it names"
         raise FlueError("agent_error", message) from None
     return body.decode()
-
-
-def _decode_record(body: bytes | str) -> Record:
-    return _record_decoder().decode(body)
 
 
 @cache

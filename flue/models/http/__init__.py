@@ -54,6 +54,7 @@ class Response:
         self._route = route
         self._socket = connection
         self._unsent = memoryview(message)
+        self._waits_to_send = False
         self._unread = bytearray()
         self._header_bytes = 0
         self._keep_alive = False
@@ -129,12 +130,18 @@ class Response:
                 self._unsent = self._unsent[self._socket.send(self._unsent) :]
         except _WOULD_BLOCK:
             self._loop.add_writer(self._socket.fileno(), self._send)
+            self._waits_to_send = True
             return
         except _HUNG_UP:
             pass  # a server may answer, as with 413, before it has read the request
         except OSError as error:
             self._end(error)
-        self._loop.remove_writer(self._socket.fileno())
+        self._stop_sending()
+
+    def _stop_sending(self) -> None:
+        if self._waits_to_send:  # asyncio is slow to find that there is no writer to remove
+            self._waits_to_send = False
+            self._loop.remove_writer(self._socket.fileno())
 
     def _receive(self) -> bool:
         """Read from the socket once. Returns whether there was anything to read."""
@@ -166,7 +173,7 @@ class Response:
             self.ended = True
             self.error = error
             self._loop.remove_reader(self._socket.fileno())
-            self._loop.remove_writer(self._socket.fileno())
+            self._stop_sending()
             self._wake()
 
     def _set_timer(self) -> None:

@@ -1,5 +1,6 @@
 """Which paths the file tools and the isolated shell may read and write. Every such rule is in the table below."""
 
+import functools
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -202,7 +203,11 @@ class PathPolicy:
 
     def _spellings(self, paths: Iterable[Path]) -> list[Path]:
         """Each path, and its target if it is a link. A folder that holds the workspace is left out."""
-        forms = (form for path in paths for form in (real(path.parent) / path.name, real(path)))
+        real_folder = functools.cache(real)  # most of them lie in the same few folders
+        forms = []
+        for path in paths:
+            named = real_folder(path.parent) / path.name
+            forms += [named, real(named)] if os.path.islink(named) or path.name == ".." else [named]
         return [form for form in dict.fromkeys(forms) if not inside(self.root, form)]
 
 
