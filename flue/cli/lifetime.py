@@ -29,6 +29,7 @@ _HANDLERS_SECONDS = 10.0  # how long the user's exit handlers may take
 _HURRIED_HANDLERS_SECONDS = 0.2  # the same, while the threads of a run that was cut short are still at work
 
 _task: "asyncio.Task[Any] | None" = None
+_loops: "list[asyncio.AbstractEventLoop]" = []
 _interrupting = True
 _signalled = False
 _cut_short = False
@@ -39,6 +40,7 @@ def watch_signals(on_stuck: Callable[[], int]) -> None:
     """`on_stuck` reports the abort, from another thread, if the main one does not get to it."""
     global _on_stuck
     _on_stuck = on_stuck
+    atexit.register(_close_loops)  # this early, so that it runs after the user's exit handlers, which may use a loop
     _install_handlers()
     _repeat_missed_signals()
     if signal.getsignal(signal.SIGTSTP) == signal.SIG_DFL:
@@ -77,6 +79,7 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
     before_user_code()
     _install_handlers()  # the user's module may have replaced them
     loop = asyncio.new_event_loop()
+    _loops.append(loop)
     asyncio.set_event_loop(loop)
     task = loop.create_task(work)
     _task = task
@@ -143,6 +146,14 @@ def _bound_exit(status: int) -> None:
     main_thread = threading.get_ident()
     signal.signal(signal.SIGALRM, lambda *_: stop_waiting())
     _after(0, insist)
+
+
+def _close_loops() -> None:
+    """Leftover timers refer to the agent's globals, which would then outlive the modules that can close them."""
+    for loop in _loops:
+        if not loop.is_running():
+            loop.set_exception_handler(lambda *_: None)  # abandoned tasks need no report
+            loop.close()
 
 
 def _install_handlers() -> None:

@@ -1,5 +1,6 @@
 """Signals, timeouts and the exit."""
 
+import gzip
 import signal
 import time
 
@@ -177,6 +178,22 @@ def test_exit_handlers_run_despite_a_stray_thread(project):
     run = project.run(timeout=15)
     assert (run.reply, "Exception" in run.stderr) == ("done", False)
     assert (project.root / "left").exists()
+
+
+def test_a_compressed_file_that_the_agent_left_open_is_completed(project, model):
+    project.agent("""
+        import gzip
+        log = gzip.open("log.gz", "wb")
+
+        @agent
+        def hello():
+            @use_tool
+            def note() -> None:
+                log.write(b"kept")
+    """)
+    model.script(call("note"), say("done"))
+    assert project.run().reply == "done"
+    assert gzip.decompress((project.root / "log.gz").read_bytes()) == b"kept"
 
 
 def test_a_file_that_the_agent_left_open_is_flushed(project):
