@@ -4,6 +4,7 @@ The facts come from the vendors' documentation and SDKs. Where a server disagree
 profile during the run.
 """
 
+import functools
 import re
 from typing import Any, Literal
 
@@ -192,6 +193,7 @@ SERVERS = sorted({server for row in _TABLE for server in row.servers})
 """The values of a provider's `profile` setting."""
 
 
+@functools.lru_cache(256)  # every line of a batch asks
 def profile_of(protocol: str, server: str, id: str) -> Profile:
     """`server` is a provider's name, or its `profile` setting."""
     # The slash lets a row match the start of an id, with or without a vendor's prefix such as `openai/`.
