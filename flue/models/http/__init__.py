@@ -1,6 +1,6 @@
 """An HTTP/1.1 client for model endpoints: non-blocking sockets, the llhttp parser, and a pool of connections.
 
-The full-featured clients take longer to import than a whole run may take; docs/speed.md has the comparison. The pool
+The full-featured clients take longer to import than a whole run may take, as docs/speed.md explains. The pool
 holds plain sockets, not asyncio transports, so that a connection outlives the event loop of one `flue.run`.
 """
 
