@@ -24,6 +24,7 @@ from flue.models.protocols.stops import broke_off
 
 Inputs = Sequence[UserMessage | ToolResult]
 
+_CONVERSIONS_KEPT = 4  # subagents and nested runs share the model of their parent, which waits for them
 _ERROR_BYTES = 2**16
 _IDLE_SECONDS = 120.0
 _SILENCE_FACTOR = 5  # times the idle limit: a model is silent while it reads a long prompt, or reasons unseen
@@ -51,7 +52,8 @@ class WireModel(Model):
         self._headers = dict(headers or {})
         self._tried: list[object] = []
         """The adaptations that have been made to the profile."""
-        self._last_conversion: tuple[object, tuple[Message, ...], list[Raw]] = (None, (), [])
+        self._conversions: dict[int, tuple[object, tuple[Message, ...], list[Raw]]] = {}
+        """The last conversion of each recent history, by the `id` of its first message. The oldest is first."""
         self._idle_seconds = seconds_from("FLUE_IDLE_TIMEOUT", _IDLE_SECONDS)
 
     @abstractmethod
@@ -112,10 +114,11 @@ class WireModel(Model):
         return choice if choice == "none" or allows(self.profile.forced_calls, thinks) else None
 
     def converted(self, request: Request) -> list[Raw]:
-        """The history as encoded JSON. While a request extends the last one, only the new messages are converted."""
+        """The history as encoded JSON. While a request extends an earlier one, only the new messages are converted."""
         conditions = (self.profile, request.binding if self.profile.binds_reasoning else "")
         messages = tuple(request.messages)
-        last_conditions, known, items = self._last_conversion
+        key = id(messages[0]) if messages else 0
+        last_conditions, known, items = self._conversions.pop(key, (None, (), []))
         new = messages[len(known) :]
         extends = conditions == last_conditions and messages[: len(known)] == known
         if not extends or (new and not isinstance(new[0], AssistantMessage)):  # new inputs may merge with old ones
@@ -132,7 +135,9 @@ class WireModel(Model):
             if inputs:
                 written += self.write_inputs(inputs)
         items = items + [Raw(to_json(item)) for item in written]
-        self._last_conversion = (conditions, messages, items)
+        self._conversions[key] = (conditions, messages, items)
+        if len(self._conversions) > _CONVERSIONS_KEPT:
+            del self._conversions[next(iter(self._conversions))]
         return items
 
     def _check_limits(self, request: Request) -> None:
