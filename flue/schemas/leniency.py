@@ -39,6 +39,8 @@ class Reading:
     def __init__(self, value: Any) -> None:
         self.value = value
         self.unknown: list[UnknownField] = []
+        self.not_finite: list[JsonPath] = []
+        """The places that want a number and have "NaN", "1e999" or the like, for which JSON has no number."""
         self.is_other_kind = False
         """The value has another JSON type than the schema, or the tag of another member of a union."""
         self.mismatches = 0
@@ -47,6 +49,7 @@ class Reading:
     def include(self, part: "Reading") -> Any:
         """Count the findings about a part of the value, and return that part."""
         self.unknown += part.unknown
+        self.not_finite += part.not_finite
         self.mismatches += part.mismatches + part.is_other_kind
         self.repairs += part.repairs
         return part.value
@@ -54,7 +57,7 @@ class Reading:
     def distance(self) -> tuple[int, ...]:
         """How badly the value fits. Of a union's members, the one with the least distance is the one that was meant."""
         refused = sum(not field.is_allowed for field in self.unknown)
-        return self.is_other_kind, refused, self.mismatches, self.repairs
+        return self.is_other_kind, refused, self.mismatches, self.repairs, -len(self.not_finite)
 
 
 def loosen(value: Any, schema: Any) -> Any:
@@ -80,7 +83,7 @@ class _Reader:
         reading = Reading(value)
         if not isinstance(schema, dict):
             return reading
-        _read_type(reading, schema)
+        _read_type(reading, schema, path)
         if reading.is_other_kind:
             return reading
         if isinstance(reading.value, dict):
@@ -143,7 +146,7 @@ class _Reader:
         return target
 
 
-def _read_type(reading: Reading, schema: dict[str, Any]) -> None:
+def _read_type(reading: Reading, schema: dict[str, Any], path: JsonPath) -> None:
     """Unquote the value if the schema wants no string but does want what is inside the quotes."""
     choices = _choices(schema)
     declared = schema.get("type")
@@ -153,6 +156,8 @@ def _read_type(reading: Reading, schema: dict[str, Any]) -> None:
         unquoted = _unquote(reading.value)
         if not _has_type(unquoted, types):
             reading.is_other_kind = True
+            if "number" in types and _is_not_finite(reading.value):
+                reading.not_finite.append(path)
             return
         reading.value = unquoted
         reading.repairs += 1
@@ -170,6 +175,13 @@ def _has_type(value: Any, types: list[Any]) -> bool:
     if type(value) is float:
         return math.isfinite(value) and ("number" in types or ("integer" in types and value.is_integer()))
     return _JSON_TYPES.get(type(value)) in types or (type(value) is int and "number" in types)
+
+
+def _is_not_finite(value: Any) -> bool:
+    try:
+        return isinstance(value, str | float) and not math.isfinite(float(value))
+    except ValueError:
+        return False
 
 
 def _unquote(value: Any) -> Any:

@@ -45,6 +45,8 @@ class Schema:
         reading = leniency.read(value, self.schema)
         if refused := [field for field in reading.unknown if not field.is_allowed]:
             raise ValueError("; ".join(map(_describe_unknown, refused[:PROBLEMS_SHOWN])))
+        if reading.not_finite:  # the converters would accept it, and it would be `null` in the JSON of a result
+            raise ValueError(f"expected a finite number{_place(reading.not_finite[0])}")
         return self._convert(reading.value, False, _convert_keeping_every_field)
 
     def from_data(self, value: Any) -> Any:

@@ -247,3 +247,18 @@ class Connection:
 def test_a_type_that_cannot_work_names_the_tool_the_parameter_and_the_line(kind, words):
     with pytest.raises(FlueError, match=rf"test_types\.py:\d+: TypeError: tool 'take': parameter 'it': .*{words}"):
         with_parameter(kind)
+
+
+class Measurement(pydantic.BaseModel):
+    size: float
+
+
+@pytest.mark.parametrize("text", ["NaN", "inf", "-Infinity", "1e999"])
+@pytest.mark.parametrize("kind", [dict[str, float], dict[str, float | None], Measurement])
+def test_a_quoted_number_that_json_cannot_hold_is_refused(kind, text):
+    with pytest.raises(ValueError, match="finite number in `size`"):
+        schema_for(kind).from_model({"size": text})
+
+
+def test_nan_is_text_where_text_is_allowed():
+    assert schema_for(list[float | str]).from_model(["NaN"]) == ["NaN"]
