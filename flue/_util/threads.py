@@ -12,6 +12,8 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
+from flue._util.concurrency import before_sync_call
+
 T = TypeVar("T")
 
 
@@ -54,11 +56,15 @@ class InheritedVariable(Generic[T]):
             # flue's own threads serve many runs, and get a context with each job.
             if not thread.name.startswith("flue-") and (context := self.context()):
                 self._thread_contexts[thread] = context
+                if "waitpid" not in thread.name:  # with which Python 3.11's asyncio waits for a child process
+                    _announce_sync_call()
             start(thread)
 
         @functools.wraps(submit)
         def submit_job(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            return submit(pool, self._run_job, self.context(), functools.partial(function, *args, **kwargs))
+            if context := self.context():
+                _announce_sync_call()
+            return submit(pool, self._run_job, context, functools.partial(function, *args, **kwargs))
 
         threading.Thread.start = start_thread  # type: ignore[method-assign,assignment]
         ThreadPoolExecutor.submit = submit_job  # type: ignore[method-assign,assignment]
@@ -72,3 +78,9 @@ class InheritedVariable(Generic[T]):
             return job()
         finally:
             self._thread_contexts.pop(thread, None)
+
+
+def _announce_sync_call() -> None:
+    """Async code is handing sync code to a thread. Code on any other thread has been announced already."""
+    if threading.current_thread() is threading.main_thread():
+        before_sync_call.get()()

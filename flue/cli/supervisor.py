@@ -15,6 +15,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 
 from flue.cli import supervisor_process as script
 
@@ -93,7 +94,7 @@ class Supervisor:
         their_signals, self._signals = os.pipe()
         their_deadlines, self._deadlines = os.pipe()
         theirs = (their_requests, their_replies, their_signals, their_deadlines)
-        command = [sys.executable, "-I", "-S", script.__file__, *map(str, (os.getpid(), *theirs))]
+        command = [sys.executable, "-I", "-S", script.__file__, *map(str, (os.getpid(), *theirs)), _psutil_folder()]
         try:
             # Through a shell, it is no child of ours, and so it outlives `kill_all`.
             launcher = ["/bin/sh", "-c", '"$@" &', "sh", *command]
@@ -113,6 +114,13 @@ class Supervisor:
             self.is_running = False
             for descriptor in (self._requests, self._replies, self._signals, self._deadlines):
                 os.close(descriptor)
+
+
+def _psutil_folder() -> str:
+    """The supervisor starts without `site`, so it is told where the one package that it may need is."""
+    spec = find_spec("psutil")
+    assert spec and spec.origin
+    return os.path.dirname(os.path.dirname(spec.origin))
 
 
 def _encoded(fallback: Fallback) -> tuple[bytes, bytes]:

@@ -33,7 +33,10 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 class _Supervisor:
-    def __init__(self, flue_pid: int, requests: int, replies: int, signals: int, deadlines: int) -> None:
+    def __init__(
+        self, psutil_folder: str, flue_pid: int, requests: int, replies: int, signals: int, deadlines: int
+    ) -> None:
+        self._psutil_folder = psutil_folder
         self._flue_pid = flue_pid
         self._requests = requests
         self._replies = replies
@@ -78,6 +81,7 @@ class _Supervisor:
         texts = [fallback[was_signalled] for fallback in self._fallbacks.values()]
         self._unwritten.put(b"".join(texts))
         self._unwritten.put(None)
+        self._kill_children_of_tools()
         self._writer.join(_LAST_SECONDS if was_signalled else None)
         with suppress(OSError):
             cause = "it was told to stop" if was_signalled else "a timeout"
@@ -89,6 +93,18 @@ class _Supervisor:
             if not os.read(self._signals, 1):
                 return
         os.kill(self._flue_pid, signal.SIGKILL)
+
+    def _kill_children_of_tools(self) -> None:
+        """flue's own children have sessions of their own, and watchers that end them in good order once it is gone."""
+        sys.path.append(self._psutil_folder)
+        with suppress(Exception):  # nothing may keep us from ending flue
+            import psutil
+
+            session = os.getsid(self._flue_pid)
+            for process in psutil.Process(self._flue_pid).children(recursive=True):
+                with suppress(OSError, psutil.Error):
+                    if os.getsid(process.pid) == session:
+                        process.kill()
 
     def _read_requests(self) -> None:
         with open(self._requests, "rb") as requests, suppress(EOFError):
@@ -116,5 +132,5 @@ class _Supervisor:
 if __name__ == "__main__":
     for number in _STOP_SIGNALS:  # a service manager sends them to every process of the service
         signal.signal(number, signal.SIG_IGN)
-    _Supervisor(*map(int, sys.argv[1:])).run()
+    _Supervisor(sys.argv[-1], *map(int, sys.argv[1:-1])).run()
     os._exit(0)

@@ -62,6 +62,42 @@ def test_a_signal_ends_a_frozen_run_with_its_envelope(project, number):
     finish(process, timeout=15).error("submission_aborted", "aborted")
 
 
+@pytest.mark.parametrize("handover", ["await asyncio.to_thread(freeze)", "threading.Thread(target=freeze).start()"])
+def test_a_run_frozen_by_an_async_tools_thread_gets_its_envelope(project, handover):
+    project.agent(f"""
+        import asyncio, re, threading
+
+        def freeze():
+            re.match("(a+)+$", "a" * 99 + "b")
+
+        async def hand_over():
+            {handover}
+            await asyncio.sleep(60)
+
+        @agent
+        def a(): use_tool(hand_over)
+    """)
+    project.run(*DRY, "--timeout", "1", message="/hand_over {}", timeout=30).error("submission_timeout", "failed")
+
+
+def test_the_children_of_a_frozen_tool_end_with_the_run(project):
+    project.agent("""
+        import re
+
+        def freeze():
+            subprocess.Popen(["sh", "-c", "exec >log 2>&1; sleep 0.3; echo $$ >new; mv new pid; exec sleep 60"])
+            re.match("(a+)+$", "a" * 99 + "b")
+
+        @agent
+        def a(): use_tool(freeze)
+    """)
+    process = project.start_run(*DRY, message="/freeze {}")
+    wait_until((project.root / "pid").exists)
+    process.send_signal(signal.SIGTERM)
+    finish(process, timeout=15).error("submission_aborted", "aborted")
+    wait_until(lambda: not is_running(int((project.root / "pid").read_text())))
+
+
 def test_a_run_that_thaws_too_late_prints_no_second_envelope(project):
     project.agent("""
         import ctypes
