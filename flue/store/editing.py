@@ -11,13 +11,16 @@ from ulid import ULID
 
 from flue._util.text import to_json
 from flue.errors import FlueError
-from flue.events import HarnessConnected, Settled
+from flue.events import HarnessConnected, Record, Settled
 from flue.store.catalog import agent_of, existing
 from flue.store.database import Execute
 from flue.store.store import Conversation, Store
 
 _COPIED_COLUMNS = """seq, id, agent, model, started_at, outcome, settled_seq,
 input_tokens, output_tokens, cached_tokens, cost, seconds, nested, waiting"""
+
+Closing = Callable[[list[Record]], list[Record]]
+"""Given a conversation's records, gives those that its copy gets in addition, as the end of its last submission."""
 
 
 class Wait(Struct, frozen=True):
@@ -27,11 +30,11 @@ class Wait(Struct, frozen=True):
     announce: Callable[[str], object]
 
 
-async def fork(store: Store, id: str, name: str | None, new: str, wait: Wait) -> Conversation:
+async def fork(store: Store, id: str, name: str | None, new: str, wait: Wait, closing: Closing) -> Conversation:
     """Copy a conversation under the id `new`. The copy inherits no keys."""
     agent = await agent_of(store, id, name)
     async with _owning(store, [(agent, id), (agent, new)], wait):
-        return await _copy(store, await existing(store, agent, id), new)
+        return await _copy(store, await existing(store, agent, id), new, closing)
 
 
 async def delete(store: Store, ids: Iterable[str], name: str | None, wait: Wait) -> list[dict[str, str]]:
@@ -67,7 +70,7 @@ async def _owning(store: Store, conversations: list[tuple[str, str]], wait: Wait
         yield
 
 
-async def _copy(store: Store, source: Conversation, id: str) -> Conversation:
+async def _copy(store: Store, source: Conversation, id: str, closing: Closing) -> Conversation:
     if taken := await store.find(source.agent, id):
         message = f"conversation {id!r} of agent {source.agent!r} exists already; choose another id, or delete it"
         raise FlueError("agent_instance_exists", message, {"uid": taken.uid})
@@ -77,11 +80,13 @@ async def _copy(store: Store, source: Conversation, id: str) -> Conversation:
         # Sharing the session would mix the two conversations, and a new one would not know the earlier turns.
         message = f"conversation {source.id!r} lives in a harness's session, which flue cannot copy; start a new one"
         raise FlueError("resume_unsupported", message)
-    endings = {
-        seq: to_json(replace(record, envelope=replace(record.envelope, id=id, uid=copy.uid))).decode()
-        for seq, record in enumerate(records)
-        if isinstance(record, Settled)
-    }
+    end = len(records) - isinstance(records[-1], Settled)
+    added = closing(records)
+    records[end:end] = added
+    bodies = {seq: to_json(record).decode() for seq, record in enumerate(added, end)}
+    for seq, record in enumerate(records):
+        if isinstance(record, Settled):
+            bodies[seq] = to_json(replace(record, envelope=replace(record.envelope, id=id, uid=copy.uid))).decode()
     names = {"source": source.uid, "uid": copy.uid}
 
     def write(execute: Execute) -> None:
@@ -96,12 +101,19 @@ async def _copy(store: Store, source: Conversation, id: str) -> Conversation:
             names,
         )
         execute(
+            "UPDATE flue_submissions SET settled_seq = :moved WHERE uid = :uid AND settled_seq = :end",
+            {"uid": copy.uid, "end": end, "moved": end + len(added)},
+        )
+        execute(
             "INSERT INTO flue_records (uid, seq, body) SELECT :uid, seq, body FROM flue_records WHERE uid = :source",
             names,
         )
-        for seq, body in endings.items():
-            row = {"uid": copy.uid, "seq": seq, "body": body}
-            execute("UPDATE flue_records SET body = :body WHERE uid = :uid AND seq = :seq", row)
+        for seq, body in bodies.items():
+            execute(
+                """INSERT INTO flue_records (uid, seq, body) VALUES (:uid, :seq, :body)
+                ON CONFLICT (uid, seq) DO UPDATE SET body = excluded.body""",
+                {"uid": copy.uid, "seq": seq, "body": body},
+            )
 
     await store.database.transact(write, write=True, lock=copy.lock)
     await store.database.sync()

@@ -50,6 +50,36 @@ def test_a_fork_of_a_crashed_conversation_recovers_by_itself(project, model):
     assert project.flue("stats", "--json").json["total"]["submissions"] == 2
 
 
+@pytest.mark.parametrize("signal_name", ["SIGKILL", "SIGTERM"])
+def test_only_the_source_finishes_a_durable_call(stored, model, signal_name):
+    stored.agent(f"""
+        import flue, signal
+
+        @flue.tool(durable=True)
+        def pay(context: flue.ToolContext) -> str:
+            if not os.path.exists("stopped"):
+                pathlib.Path("stopped").touch()
+                os.kill(os.getpid(), signal.{signal_name})
+                time.sleep(60)
+            context.step("pay", lambda: pathlib.Path("paid").touch())
+            return "paid"
+
+        @agent
+        def payer(): use_tool(pay)
+    """)
+    model.script(call("pay"), say("fork"), say("source"))
+    stored.run("--id", "a")
+    assert stored.flue("fork", "a", "b").status == 0
+    shown = [stored.flue("show", id, "--json").json["error"] for id in "ab"]
+    assert shown[0] == shown[1]
+
+    assert stored.run("--id", "b").reply == "fork"
+    assert "interrupted" in model.said("tool")[0]
+    assert not (stored.root / "paid").exists()
+    assert stored.run("--id", "a").reply == "source"
+    assert (stored.root / "paid").exists()
+
+
 @pytest.mark.parametrize("target", ["a", "b"])
 def test_a_fork_overwrites_nothing(in_project, target):
     send("a"), send("b")
