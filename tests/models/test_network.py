@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flue.models.failures import ProviderError
+from flue.models.http.routes import route_to
 from flue.models.http.sse import EventParser
 from tests.support.model import Reply, ScriptedServer, call, say
 
@@ -85,6 +86,16 @@ def test_http_goes_through_the_proxy_unless_no_proxy_says_otherwise(project, mod
         assert project.run(env=env).reply == "proxied"
         assert proxy.paths == [model.url + "/chat/completions"]
         assert project.run(env=env | {"NO_PROXY": no_proxy}).reply == "done"
+
+
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"])
+def test_a_request_to_a_local_server_never_goes_to_a_proxy_elsewhere(monkeypatch, host):
+    monkeypatch.setenv("http_proxy", "http://proxy.example.com:3128")
+    monkeypatch.setenv("no_proxy", "other.example.com")
+    local, *_ = route_to(f"http://{host}:11434/v1")
+    remote, *_ = route_to("http://llm.example.com/v1")
+    assert local.proxy is None
+    assert remote.proxy.hostname == "proxy.example.com"
 
 
 def test_a_proxy_that_cannot_be_used_is_named(project, model):

@@ -143,9 +143,21 @@ def _proxy_for(url: SplitResult) -> SplitResult | None:
     value = os.environ[name].strip()
     with suppress(ValueError):
         proxy = urlsplit(value if "://" in value else f"http://{value}")
+        if _is_this_machine(url) and not _is_this_machine(proxy):
+            return None  # the proxy could not reach our local server, and would only get to see the request
         if proxy.scheme == "http" and proxy.hostname and proxy.port != 0:
             return proxy
     raise ProviderError(f"{name} is not an http:// proxy, the only kind that flue can use; change it or set NO_PROXY")
+
+
+def _is_this_machine(url: SplitResult) -> bool:
+    import ipaddress
+
+    try:
+        address = ipaddress.ip_address(url.hostname or "")
+    except ValueError:
+        return url.hostname == "localhost"
+    return address.is_loopback or address.is_unspecified  # OLLAMA_HOST is often 0.0.0.0
 
 
 def _bypasses_proxy(url: SplitResult) -> bool:
