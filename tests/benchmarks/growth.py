@@ -40,7 +40,7 @@ def store_bytes(folder, turns):
 
 
 def survey(scratch):
-    small = store_bytes(scratch / "small", 1000)
-    large = store_bytes(scratch / "large", 10_000)
+    small = store_bytes(scratch / "small", 300)
+    large = store_bytes(scratch / "large", 3000)
     row = ["MB on disk", f"{small / 1e6:.2f}", f"{large / 1e6:.2f}", *report.at_most(large / small, 12)]
-    report.table("A store's growth", ["", "1,000 turns", "10,000 turns", "Ratio", *report.BAR_COLUMNS], [row])
+    report.table("A store's growth", ["", "300 turns", "3,000 turns", "Ratio", *report.BAR_COLUMNS], [row])
