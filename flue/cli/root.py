@@ -34,7 +34,9 @@ COMMANDS = {
 }
 
 
-class _Commands(click.Group):
+class _LazyCommands(click.Group):
+    """Imports only the command that is run."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -46,7 +48,7 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(cls=_LazyCommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, message="flue %(version)s")
 def flue() -> None:
     """Run agents that are written as plain Python functions.
@@ -56,13 +58,15 @@ def flue() -> None:
 
 
 def dispatch(arguments: Sequence[str]) -> NoReturn:
+    """Run the command that `arguments` name, and exit with its status."""
+
     def fail(error: BaseException) -> int:
         from flue.cli.console import console
 
-        return console.fail(error, _given(arguments))
+        return console.fail(error, _options_given(arguments))
 
     spelling_flags.set(True)
-    atexit.register(skip_final_collection)
+    atexit.register(skip_final_collection)  # the first handler to be registered is the last to run
     try:
         lifetime.watch_signals(on_stuck=lambda: fail(KeyboardInterrupt()))
         status = flue.main(arguments, "flue", standalone_mode=False) or 0
@@ -77,19 +81,19 @@ def dispatch(arguments: Sequence[str]) -> NoReturn:
     lifetime.leave(status)
 
 
-def _given(arguments: Sequence[str]) -> dict[str, str]:
-    """The display and id that were asked for, read leniently: the flags around them may be wrong."""
+def _options_given(arguments: Sequence[str]) -> dict[str, str]:
+    """The options' values, read leniently, so that even a usage error is reported in the display that was asked for."""
     name = arguments[0] if arguments else ""
     command = flue.get_command(click.Context(flue), name if name in COMMANDS else "run")
     options = [option for option in (command.params if command else ()) if isinstance(option, click.Option)]
-    takes_value = {flag: option.name or "" for option in options if not option.is_flag for flag in option.opts}
+    name_of_flag = {flag: option.name or "" for option in options if not option.is_flag for flag in option.opts}
     given = {"display": "json"} if name == "batch" else {}
     rest = iter(arguments)
     for argument in rest:
         flag = argument.partition("=")[0] if argument.startswith("--") else argument[:2]
         if argument == "--json":
             given["display"] = "json"
-        elif flag in takes_value:
+        elif flag in name_of_flag:
             value = next(rest, "") if argument == flag else argument.removeprefix(flag).removeprefix("=")
-            given.setdefault(takes_value[flag], value)
+            given.setdefault(name_of_flag[flag], value)
     return given

@@ -69,7 +69,7 @@ def main(names, here):
         sys.exit(1 if report.missed else 0)
     installs.install_flue()
     failed = [name for name in names or DEFAULT_CASES if not run_case(name)]
-    click.echo(f"Missed a bar, or failed: {', '.join(failed)}." if failed else "Every bar holds.")
+    click.echo(f"Missed a bar, or failed: {', '.join(failed)}." if failed else "No bar was missed.")
     sys.exit(1 if failed else 0)
 
 

@@ -17,7 +17,7 @@ AGENTS = {
     "pi": coding_agents.pi,
 }
 SHORT_ROUNDS = 9
-LONG_ROUNDS = 3
+LONG_ROUNDS = 5
 OLD_LINE = "MARK = 'old'"
 NEW_LINE = "MARK = 'new'"
 
