@@ -13,9 +13,9 @@ PATIENCE = 600.0
 """For how many seconds a batch waits for a model, a store or a Temporal server that lets nothing through."""
 
 # Providers refuse a few calls at random when they are busy. Slowing down would not make that rarer, so refusals count
-# as a rate limit only once there are this many, and they are this share of the recent calls.
-_LEAST_REFUSALS = 3
+# as a rate limit only once they are this share of the recent calls.
 _LEAST_SHARE = 0.15
+_REFUSALS_BY_CHANCE = 2.5  # on top of that share, which the first few calls of a batch may reach by bad luck
 _RECENT_CALLS = 100
 _LONG_WAIT_SECONDS = 5.0  # a provider that asks for such a wait is believed at once
 
@@ -103,9 +103,9 @@ class Throttle(Gate):
             self._slow_down(now, asked_wait or _PAUSE_SECONDS)
 
     def _is_rate_limit(self, asked_wait: float) -> bool:
-        is_frequent = self._recent_refusals >= _LEAST_SHARE * self._recent_calls
-        is_certain = asked_wait > 0 or self._recent_refusals >= _LEAST_REFUSALS
-        return (is_frequent and is_certain) or asked_wait >= _LONG_WAIT_SECONDS
+        by_chance = 0 if asked_wait else _REFUSALS_BY_CHANCE
+        is_frequent = self._recent_refusals >= _LEAST_SHARE * self._recent_calls + by_chance
+        return is_frequent or asked_wait >= _LONG_WAIT_SECONDS
 
     def _slow_down(self, now: float, pause: float) -> None:
         self._window = max(min(self._window, self.under_way) / 2, 1)

@@ -169,3 +169,13 @@ def test_no_lines_clock_starts_while_the_first_call_runs_alone(project, model):
     model.script(first, later)
     run = batch(project, jsonl("a", "b"), "--max-cost", "100")
     assert (outcomes(run), len(begun)) == (["ok", "ok"], 1)
+
+
+def test_bad_luck_among_the_first_calls_is_no_rate_limit():
+    notes = []
+    throttle = Throttle("model", notes.append)
+    for number in range(1, 22):
+        started = throttle.count_call()
+        if number in (10, 14, 20, 21):
+            throttle.count_refusal(ProviderError("slow down", "rate_limit"), started, attempt=1)
+    assert (notes, throttle.delay()) == ([], 0)
