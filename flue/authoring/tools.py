@@ -36,6 +36,8 @@ class Tool(msgspec.Struct, frozen=True):
     terminal: bool = False
     approval: bool | Callable[[dict[str, Any]], Awaitable[bool]] = False
     """Whether a call, or a call with these arguments, needs approval by default."""
+    claims_read_only: bool = False
+    """Whether its MCP server says that it changes nothing. That waives no approval, but makes it no proof of work."""
     resumable: bool = False
     """Whether all its work is in the log, as a subagent's is, so that a repeat of the message can continue a call."""
     is_finish: bool = False

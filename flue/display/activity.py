@@ -107,6 +107,8 @@ class Activity:
             case Deferred():
                 reason = "approval" if event.needs_approval else "an earlier call"
                 self._note(event, "  …", "yellow", f"{_word(event.call.name)} waits for {reason}")
+            case Prompted(message=message) if message.status == "volatile":
+                pass  # the date and the like tell the user nothing
             case Prompted(message=message) if message.status or event.reminder or not event.parent:
                 text = f"{wording.prompt_kind(event)}: {wording.prompt_text(event)}"
                 self._note(event, "»", "dim", self._brief(event, "»", text))

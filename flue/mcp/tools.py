@@ -57,8 +57,8 @@ class ServerTools:
         session = self.server.session
         offered = {name: self._adapt(tool) for name, tool in session.tools.items()}
         if session.has_resources:
-            offered.setdefault(_LIST_RESOURCES.name, Tool(_LIST_RESOURCES, self._list_resources))
-            offered.setdefault(_READ_RESOURCE.name, Tool(_READ_RESOURCE, self._read_resource))
+            offered.setdefault(_LIST_RESOURCES.name, Tool(_LIST_RESOURCES, self._list_resources, claims_read_only=True))
+            offered.setdefault(_READ_RESOURCE.name, Tool(_READ_RESOURCE, self._read_resource, claims_read_only=True))
         return offered
 
     def _adapt(self, tool: types.Tool) -> Tool:
@@ -74,7 +74,8 @@ class ServerTools:
                 self.server.session.note_resource_link()
             return tool_result(result)
 
-        return Tool(ToolSpec(tool.name, tool.description or tool.title or "", parameters), call)
+        spec = ToolSpec(tool.name, tool.description or tool.title or "", parameters)
+        return Tool(spec, call, claims_read_only=bool(tool.annotations and tool.annotations.read_only_hint))
 
     async def _list_resources(self, arguments: dict[str, Any], context: ToolContext) -> str:
         cursor = str(arguments["cursor"]) if arguments.get("cursor") else None

@@ -226,6 +226,17 @@ class AgentRun:
             self._models[key] = [self.resolve(model) for model in wanted]
         return self._models[key]
 
+    def headers_are_for(self, model: Model) -> bool:
+        """Whether `model` is of the provider that `use_model`'s headers were meant for. They may hold its token."""
+        if self.parent and self.is_subagent and not self._spec.model:
+            return self.parent.headers_are_for(model)
+        meant = self.model_choice.model or self.model_override or self.default_model
+        if not meant and self.parent and self._uses_model_of(self.parent):
+            return self.parent.headers_are_for(model)
+        meant = meant or self.run.project.config.default_model
+        name = meant if isinstance(meant, str) else meant.name
+        return bool(self.stand_in) or name.strip().partition("/")[0] == model.name.partition("/")[0]
+
     async def prepare_models(self) -> None:
         """Let the models check their credentials, unless they have. A later render may choose other models."""
         models = self.models()

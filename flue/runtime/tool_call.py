@@ -238,7 +238,7 @@ def _finished(call: ToolCall, tool: Tool | None, text: str, images: tuple[Image,
     if whole:
         shown += f'\nTo read the rest, call {READ_RESULT} with call_id "{call.id}".'
     result = ToolResult(call.id, call.name, shown, failed, images)
-    return ToolFinished(result, read_only=tool is None or tool.read_only, whole=whole)
+    return ToolFinished(result, read_only=tool is None or tool.read_only or tool.claims_read_only, whole=whole)
 
 
 def result_text(text: str) -> tuple[str, str | None]:

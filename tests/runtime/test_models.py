@@ -1,9 +1,12 @@
 """Which model a turn goes to."""
 
+import pytest
+
 import flue
 from flue.interfaces.model import Response
 from flue.messages import AssistantMessage
 from flue.testing import ScriptedModel, call
+from tests.support import model as http
 from tests.support.library import failure, using
 
 act = flue.tool(lambda: "ok", name="act")
@@ -50,3 +53,22 @@ def test_the_turns_that_a_hook_answers_count_against_the_limit(script):
         return Response(AssistantMessage((call("act"),)))
 
     assert failure(using(act, (flue.use_model_call, answer)), max_turns=3).type == "limit_exceeded"
+
+
+@pytest.mark.parametrize(
+    ("choice", "flags", "expected"),
+    [
+        ("'gateway/a', fallbacks=['openai-compatible/b', 'gateway/c']", (), ["secret", None, "secret"]),
+        (
+            "'gateway/a', fallbacks=['gateway/b', 'gateway/c']",
+            ("--model", "openai-compatible/b"),
+            [None, "secret", "secret"],
+        ),
+    ],
+)
+def test_the_hooks_headers_reach_only_its_own_provider(project, model, choice, flags, expected):
+    project.write("flue.config.toml", f'[providers.gateway]\nprotocol = "openai-chat"\nbase_url = "{model.url}"\n')
+    project.agent(f"@agent\ndef a():\n    use_model({choice}, headers={{'x-gate': 'secret'}})\n")
+    model.script(*[http.refuse(404, "no such model")] * 2, http.say("ok"))
+    assert project.run(*flags).reply == "ok"
+    assert [headers.get("x-gate") for headers in model.headers] == expected

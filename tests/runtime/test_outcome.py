@@ -7,6 +7,7 @@ import pytest
 
 import flue
 from flue.testing import call
+from tests.mcp.support import SERVER
 from tests.support import model as http
 from tests.support.library import failure, tool_results, using
 
@@ -205,3 +206,11 @@ def test_an_answer_that_was_sent_back_is_no_evidence_for_a_silent_end(script):
     script.add(call("answer", text="rude"), "", "")
     agent = using(answer, (flue.use_agent_finish, lambda run: "Be polite." if run.reply == "rude" else None))
     assert failure(agent).type == "empty_run"
+
+
+def test_silence_after_an_mcp_tool_that_says_it_only_reads_is_no_success(project, model):
+    project.agent(f"@agent\ndef helper():\n    use_mcp_connection('s', command={SERVER!r})\n")
+    model.script(http.call(("mcp__s__environment", {})), http.say(""), http.say(""))
+    run = project.run()
+    assert run.error("empty_run")
+    assert (run.envelope["usage"]["toolCalls"], run.envelope["usage"]["toolErrors"]) == (1, 0)

@@ -109,6 +109,8 @@ class Fallback(Middleware):
             model = models[0]
             try:
                 request = replace(call.request, messages=tuple(agent_run.history.messages))
+                if request.headers and not agent_run.headers_are_for(model):
+                    request = replace(request, headers={})
                 return await proceed(replace(call, model=model, request=request))
             except ProviderError as error:
                 if error.kind == "refused" or models == [model]:
