@@ -10,6 +10,7 @@ SQLite's locks is backed up here by one that cannot be lost in that way:
   truncates the `-shm` file. We hold the same bytes with OFD locks, which every SQLite client sees.
 
 Where the system has no OFD locks, the database uses a rollback journal, which needs no lock between transactions.
+So it does on a network file system, whose machines cannot share the memory that a write-ahead log needs.
 """
 
 import fcntl
@@ -25,6 +26,7 @@ from weakref import WeakSet
 from flue.store.database import unavailable
 from flue.store.git_ignore import ignore_in_git
 from flue.store.locks import LockFile, close_descriptor, has_range_locks, lock_descriptors, lock_folder, lock_range
+from flue.store.mounts import is_on_shared_file_system
 
 TRANSACTION_LOCK = "flue-transaction"
 
@@ -98,7 +100,7 @@ class SqliteFile:
             lock_descriptor = self._process_lock.acquire()
             try:
                 if not self._in_use:
-                    self._can_use_wal = has_range_locks(lock_descriptor)
+                    self._can_use_wal = has_range_locks(lock_descriptor) and not is_on_shared_file_system(self.path)
                     self._in_use = True
                 yield
             finally:

@@ -13,7 +13,7 @@ import sqlalchemy
 
 import flue
 from flue.project.config import Project
-from flue.store import sqlite_file
+from flue.store import mounts, sqlite_file
 from flue.store.opening import open_store
 from tests.durability.stored import address, outcomes
 from tests.store import snooping
@@ -105,6 +105,15 @@ def test_a_system_without_ofd_locks_uses_a_rollback_journal(in_project, monkeypa
     monkeypatch.setattr(sqlite_file, "has_range_locks", lambda descriptor: False)
     run_with(read_every_file, "x.db")
     assert (sql("x.db", "PRAGMA journal_mode"), outcomes("x.db")) == ([("delete",)], ["completed"] * 2)
+
+
+@pytest.mark.parametrize(("kind", "mode"), [("nfs4", "delete"), ("fuse.sshfs", "delete"), ("ext4", "wal")])
+def test_a_network_file_system_gets_a_rollback_journal(in_project, monkeypatch, kind, mode):
+    device = in_project.root.stat().st_dev
+    line = f"36 35 {os.major(device)}:{os.minor(device)} / /a\\040b rw shared:1 - {kind} server:/export rw\n"
+    monkeypatch.setattr(mounts, "MOUNT_TABLE", in_project.write("../mountinfo", line))
+    run_with(read_every_file, "x.db")
+    assert (sql("x.db", "PRAGMA journal_mode"), outcomes("x.db")) == ([(mode,)], ["completed"])
 
 
 def test_an_engines_idle_connections_stay_valid_between_runs(in_project):
