@@ -67,7 +67,9 @@ def run_flue(command: str, output: Path) -> int:
     elif message:
         arguments.append("--message=-")
         stdin = message
-    arguments += [line.strip() for line in os.environ["INPUT_ARGS"].split("\n") if line.strip()]
+    for line in filter(None, map(str.strip, os.environ["INPUT_ARGS"].split("\n"))):
+        is_flag_and_value = re.match(r"--[a-z-]+\s|-[a-zA-Z]\s", line)
+        arguments += line.split(maxsplit=1) if is_flag_and_value else [line]
 
     # The runner obeys lines such as ::add-mask:: in the log, and the log shows the model's words. It reads stdout and
     # stderr in no fixed order, so the log goes to the same stream as the lines that switch commands off and on.

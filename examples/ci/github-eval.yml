@@ -1,6 +1,7 @@
 # Fails a pull request that makes an agent clearly worse, or leaves it below 80%. Copy examples/evals to agents/evals.
 # Commit a baseline, and commit a new one when the agent gets better:
-#   flue eval agents/evals/labels.py --name guided --input agents/evals/cases.csv --repeat 3 --json >agents/evals/baseline.json
+#   flue eval agents/evals/labels.py --name guided --model anthropic/claude-haiku-4-5 \
+#     --input agents/evals/cases.csv --repeat 3 --json >agents/evals/baseline.json
 # It needs the secret ANTHROPIC_API_KEY. Replace OWNER/flue@COMMIT with the repository and commit that you take flue from.
 name: Eval
 

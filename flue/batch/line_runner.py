@@ -18,7 +18,8 @@ from flue.batch.pacing import PATIENCE, Pacing
 from flue.display.audit import Audit, check_folder
 from flue.envelope import Envelope, Problem
 from flue.errors import FlueError
-from flue.events import Answered, Event, Opened
+from flue.events import Answered, Event, Logged, Opened
+from flue.runner.keys import OTHER_INSTRUCTIONS
 from flue.runner.runner import Runner
 from flue.runtime.middleware.limits import Budget
 from flue.runtime.options import RunInput, RunOptions
@@ -39,6 +40,10 @@ class Finish(Struct, frozen=True):
     """Why the line's audit could not be written."""
     continued: bool = False
     """Whether the line ran in a conversation that existed before the batch."""
+    outdated: bool = False
+    """Whether the line completed earlier, under other instructions than the agent has now."""
+    notice: str | None = None
+    """Something to tell the user, once for all the lines that say the same."""
 
 
 class LineRunner:
@@ -66,7 +71,7 @@ class LineRunner:
         self.store = await self.runner.store()
         self.store.outage_patience = PATIENCE
         self.store.on_outage = self._note
-        self.bindings = Bindings(self.store, self.agent.name)
+        self.bindings = Bindings(self.store, self.agent, self.runner.project)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -76,7 +81,7 @@ class LineRunner:
         """A runner for the lines of another agent, with the same store, budget and recording."""
         other = copy.copy(self)
         other.agent = agent
-        other.bindings = Bindings(self.store, agent.name)
+        other.bindings = Bindings(self.store, agent, self.runner.project)
         return other
 
     async def run(self, input: RunInput, options: RunOptions | None = None, binding: Binding | None = None) -> Finish:
@@ -87,9 +92,11 @@ class LineRunner:
             raise FlueError("usage_error", 'a "key" needs a store to remember it; drop --no-store')
         audit = Audit(self._audit, input.message) if self._audit else None
         ran = False
+        outdated = False
 
         def listen(event: Event) -> None:
-            nonlocal ran
+            nonlocal ran, outdated
+            outdated |= isinstance(event, Logged) and event.text == OTHER_INSTRUCTIONS
             ran |= isinstance(event, Opened)
             if self._first_cost and isinstance(event, Answered):
                 self._first_cost.look_again()
@@ -97,7 +104,8 @@ class LineRunner:
                 audit(event)
 
         must_be_new = input.new and not await self._was_created_by_batch(input)
-        input = replace(input, data_must_match=True, new=must_be_new)
+        keep_completed = binding is not None and binding.keep_completed
+        input = replace(input, data_must_match=True, new=must_be_new, keep_completed=keep_completed)
         # No later line can continue a conversation without an id, so it need not stay in memory.
         opened = open_store(self.runner.project, NO_STORE) if is_unstored and not input.id else nullcontext(self.store)
         async with self._first_cost.passage() if self._first_cost else nullcontext(), opened as store:
@@ -106,10 +114,10 @@ class LineRunner:
         continued = False
         with suppress(FlueError):  # trouble with the store does not undo the line's outcome
             if binding and self._has_real_answer(envelope, options):
-                await self.bindings.save(binding)
+                await self.bindings.save(binding, input, is_completed=envelope.outcome == "completed")
             continued = ran and not envelope.created and not await self._was_created_by_batch(input)
         unaudited = Problem.of(audit.failure) if audit and audit.failure else None
-        return Finish(envelope, ran, unaudited, continued)
+        return Finish(envelope, ran, unaudited, continued, outdated)
 
     async def _was_created_by_batch(self, input: RunInput) -> bool:
         """Whether the line's conversation was begun by this batch, or by an earlier run of it with the same key."""

@@ -133,6 +133,8 @@ class Reader:
         try:
             if self._template:
                 fields["message"] = _fill(self._template, row.fields, "the row")
+                if self._template.finds_nothing_in(row.fields):
+                    raise invalid("every field that the template names is empty in this row; fill it in, or remove it")
             id = _name(fields, "id")
             work = self._job(fields)
         except FlueError as error:
@@ -154,7 +156,10 @@ class Reader:
         if self._key:
             fields = self._key.complete(fields)
         if "key" in fields and "id" not in fields:
-            raise invalid('a "key" belongs to a conversation; give the line an "id", or the batch a --key')
+            raise invalid(
+                'a "key" belongs to a conversation; give the line an "id", or the batch a --key. If it is a column of'
+                ' your own, add -m "{message}"'
+            )
         return RunInput(
             message=fields["message"],
             attachments=self._attachments,
@@ -204,7 +209,9 @@ def _meaning_of(row: dict[str, Any], is_from_table: bool, has_template: bool) ->
         fields = {name.casefold(): cell for name, cell in row.items() if name.casefold() in MEANINGFUL_COLUMNS}
         fields |= {name: fields[name].strip() for name in ("id", "key") if name in fields}
         fields = {name: cell for name, cell in fields.items() if cell or name == "message"}
-        if others := {name: cell for name, cell in row.items() if name.casefold() not in MEANINGFUL_COLUMNS}:
+        # An envelope shows its id but not its key, so without an id only `meta` can lead back to the row.
+        left_out = [name for name in MEANINGFUL_COLUMNS if name != "key" or "id" in fields or "key" not in fields]
+        if others := {name: cell for name, cell in row.items() if name.casefold() not in left_out}:
             fields["meta"] = others
     else:
         # A null is the same as no field, as when jq finds none.

@@ -34,6 +34,9 @@ class Progress:
         self.done = 0
         self._completed_earlier = 0
         self._continued = 0
+        self.outdated = 0
+        """How many lines completed earlier, under other instructions."""
+        self._notices: set[str] = set()
         self._input_tokens = 0
         self._output_tokens = 0
         self._tool_errors = 0
@@ -52,6 +55,10 @@ class Progress:
         self.done += 1
         self._outcomes["waiting" if envelope.pending else envelope.outcome] += 1
         self._continued += finish.continued
+        self.outdated += finish.outdated
+        if finish.notice and finish.notice not in self._notices:
+            self._notices.add(finish.notice)
+            self.note(finish.notice)
         self._completed_earlier += envelope.outcome == "completed" and not finish.ran
         if finish.ran and (usage := envelope.usage):
             self._finish_times.append(time.monotonic())
@@ -107,7 +114,13 @@ class Progress:
         self._line("…", "dim", self.status())
 
     def _close(self) -> None:
+        if self.outdated:
+            message = f"{self.outdated:,} of the earlier answers came from other instructions than the agent has now"
+            self._line("!", "yellow", f"{message}; a new --key runs every line again")
         if self._quiet:
+            return
+        if not (self.done or self.stopped):
+            self._line("!", "yellow", "the input has no rows, so nothing ran")
             return
         earlier = f" ({self._completed_earlier:,} earlier)" if self._completed_earlier else ""
         facts = (

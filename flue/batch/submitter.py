@@ -62,6 +62,8 @@ class Submitter:
             if finish.envelope.outcome == "aborted":
                 raise asyncio.CancelledError
             finish.envelope.raise_if_failed()
+            if finish.notice:
+                self._note(finish.notice)
 
     async def has_workers(self) -> bool:
         request = DescribeTaskQueueRequest(

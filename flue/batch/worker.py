@@ -93,10 +93,11 @@ class LineWorker:
             id = ticket.job.id if ticket.job else None
             options = self._options(ticket.terms, attempt)
             binding = self._binding(ticket.terms)
-            if binding:
-                await self._runner.bindings.check(binding)
             if ticket.job is None:
-                return Finish(Envelope(outcome="completed"))
+                notice = await self._runner.bindings.check(binding, options) if binding else None
+                return Finish(Envelope(outcome="completed"), notice=notice)
+            if binding:
+                await self._runner.bindings.check_source(binding)
             finish = await self._runner.run(ticket.job, options, binding)
         except FlueError as error:
             finish = Finish(Envelope.unadmitted(error, id))

@@ -62,8 +62,8 @@ def local_opener(agent: Agent, project: Project, options: RunOptions, flags: Fla
     @asynccontextmanager
     async def opener(note: Note) -> AsyncIterator[RunLine]:
         async with line_runner(agent, project, options, flags, note, _printing_of_line) as runner:
-            if binding:
-                await runner.bindings.check(binding)
+            if binding and (notice := await runner.bindings.check(binding, runner.options)):
+                note(notice)
             yield partial(runner.run, binding=binding)
 
     return opener

@@ -3,15 +3,17 @@
 import asyncio
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flue._util.text import printable
-from flue.batch.binding import Binding
+from flue._util.text import digest, printable
+from flue.authoring.render import Delivery, Inputs, render
+from flue.authoring.state import State
+from flue.batch.binding import Binding, changed_since
 from flue.batch.lanes import Lanes, RunLine
 from flue.batch.line_runner import LineRunner, Note, make_room
 from flue.batch.lines import Line, Reader
@@ -22,18 +24,19 @@ from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.display.terminal import defuse
 from flue.errors import FlueError
-from flue.evals.baseline import read_baseline, require_shared_case
+from flue.evals.baseline import Identity, pair_by_message, read_baseline, require_shared_case
 from flue.evals.cases import read_cases
 from flue.evals.evaluation import Evaluation, Services, Variant
 from flue.evals.formats.text import json_report, variant_table
 from flue.evals.results import Summary
-from flue.evals.scorer import Scorer, scorers_in
+from flue.evals.scorer import Case, Scorer, scorers_in
 from flue.evals.scoring import Scoring
 from flue.evals.sources import agent_digest, scoring_digest
 from flue.evals.summary import gaps_in_baseline, summarize
 from flue.project.config import Project
 from flue.project.loader import import_file
 from flue.project.trust import require_trust
+from flue.runner.keys import terms_of
 from flue.runtime.options import checked_name
 
 _ALL_ATTEMPTS = 1000
@@ -78,7 +81,11 @@ def evaluate(plan: Plan, flags: Flags) -> int:
     async def run() -> Evaluation:
         cases = await read_cases(reader, has_template=plan.template is not None, needs_expected=not setup.scorers)
         if baseline:
+            if plan.template is not None:
+                pair_by_message(baseline, cases)
             require_shared_case(baseline, cases)
+            if faults := baseline.faults_for([setup.identity(variant, cases[0].case) for variant in setup.variants]):
+                raise FlueError("usage_error", faults[0])
         evaluation = Evaluation(cases, setup.variants, plan.repeat, flags.key)
         progress = batching.make_progress(reader, flags, evaluation.total)
         progress.label = evaluation.label
@@ -87,6 +94,9 @@ def evaluate(plan: Plan, flags: Flags) -> int:
                 services = await setup.open(stack, progress.note)
                 lanes = Lanes(partial(evaluation.run_line, services), Report(_Unprinted(), progress), setup.concurrency)
                 await lanes.drive(evaluation.lines(attachments))
+        # The check at the start looks at one run of each variant, and instructions may differ from case to case.
+        if progress.outdated and flags.key is not None and not plan.keep_completed:
+            raise changed_since(flags.key, "the agent's instructions have")
         return evaluation
 
     make_room(setup.concurrency)
@@ -134,10 +144,22 @@ class _Setup:
         self.variants = [Variant(agent, model, flags.thinking) for agent in agents for model in models or [None]]
         self.scorers = _load_scorers(code, self._project)
         self._code_digest = scoring_digest()
-        self._binding = None
-        if flags.key is not None:
-            digest = agent_digest(path, [scorer.name for scorer in self.scorers])
-            self._binding = Binding(f"eval {flags.key}", digest, plan.keep_completed)
+        self._agent_digest = "" if flags.key is None else agent_digest(path, [scorer.name for scorer in self.scorers])
+
+    def identity(self, variant: Variant, case: Case) -> Identity:
+        """The variant's agent, and its model if that can be known before it runs."""
+        model = variant.model
+        if model is None and self._plan.temporal is None and not variant.agent.is_workflow:
+            with suppress(FlueError):  # the runs report this themselves
+                spec = render(variant.agent, Inputs(Delivery(case.message, (), "eval"), State({}), case.data))
+                model = terms_of(spec, self._options, self._project, None).model or None
+        return Identity(variant.agent.name, model)
+
+    def _binding(self, variant: Variant) -> Binding | None:
+        if self._flags.key is None:
+            return None
+        name = digest([variant.model, variant.thinking])
+        return Binding(self._flags.key, self._agent_digest, self._plan.keep_completed, variant=name)
 
     async def open(self, stack: AsyncExitStack, note: Note) -> Services:
         local = batching.line_runner(self.variants[0].agent, self._project, self._options, self._flags, note)
@@ -152,9 +174,10 @@ class _Setup:
 
     async def _run_here(self, variant: Variant, shared: LineRunner) -> RunLine:
         runner = shared.for_agent(variant.agent)
-        if self._binding:
-            await runner.bindings.check(self._binding)
-        return partial(runner.run, options=replace(runner.options, model=variant.model), binding=self._binding)
+        options = replace(runner.options, model=variant.model)
+        if binding := self._binding(variant):
+            await runner.bindings.check(binding, options)
+        return partial(runner.run, options=options, binding=binding)
 
     async def _run_on_workers(self, variant: Variant, stack: AsyncExitStack, note: Note) -> RunLine:
         from flue.cli.distributed import temporal_opener
@@ -165,7 +188,7 @@ class _Setup:
             raise FlueError("usage_error", "scorers read each run from the workers' store; name that store with --db")
         flags = replace(self._flags, model=variant.model)
         opener = temporal_opener(
-            variant.agent, self._project, self._options, flags, self._binding, plan.temporal, plan.task_queue
+            variant.agent, self._project, self._options, flags, self._binding(variant), plan.temporal, plan.task_queue
         )
         return await stack.enter_async_context(opener(note))
 

@@ -14,7 +14,7 @@ from flue.batch.lines import Line
 from flue.envelope import Envelope, Problem, Result, Usage
 from flue.errors import FlueError
 from flue.evals.cases import CaseRow
-from flue.evals.matching import expected_in_cell, matches
+from flue.evals.matching import expected_in_cell, hint_for_mismatch, matches
 from flue.evals.results import CaseResult, RunResult
 from flue.evals.scoring import Scoring
 from flue.evals.spool import Spool
@@ -137,7 +137,9 @@ async def _score(envelope: Envelope, row: CaseRow, variant: Variant, scoring: Sc
         case = replace(case, expected=expected_in_cell(case.expected, result.result))
     if scoring:
         return await scoring.score(result, case, is_dry_run=DRY_RUN in (variant.model, envelope.model))
-    return Finish(Envelope(outcome="completed", result={"expected": float(matches(result, case.expected))}))
+    is_match = matches(result, case.expected)
+    notice = None if is_match else hint_for_mismatch(result, case.expected)
+    return Finish(Envelope(outcome="completed", result={"expected": float(is_match)}), notice=notice)
 
 
 async def _result_from_store(envelope: Envelope, agent: Agent, scoring: Scoring) -> Result[Any]:
@@ -183,4 +185,5 @@ def _combined(run: Finish, scored: Finish) -> Finish:
         error=scored.envelope.error,
         usage=sum(paid_now, Usage(cost=0.0)),
     )
-    return Finish(envelope, run.ran or scored.ran, run.unaudited or scored.unaudited)
+    unaudited = run.unaudited or scored.unaudited
+    return Finish(envelope, run.ran or scored.ran, unaudited, outdated=run.outdated, notice=scored.notice)

@@ -25,6 +25,16 @@ def matches(result: Result[Any], expected: Any) -> bool:
     return _equal(actual, expected)
 
 
+def hint_for_mismatch(result: Result[Any], expected: Any) -> str | None:
+    """Advice for a case that no result of this type could match."""
+    if isinstance(expected, dict) or not isinstance(json_copy(result.result), dict):
+        return None
+    return (
+        'the result is an object and "expected" is not, so the run scores 0; name the field, as in {"label": "bug"},'
+        " or write a @scorer"
+    )
+
+
 def expected_in_cell(cell: str, result: Any) -> Any:
     """The value that a table's cell stands for, given the run's typed result."""
     actual = json_copy(result)

@@ -5,12 +5,33 @@ from typing import Any, Literal, Self
 from msgspec import Struct
 
 from flue.envelope import Problem
+from flue.errors import ErrorType
 from flue.evals.cases import CaseRow
 from flue.evals.statistics import Comparison, mean
 
 Status = Literal["scored", "failed", "scorer_error", "cut_short"]
 Scores = dict[str, list[float]]
 """The scores of a variant's repeats of each case, by the case's fingerprint."""
+
+_NOT_THE_AGENTS_FAULT: tuple[ErrorType, ...] = (
+    "provider_error",
+    "credentials_missing",
+    "model_not_found",
+    "store_unavailable",
+    "mcp_unavailable",
+    "sandbox_unavailable",
+    "harness_unavailable",
+    "conversation_busy",
+    "submission_interrupted",
+    "invalid_request",
+    "replay_mismatch",
+    "internal_error",
+)
+
+
+def failed_outside_agent(status: Status, error: Problem | None) -> bool:
+    """Such a run says nothing about how good the agent is."""
+    return status == "failed" and error is not None and error.type in _NOT_THE_AGENTS_FAULT
 
 
 class RunResult(Struct, frozen=True, kw_only=True, rename="camel"):

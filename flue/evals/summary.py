@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from flue.evals.baseline import Baseline
+from flue.evals.baseline import Baseline, Identity
 from flue.evals.evaluation import Evaluation, Variant
-from flue.evals.results import CaseResult, Scores, Status, Summary, VariantResult
+from flue.evals.results import CaseResult, Scores, Status, Summary, VariantResult, failed_outside_agent
 from flue.evals.statistics import Comparison, compare, interval, mean
 from flue.evals.wording import counted, percent, points
 
@@ -19,14 +19,21 @@ def summarize(evaluation: Evaluation, min_score: float | None, baseline: Baselin
 
     for variant, total in zip(variants[1:], totals[1:], strict=True):
         variant.versus_first = _compare(total.scores, totals[0].scores, len(variants) - 1)
-    if baseline:
-        counterparts = baseline.scores_for(variants)
+    identities = [Identity(variant.agent, variant.model) for variant in variants]
+    faults = baseline.faults_for(identities) if baseline else []
+    if baseline and not faults:
+        counterparts = baseline.scores_for(identities)
         comparisons = sum(map(bool, counterparts))
         for variant, total, counterpart in zip(variants, totals, counterparts, strict=True):
             variant.versus_baseline = _compare(total.scores, counterpart or {}, comparisons)
 
-    problems = [f"{variant.name} {problem}" for variant in variants for problem in _problems(variant, min_score)]
-    if baseline and not any(variant.versus_baseline for variant in variants):
+    problems = [
+        f"{variant.name} {problem}"
+        for variant, total in zip(variants, totals, strict=True)
+        for problem in _problems(variant, total.outside_failures, min_score)
+    ]
+    problems += faults
+    if baseline and not faults and not any(variant.versus_baseline for variant in variants):
         problems.append("no variant could be compared with the baseline; save a new one with --json")
     return Summary(variants, problems, min_score, evaluation.repeat)
 
@@ -45,6 +52,8 @@ def gaps_in_baseline(variants: Iterable[VariantResult]) -> Iterator[str]:
 class _Totals:
     def __init__(self, variant: int) -> None:
         self.scores: Scores = {}
+        self.outside_failures: Counter[str] = Counter()
+        """How many runs failed for a reason outside the agent, by the error's type."""
         self._variant = variant
         self._statuses: Counter[Status] = Counter()
         self._models: Counter[str] = Counter()
@@ -60,6 +69,8 @@ class _Totals:
             self.scores[case.fingerprint] = scores
         for run in runs:
             self._statuses[run.status] += 1
+            if run.error and failed_outside_agent(run.status, run.error):
+                self.outside_failures[run.error.type] += 1
             self._models.update([run.model] if run.model else [])
             self._cost = _plus(self._cost, run.cost)
             self._judge_cost = _plus(self._judge_cost, run.judge_cost)
@@ -97,11 +108,15 @@ def _compare(ours: Scores, theirs: Scores, comparisons: int) -> Comparison | Non
     return compare(pairs, comparisons) if pairs else None
 
 
-def _problems(variant: VariantResult, min_score: float | None) -> Iterator[str]:
+def _problems(variant: VariantResult, outside_failures: Counter[str], min_score: float | None) -> Iterator[str]:
     if variant.cut_short:
         yield f"was cut short by the budget, with {counted(variant.cut_short, 'run')} left; raise --max-cost"
     elif variant.failures == variant.runs:
         yield "completed no run"
+    elif 2 * outside_failures.total() > variant.runs:
+        share = f"{outside_failures.total():,} of {counted(variant.runs, 'run')}"
+        reasons = ", ".join(sorted(outside_failures))
+        yield f"was not measured: {share} failed for reasons outside the agent ({reasons}); fix that, and run it again"
     if variant.scorer_errors:
         yield f"has {counted(variant.scorer_errors, 'run')} that could not be scored"
     if min_score is not None and variant.score < min_score:

@@ -10,9 +10,17 @@ from ulid import ULID
 from flue._util.text import canonical_json
 from flue.authoring.render import Delivery
 from flue.errors import PROCESS_DIED, FlueError, option
-from flue.events import Listener, RunSettings, Settled, Submitted
+from flue.events import Listener, Logged, RunSettings, Settled, Submitted
 from flue.messages import Text, ToolCall, UserMessage
-from flue.runner.keys import Terms, check_terms, input_digest, stored_terms, was_dry_run
+from flue.runner.keys import (
+    OTHER_INSTRUCTIONS,
+    Terms,
+    check_terms,
+    has_other_instructions,
+    input_digest,
+    stored_terms,
+    was_dry_run,
+)
 from flue.runtime.conversation import Conversation
 from flue.runtime.options import RunInput
 from flue.runtime.recovery import delivery_of
@@ -159,7 +167,9 @@ class Examiner:
             await self._refuse_if_begun_for_real(row, keyed)
             return await self._new_message(row, last, replaces=keyed == last)
         if settled and is_completed:
-            check_terms(keyed, terms)
+            check_terms(keyed, terms, any_model=input.keep_completed)
+            if has_other_instructions(keyed, terms):
+                self._listener(Logged(OTHER_INSTRUCTIONS))
             return AlreadyCompleted(row, keyed, settled)
         if keyed != last:
             message = f"the key {input.key!r} did not complete, and a later message has been sent since; use a new key"
@@ -184,7 +194,7 @@ class Examiner:
         decisions = _decisions(conversation, self._input, self._pending_at_start)
         terms = None
         if last and (paused_terms := stored_terms(last)):
-            terms = await self._terms_at(row, last)
+            terms = replace(await self._terms_at(row, last), instructions=paused_terms.instructions)
             # The command that paused is the one that will be repeated, so the key stays bound to its model.
             if DRY_RUN not in (terms.model, paused_terms.model):
                 terms = replace(terms, model=paused_terms.model)
@@ -198,7 +208,8 @@ class Examiner:
         while submission and submission.batch_key is not None:
             if not was_dry_run(submission, await self._outcome_of(row, submission)):
                 break
-            first_dry = submission
+            if await self._brought_message(row, submission):  # or it may continue a real model's work, which must stay
+                first_dry = submission
             submission = await store.submission_before(row, submission)
         if first_dry is None:
             return row
@@ -209,12 +220,13 @@ class Examiner:
         await store.discard_from(row, first_dry)
         return await store.find(row.agent, row.id)
 
+    async def _brought_message(self, row: ConversationRow, submission: Submission) -> bool:
+        (submitted,) = await self._store.records(row, submission.seq, submission.seq + 1)
+        return isinstance(submitted, Submitted) and submitted.message is not None
+
     async def _terms_at(self, row: ConversationRow, submission: Submission) -> Terms:
         """The terms that this run would have asked for when the submission's message arrived."""
-        records = await self._store.records(row, 0, submission.seq + 1)
-        start = max(seq for seq, record in enumerate(records) if isinstance(record, Submitted) and record.message)
-        earlier = Conversation(self._store, row)
-        earlier.load(records[: start + 1])
+        earlier = await conversation_at(self._store, row, submission)
         return self._terms_for(earlier, _delivery(self._input, earlier), submission.model)
 
     async def _outcome_of(self, row: ConversationRow, submission: Submission) -> Settled | None:
@@ -223,6 +235,15 @@ class Examiner:
         (settled,) = await self._store.records(row, submission.settled_seq, submission.settled_seq + 1)
         assert isinstance(settled, Settled)
         return settled
+
+
+async def conversation_at(store: Store, row: ConversationRow, submission: Submission) -> Conversation:
+    """The conversation as it was when the message that the submission worked on arrived."""
+    records = await store.records(row, 0, submission.seq + 1)
+    start = max(seq for seq, record in enumerate(records) if isinstance(record, Submitted) and record.message)
+    earlier = Conversation(store, row)
+    earlier.load(records[: start + 1])
+    return earlier
 
 
 def _delivery(input: RunInput, conversation: Conversation) -> Delivery:

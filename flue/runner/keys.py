@@ -11,14 +11,18 @@ from flue.runtime.options import RunInput, RunOptions
 from flue.runtime.run import DRY_RUN
 from flue.store.store import Submission
 
+OTHER_INSTRUCTIONS = "this answer was given under other instructions than the agent has now"
 
-class Terms(Struct, frozen=True):
+
+class Terms(Struct, frozen=True, omit_defaults=True):
     """The model and the result schema that a run asked for. A completed key is bound to them, and to its input."""
 
     model: str
     """Empty if no model is named."""
     schema: str | None = None
     """A digest of the result's schema."""
+    instructions: str | None = None
+    """A digest of the instructions of a batch's line. The key is not bound to them, since they may hold the date."""
 
     def encode(self) -> str:
         return to_json(self).decode()
@@ -52,15 +56,25 @@ def was_dry_run(submission: Submission, settled: Settled | None) -> bool:
     return asked_for_dry_run and (settled is None or settled.envelope.model in (DRY_RUN, None))
 
 
-def check_terms(keyed: Submission, asked: Terms) -> None:
-    """Refuse a completed key that is now asked for with another model or result schema."""
+def has_other_instructions(keyed: Submission, asked: Terms) -> bool:
+    stored = stored_terms(keyed)
+    return bool(stored and stored.instructions and asked.instructions and stored.instructions != asked.instructions)
+
+
+def differences(keyed: Submission, asked: Terms, *, any_model: bool = False) -> str:
+    """How the terms of a completed key differ from those asked for, in words. Empty if they do not."""
     if (stored := stored_terms(keyed)) is None:
-        return
-    differences = []
-    if asked.model and stored.model != asked.model:
-        differences.append(f"the model {stored.model or keyed.model}, not {asked.model}")
+        return ""
+    found = []
+    if asked.model and stored.model != asked.model and not any_model:
+        found.append(f"the model {stored.model or keyed.model}, not {asked.model}")
     if stored.schema != asked.schema:
-        differences.append("another result schema" if stored.schema else "no result schema")
-    if differences:
-        message = f"the key {keyed.key!r} was completed with {' and with '.join(differences)}"
+        found.append("another result schema" if stored.schema else "no result schema")
+    return " and with ".join(found)
+
+
+def check_terms(keyed: Submission, asked: Terms, *, any_model: bool) -> None:
+    """Refuse a completed key that is now asked for with another model or result schema."""
+    if difference := differences(keyed, asked, any_model=any_model):
+        message = f"the key {keyed.key!r} was completed with {difference}"
         raise FlueError("invalid_request", f"{message}; ask as before, or give a new {option('key')}")

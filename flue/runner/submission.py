@@ -13,7 +13,7 @@ from ulid import ULID
 
 from flue._util.concurrency import call_on, uninterrupted
 from flue._util.redaction import Redactor
-from flue._util.text import fix_surrogates
+from flue._util.text import digest, fix_surrogates
 from flue.authoring.agent import Agent
 from flue.authoring.render import AgentSpec, Delivery, Inputs, Limits, render
 from flue.authoring.state import State
@@ -104,6 +104,8 @@ class _Submission:
             timeout = self._apply_limits(agent_run, admission).timeout or DEFAULT_TIMEOUT
             terms = self._terms(agent_run.spec, admission.last.model if admission.last else None)
             driver = await stack.enter_async_context(open_driver(agent_run))
+        if driver.model == DRY_RUN:
+            _refuse_real_pending_calls(admission, self._agent)
 
         is_new = admission.conversation.row.length == 0
         await admission.admit(f"sub_{ULID()}", fix_surrogates(driver.model), terms, nested=self._nesting is not None)
@@ -160,6 +162,8 @@ class _Submission:
 
     def _terms(self, spec: AgentSpec, last_model: str | None) -> Terms:
         terms = terms_of(spec, self._options, self._services.project, last_model)
+        if self._input.batch_key is not None:
+            terms = replace(terms, instructions=digest(spec.instructions))
         is_inside_dry_run = self._nesting and self._nesting.parent.is_dry_run
         return replace(terms, model=DRY_RUN) if is_inside_dry_run else terms
 
@@ -228,11 +232,19 @@ class _Submission:
 
             reply = Concealer(self._input.message).restore(envelope.reply, completed.settled.quotes)
             envelope = replace(envelope, message=reply)
-        if not self._options.typed:
+        options = self._options
+        if not (options.typed or options.earlier_attempts):
             return envelope
         records = await self._store.records(completed.row, 0, completed.submission.settled_seq)
         conversation = Conversation(self._store, completed.row)
-        return result_from_log(conversation, records, envelope, self._agent, self._options.result)
+        if options.typed:
+            envelope = result_from_log(conversation, records, envelope, self._agent, options.result)
+        else:
+            conversation.load(records)
+        if options.earlier_attempts and envelope.usage:
+            *earlier, _ = conversation.totals.attempts()
+            envelope = replace(envelope, usage=sum(earlier[-options.earlier_attempts :], envelope.usage))
+        return envelope
 
 
 def result_from_log(
@@ -264,6 +276,18 @@ def _check_can_continue(agent_run: AgentRun, admission: Admission) -> None:
     if admission.input.decides and agent_run.agent.is_workflow and was_dry_run and not agent_run.is_dry_run:
         message = f"the workflow in {where} was a dry run, whose replies a real run must not build on"
         raise FlueError("invalid_request", f"{message}; set {option('model')} to {DRY_RUN}, or send the message again")
+
+
+def _refuse_real_pending_calls(admission: Admission, agent: Agent) -> None:
+    """A dry run would run those calls for real, and then end the real model's work with an echo."""
+    totals = admission.conversation.totals
+    if not (admission.continues and admission.last and totals.pending):
+        return
+    models = [totals.model] if agent.is_workflow else [admission.last.model, totals.model]
+    if real := next((model for model in models if model not in (DRY_RUN, None)), None):
+        message = f"the calls that wait in conversation {admission.conversation.row.id!r} were made by {real}"
+        advice = f"a dry run cannot decide on them. Set {option('model')} to a real model"
+        raise FlueError("invalid_request", f"{message}, and {advice}")
 
 
 def as_result(envelope: Envelope, typed: Any, calls: list[CallSummary]) -> Result[Any]:

@@ -46,6 +46,8 @@ class RunInput(Struct, kw_only=True):
     """Store the message's length in place of its text."""
     batch_key: str | None = None
     """The key of the batch that this is a line of. It is empty for a batch without a key."""
+    keep_completed: bool = False
+    """Accept the answer of a key that was completed with another model."""
     state: dict[str, Any] = {}
     """Values to put into the conversation's state before the work begins."""
 

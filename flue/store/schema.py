@@ -46,7 +46,7 @@ MIGRATIONS: list[Sequence[str | Callable[[Execute], None]]] = [
             output_tokens BIGINT NOT NULL, cached_tokens BIGINT NOT NULL, cost DOUBLE PRECISION,
             PRIMARY KEY (uid, seq, model))""",
         """CREATE TABLE flue_batches (
-            agent TEXT NOT NULL, key TEXT NOT NULL, source_digest TEXT NOT NULL, PRIMARY KEY (agent, key))""",
+            agent TEXT NOT NULL, key TEXT NOT NULL, binding TEXT NOT NULL, PRIMARY KEY (agent, key))""",
         _drop_attachments_from_titles,
     ),
 ]

@@ -166,17 +166,17 @@ class Store:
         )
         return rows[0][0] if rows else None
 
-    async def batch_source(self, agent: str, key: str) -> str | None:
-        """The digest of the agent file with which the batch of this key last ran."""
+    async def batch_binding(self, agent: str, key: str) -> str | None:
+        """What the batch of this key is bound to, as JSON that only batches read."""
         rows = await self.query(
-            "SELECT source_digest FROM flue_batches WHERE agent = :agent AND key = :key", {"agent": agent, "key": key}
+            "SELECT binding FROM flue_batches WHERE agent = :agent AND key = :key", {"agent": agent, "key": key}
         )
         return rows[0][0] if rows else None
 
-    async def save_batch_source(self, agent: str, key: str, digest: str) -> None:
-        statement = """INSERT INTO flue_batches (agent, key, source_digest) VALUES (:agent, :key, :digest)
-            ON CONFLICT (agent, key) DO UPDATE SET source_digest = excluded.source_digest"""
-        row = {"agent": agent, "key": key, "digest": digest}
+    async def save_batch_binding(self, agent: str, key: str, binding: str) -> None:
+        statement = """INSERT INTO flue_batches (agent, key, binding) VALUES (:agent, :key, :binding)
+            ON CONFLICT (agent, key) DO UPDATE SET binding = excluded.binding"""
+        row = {"agent": agent, "key": key, "binding": binding}
         await self._transact(lambda execute: execute(statement, row), write=True)
 
     async def records(self, conversation: Conversation, start: int = 0, stop: int | None = None) -> list[Record]:

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.batch import asked, batch, echo, jsonl, outcomes
 from tests.support.databases import sql
-from tests.support.model import refuse, say
+from tests.support.model import call, refuse, say
 
 DRY = ("--model", "flue/echo")
 TALK = jsonl(*({"message": message, "id": "c"} for message in "abc"))
@@ -121,3 +121,80 @@ def test_new_is_safe_with_a_repeated_key(project, model):
 def test_the_closing_line_counts_the_lines_that_continued_an_earlier_conversation(project):
     assert "continued" not in batch(project, TALK, "--key", "first").stderr
     assert "3 continued" in batch(project, TALK + jsonl("alone"), "--key", "second").stderr.splitlines()[-1]
+
+
+OTHER = ("--model", "openai-compatible/other")
+PROMPTED = """
+    @agent
+    def hello():
+        return open("prompt.md").read()
+"""
+
+
+def test_another_model_stops_the_batch_before_it_starts(project, model):
+    batch(project, jsonl("a"), "--key", "k")
+    run = batch(project, jsonl("b", "a"), "--key", "k", *OTHER)
+    assert "scripted, not openai-compatible/other" in run.error("invalid_request", "error")
+    assert len(model.requests) == 1
+
+
+def test_keep_completed_accepts_the_answers_of_another_model(project, model):
+    model.script(lambda request: say(request["model"]))
+    batch(project, jsonl("a"), "--key", "k")
+    assert outcomes(batch(project, jsonl("b", "a"), "--key", "k", "--keep-completed", *OTHER)) == ["other", "scripted"]
+
+
+def test_a_batch_that_completed_no_line_may_go_on_with_another_model(project, model):
+    model.script(refuse(400, "no"), say("done"))
+    batch(project, jsonl("a"), "--key", "k")
+    assert outcomes(batch(project, jsonl("a"), "--key", "k", *OTHER)) == ["done"]
+
+
+def test_another_default_model_does_not_stop_an_agent_that_names_its_own(project):
+    project.agent("@agent\ndef hello():\n    use_model('openai-compatible/own')")
+    batch(project, jsonl("a"), "--key", "k")
+    assert batch(project, jsonl("a"), "--key", "k", env={"FLUE_MODEL": OTHER[1]}).status == 0
+
+
+def test_answers_from_other_instructions_are_kept_with_a_warning(project):
+    project.agent(PROMPTED)
+    project.write("prompt.md", "Shout.")
+    batch(project, TALK, "--key", "k")
+    assert "other instructions" not in batch(project, TALK, "--key", "k").stderr
+    project.write("prompt.md", "Whisper.")
+    run = batch(project, TALK, "--key", "k", "--quiet")
+    assert run.status == 0 and "3 of the earlier answers came from other instructions" in run.stderr
+
+
+def test_an_edited_template_is_pointed_out(project):
+    said = [batch(project, "word\ncat\n", "--key", "k", "-m", text).stderr for text in ("{word}", "{word}", "{word}!")]
+    assert ["the template has changed" in stderr for stderr in said] == [False, False, True]
+
+
+def test_a_dry_run_cannot_decide_on_a_real_models_pending_call(project, model):
+    project.agent("""
+        @tool(approval=True)
+        def pay() -> str:
+            with open("ledger", "a") as file:
+                file.write("paid")
+            return "paid"
+
+        @agent
+        def clerk():
+            use_tool(pay)
+    """)
+    model.script(call("pay"), say("done"))
+    line = jsonl({"message": "refund", "id": "c"})
+    approve = ("run", "agent.py", "--id", "c", "--approve", "all", "--json")
+    batch(project, line, "--key", "k")
+    assert "a dry run cannot decide" in project.flue(*approve, *DRY).error("invalid_request")
+    assert project.flue(*approve, env={"FLUE_MODEL": "flue/echo"}).status == 1
+    project.flue(*approve)
+    assert (outcomes(batch(project, line, "--key", "k")), (project.root / "ledger").read_text()) == (["done"], "paid")
+
+
+def test_a_dry_run_that_continued_a_real_line_is_not_discarded(project, model):
+    model.script(refuse(400, "not now"), say("done"))
+    batch(project, jsonl("a"), "--key", "k")
+    batch(project, jsonl("a"), "--key", "k", *DRY)
+    assert "continued by a dry run" in batch(project, jsonl("a"), "--key", "k").error("invalid_request")

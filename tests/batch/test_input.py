@@ -171,3 +171,8 @@ def test_what_stops_the_whole_batch_is_one_envelope_without_a_line(project, mode
     run = project.flue("batch", *arguments, input=jsonl("a", "b"))
     assert words in run.error(type, "error")
     assert ("line" in run.json, model.requests) == (False, [])
+
+
+@pytest.mark.parametrize("text", ["", "message\n"])
+def test_the_closing_line_says_that_there_was_no_input(project, text):
+    assert batch(project, text).stderr == "! the input has no rows, so nothing ran\n"

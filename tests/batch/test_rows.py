@@ -161,7 +161,7 @@ def test_expected_tells_a_cell_from_json(read):
         ("message,Message\na,b\n", None, "more than one column"),
         ("- message: a\n- message: b\n", None, "is not JSON Lines"),
         ('["a", "b"]', None, "is not JSON Lines"),
-        (b"PK\x03\x04\x14\x00\x06\x00\xff", None, "not UTF-8"),
+        (b"PK\x03\x04\x14\x00\x06\x00\xff", None, "as CSV"),
         ("message\na\n".encode("utf-16-le"), None, "not UTF-8"),
         ("Title;Body\na;b\n", "{Title} {Text}", "names {Text}, but the first row"),
         ('[{"title": "a"}]', "{title.text}", "names {title.text}, but the first row"),
@@ -237,3 +237,17 @@ def test_whatever_the_csv_module_writes_is_read_back(rows, delimiter):
 def test_whatever_the_json_module_writes_is_read_back(rows, indent, is_ascii):
     assert fields_in(json.dumps(rows, indent=indent, ensure_ascii=is_ascii)) == rows
     assert fields_in("\n".join(json.dumps(row, indent=indent, ensure_ascii=is_ascii) for row in rows)) == rows
+
+
+def test_a_key_column_without_an_id_is_copied_to_meta(read):
+    assert read("Key;Message\nPROJ-1;crash\n")[0].meta == {"Key": "PROJ-1"}
+
+
+def test_a_row_whose_template_fields_are_all_empty_fails(read):
+    assert messages(read("n,title,body\n1,, \n2,crash,\n", "{title}: {body}")) == {2: None, 3: "crash: "}
+
+
+@pytest.mark.parametrize("start", [b"PK\x03\x04\x14\x00", b"\xd0\xcf\x11\xe0\xa1\xb1"])
+def test_a_workbook_is_to_be_saved_as_csv(read, start):
+    with pytest.raises(FlueError, match="save the sheet as CSV"):
+        read(start + b"\x00\xff\n")

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.batch import asked, numbered
 from tests.support.evals import GOOD, POOR, cases, column, evaluate
-from tests.support.model import say
+from tests.support.model import refuse, say
 
 CASES = cases(*numbered(10))
 BASELINE = ("--baseline", "main.json")
@@ -66,3 +66,41 @@ def test_an_edited_template_keeps_its_cases(project):
     project.write("main.json", evaluate(project, "-m", "{word}", input=table).stdout)
     run = evaluate(project, "-m", "Please: {word}", *BASELINE, input=table)
     assert column(run, "versusBaseline")[0]["verdict"] == "worse"
+
+
+def test_an_added_column_keeps_the_cases(project):
+    project.write("main.json", evaluate(project, "-m", "{word}", input="word,expected\ncat,CAT\ncat,CAT\n").stdout)
+    run = evaluate(project, "-m", "{word}", *BASELINE, input="word,expected,by\ncat,CAT,a\ncat,CAT,b\n")
+    assert column(run, "versusBaseline")[0]["cases"] == 2
+
+
+def go_down_for(model, count):
+    model.script(
+        lambda request: refuse(401, "no") if asked(request) in numbered(count) else say(asked(request).upper())
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "failures", "words"),
+    [(GOOD, 10, "has no run that was"), (GOOD, 9, "was not measured"), (("--model", "flue/echo"), 0, "a dry run")],
+)
+def test_a_baseline_that_could_show_no_drop_is_refused(project, model, flags, failures, words):
+    go_down_for(model, failures)
+    project.write("main.json", evaluate(project, *flags, input=CASES).stdout)
+    calls = len(model.requests)
+    assert words in evaluate(project, *BASELINE, input=CASES).error("usage_error")
+    assert len(model.requests) == calls
+
+
+def test_a_dry_run_may_be_compared_with_a_dry_run(project):
+    dry = {"FLUE_MODEL": "flue/echo"}
+    project.write("main.json", evaluate(project, env=dry).stdout)
+    assert evaluate(project, *BASELINE, env=dry).status == 0
+
+
+def test_the_providers_failures_in_a_baseline_are_left_out(project, model):
+    go_down_for(model, 4)
+    project.write("main.json", evaluate(project, *GOOD, input=CASES).stdout)
+    miss(model, 0)
+    (comparison,) = column(evaluate(project, *GOOD, *BASELINE, input=CASES), "versusBaseline")
+    assert (comparison["cases"], comparison["difference"]) == (6, 0)

@@ -153,3 +153,16 @@ def test_a_signal_gives_no_report(project, model):
 def test_a_mistake_is_refused_before_any_model_is_called(project, model, flags, input, words):
     assert words in evaluate(project, *flags, input=input).error("usage_error")
     assert model.requests == []
+
+
+@pytest.mark.parametrize(("failure", "status"), [(refuse(401, "bad key"), 1), (say("cut", finish="content_filter"), 0)])
+def test_a_variant_is_not_measured_if_most_runs_fail_outside_the_agent(project, model, failure, status):
+    model.script(lambda request: say("CAT") if asked(request) == "cat" else failure)
+    run = evaluate(project, input=cases("cat", "dog", "bird"))
+    assert (run.status, column(run, "failures"), "was not measured" in run.stderr) == (status, [2], bool(status))
+
+
+def test_text_that_is_expected_of_an_object_gets_one_hint(project, model):
+    project.agent(TYPED)
+    model.script(lambda request: call(("finish", {"label": "bug", "urgent": True})))
+    assert evaluate(project, input="message,expected\na,bug\nb,bug\n").stderr.count("name the field") == 1

@@ -90,3 +90,9 @@ def test_junit_has_a_suite_for_each_variant(project, model):
     assert [poor.get(name) for name in ("name", "tests", "failures", "errors")] == [f"hello · {POOR[1]}", "3", "1", "1"]
     assert [[child.tag for child in test] for test in good] == [[], ["failure"], ["error"]]
     assert MARKUP in good[1][0].text
+
+
+def test_junit_fails_with_the_eval_though_no_case_does(project):
+    evaluate(project, "--max-cost", "0.01", "--concurrency", "1", "--junit", "junit.xml")
+    (failure,) = ElementTree.parse(project.root / "junit.xml").iter("failure")
+    assert "cut short by the budget" in failure.get("message")

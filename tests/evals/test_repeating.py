@@ -1,9 +1,11 @@
 import threading
 
+import pytest
+
 from tests.support.batch import asked, jsonl, numbered
 from tests.support.command import wait_until
 from tests.support.evals import GOOD, JUDGED, POOR, cases, column, evaluate
-from tests.support.model import say
+from tests.support.model import call, refuse, say
 
 KEY = ("--key", "nightly")
 
@@ -96,3 +98,21 @@ def test_a_judge_is_replayed(project, model):
 def test_each_model_is_replayed_with_its_own_answers(project):
     evaluate(project, *GOOD, *POOR, "--record", "eval.jsonl", "--concurrency", "1")
     assert column(evaluate(project, *POOR, *GOOD, "--replay", "eval.jsonl"), "score") == [0.5, 1]
+
+
+@pytest.mark.parametrize("edited", ["cat", "dog"])
+def test_an_edited_prompt_file_is_not_given_the_old_answers(project, edited):
+    project.agent("@agent\ndef hello():\n    return open(use_delivery().text).read()")
+    for name in ("cat", "dog"):
+        project.write(name, "Shout.")
+    evaluate(project, *KEY)
+    project.write(edited, "Whisper.")
+    assert "instructions have changed" in evaluate(project, *KEY).error("invalid_request")
+    assert evaluate(project, *KEY, "--keep-completed").status == 0
+
+
+def test_every_repeat_reports_the_cost_of_all_attempts(project, model):
+    project.agent("@agent\ndef hello():\n    use_tool(tool(name='look')(lambda: 'seen'))")
+    model.script(call("look"), refuse(400, "not now"), say("CAT"))
+    costs = [column(evaluate(project, *KEY, input=cases("cat")), "cost") for _ in range(3)]
+    assert costs == [[0.01], [0.02], [0.02]]

@@ -121,3 +121,8 @@ def test_bubblewrap_gets_a_profile_only_where_apparmor_stops_it(shell, project):
 def test_a_bubblewrap_that_still_cannot_start_fails_the_step(shell):
     stand_ins = "bwrap() { false; }\nsudo() { cat; }\n"
     assert shell(stand_ins + ACTION_STEPS["Set up bubblewrap"]["run"]).status == 1
+
+
+def test_a_flag_and_its_value_may_share_a_line(job):
+    assert job.action(agent="agent.py", message="an echo", args="--model flue/echo\n--id two words") == 0
+    assert "an echo" in job.summary

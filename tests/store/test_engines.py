@@ -106,8 +106,8 @@ def use_from_three_threads(db):
             return thread.submit(loop.run_until_complete, work).result()
 
     store = loop.run_until_complete(stack.enter_async_context(open_store(Project(Path()), db)))
-    on_a_new_thread(store.save_batch_source("agent", "key", "digest"))
-    source = on_a_new_thread(store.batch_source("agent", "key"))
+    on_a_new_thread(store.save_batch_binding("agent", "key", "digest"))
+    source = on_a_new_thread(store.batch_binding("agent", "key"))
     on_a_new_thread(stack.aclose())
     loop.close()
     return source

@@ -52,8 +52,8 @@ def test_a_submission_is_read_back_as_it_was_given(db):
 def test_the_latest_source_of_a_batch_is_kept(db):
     async def work(store):
         for digest in ("old", "new"):
-            await store.save_batch_source("agent", "nightly", digest)
-        return [await store.batch_source(agent, "nightly") for agent in ("agent", "other")]
+            await store.save_batch_binding("agent", "nightly", digest)
+        return [await store.batch_binding(agent, "nightly") for agent in ("agent", "other")]
 
     assert with_store(db, work) == ["new", None]
 

@@ -14,6 +14,7 @@ MEANINGFUL_COLUMNS = ("message", "id", "key", "expected")
 
 _LINES_SEARCHED = 50
 _CHARACTERS_SEARCHED = 2**20
+_WORKBOOK_SIGNATURES = ("PK\x03\x04", "\udcd0\udccf\x11")  # of .xlsx and .ods, and of .xls
 
 
 def read_rows(pieces: Iterator[str], name: str, template: Template | None) -> Iterator[Row]:
@@ -23,6 +24,8 @@ def read_rows(pieces: Iterator[str], name: str, template: Template | None) -> It
     opening = start.lstrip(" \t")
     if not opening.strip():
         return iter(())
+    if opening.startswith(_WORKBOOK_SIGNATURES):
+        raise invalid(f"{name} is a workbook or an archive, not text; save the sheet as CSV (UTF-8)")
     if re.match(r"\[[ \t]*[{\]\r\n]", opening):
         return json_rows.read_array(pieces, name, blank_lines + 1)
     if opening.startswith("{"):

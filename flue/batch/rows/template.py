@@ -26,6 +26,9 @@ class Template:
         """The names that a row with these fields could not fill."""
         return [name for name in self.names if _spelling_in(fields, name) is None]
 
+    def finds_nothing_in(self, fields: dict[str, Any]) -> bool:
+        return not any(_as_text(_look_up(name, fields)).strip() for name in self.names)
+
     def fill(self, fields: dict[str, Any]) -> str:
         """Raises KeyError with the name of a field that the row lacks."""
 

@@ -21,7 +21,7 @@ _FOR_WORKERS = ("approval", "allow_tool", "deny_tool", "audit", "record", "repla
 @options.name
 @click.option("--concurrency", type=CONCURRENCY, metavar="N", help="Lines at once [default: 8; on Temporal, 100].")
 @click.option("--key", metavar="KEY", help="Make the batch safe to repeat: completed lines are not run again.")
-@click.option("--keep-completed", is_flag=True, help="Keep the key's answers although the agent file has changed.")
+@click.option("--keep-completed", is_flag=True, help="Keep the key's answers although the agent or model changed.")
 @click.option("--new", is_flag=True, help="Refuse a line whose conversation existed before the batch.")
 @options.group(options.model, options.schema, options.attachments, options.limits, options.approval, options.store)
 @click.option("--json", is_flag=True, help="Print envelopes, as a batch always does.")
@@ -67,7 +67,7 @@ def command(
     if temporal is not None:
         batching.require_temporal()
     agent, project, run_options = batching.load(path, name, flags)
-    binding = None if flags.key is None else Binding(flags.key, source_digest(path), keep_completed)
+    binding = None if flags.key is None else Binding(flags.key, source_digest(path), keep_completed, template)
     if temporal is None:
         concurrency = concurrency or (1 if flags.approval == "ask" else 8)
         opener = batching.local_opener(agent, project, run_options, flags, binding)

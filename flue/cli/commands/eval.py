@@ -26,7 +26,7 @@ from flue.cli.environment import in_agent_environment
 @click.option("--junit", type=options.FILE, metavar="FILE", help="Write the report as JUnit XML.")
 @click.option("--concurrency", type=CONCURRENCY, metavar="N", help="Runs at once [default: 8; on Temporal, 100].")
 @click.option("--key", metavar="KEY", help="Make the eval safe to repeat: nothing is paid for twice.")
-@click.option("--keep-completed", is_flag=True, help="Keep the key's answers although the agent file has changed.")
+@click.option("--keep-completed", is_flag=True, help="Keep the key's answers although the agent or model changed.")
 @options.group(options.thinking, options.schema, options.attachments, options.limits, options.approval, options.store)
 @options.group(options.quiet, options.audit, options.recording, options.environment)
 @click.option("--temporal", metavar="ADDRESS", help="Hand the runs to `flue worker` through this Temporal server.")

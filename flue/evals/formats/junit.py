@@ -17,8 +17,10 @@ _NOT_IN_XML = re.compile("[\ufffe\uffff]")
 def junit_report(summary: Summary, cases: Callable[[], Iterable[CaseResult]]) -> Iterator[str]:
     """`cases` is called twice for each variant, because a suite's counts come before its tests."""
     yield '<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="flue eval">\n'
+    has_failure = False
     for index, variant in enumerate(summary.variants):
         counts = Counter(_outcome(case, index, summary.min_score) for case in cases())
+        has_failure |= counts["failure"] > 0
         yield (
             f'<testsuite name={quoteattr(_clean(variant.name))} tests="{counts.total()}" failures="{counts["failure"]}"'
             f' errors="{counts["error"]}" skipped="{counts["skipped"]}" time="{variant.seconds * variant.runs:.3f}">\n'
@@ -26,7 +28,17 @@ def junit_report(summary: Summary, cases: Callable[[], Iterable[CaseResult]]) ->
         for case in cases():
             yield tostring(_test(case, index, summary), encoding="unicode") + "\n"
         yield "</testsuite>\n"
+    if summary.problems and not has_failure:
+        yield tostring(_gate(summary.problems), encoding="unicode") + "\n"
     yield "</testsuites>\n"
+
+
+def _gate(problems: list[str]) -> Element:
+    """A suite that fails, for an eval that fails though none of its cases does."""
+    suite = Element("testsuite", name="gate", tests="1", failures="1", errors="0", skipped="0", time="0.000")
+    test = SubElement(suite, "testcase", classname="gate", name="the eval passes", time="0.000")
+    SubElement(test, "failure", message=_clean(problems[0])).text = _clean("\n".join(problems))
+    return suite
 
 
 def _outcome(case: CaseResult, variant: int, min_score: float | None) -> str | None:

@@ -1,6 +1,6 @@
 BEGIN TRANSACTION;
 CREATE TABLE flue_batches (
-            agent TEXT NOT NULL, key TEXT NOT NULL, source_digest TEXT NOT NULL, PRIMARY KEY (agent, key));
+            agent TEXT NOT NULL, key TEXT NOT NULL, binding TEXT NOT NULL, PRIMARY KEY (agent, key));
 CREATE TABLE flue_conversations (
             uid TEXT PRIMARY KEY, id TEXT NOT NULL, agent TEXT NOT NULL, data TEXT NOT NULL,
             checkpoint INTEGER NOT NULL, created_at DOUBLE PRECISION NOT NULL, updated_at DOUBLE PRECISION NOT NULL,
