@@ -6,14 +6,13 @@ import sys
 
 import pytest
 
-from tests.support.command import finish
 from tests.support.model import Reply, chunk
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the memory cap")
 
 
-def cap_memory():
-    resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29))
+def cap_memory(size=2**29):
+    resource.setrlimit(resource.RLIMIT_DATA, (size, size))
 
 
 @pytest.mark.parametrize(
@@ -50,9 +49,12 @@ def test_an_endless_stream_does_not_pile_up_while_the_event_loop_is_blocked(proj
     assert "over 32 MB" in project.run(preexec_fn=cap_memory).error("provider_error", "failed")
 
 
-def test_a_batch_line_of_a_gigabyte(project):
+def test_a_batch_line_that_is_larger_than_the_memory(project):
+    memory = 2**27
     with project.write("lines.jsonl", b"").open("wb") as lines:
-        lines.seek(2**30)  # a hole, which takes no room on disk
+        lines.seek(memory + 1)  # a hole, which takes no room on disk
         lines.write(b'\n{"message": "hi"}\n')
-    first, second = finish(project.start("batch", "agent.py", "--input", "lines.jsonl", preexec_fn=cap_memory)).lines
+    first, second = project.flue(
+        "batch", "agent.py", "--input", "lines.jsonl", preexec_fn=lambda: cap_memory(memory)
+    ).lines
     assert "over the limit" in first["error"]["message"] and second["message"] == "done"

@@ -114,7 +114,7 @@ def test_plain_types_do_not_load_pydantic(project):
         ("@agent\ndef a(): use_model(object())", "agent_error", "or a flue.Model"),
         ("@agent\ndef a(): use_model(context_window='128k')", "agent_error", "context_window must be a whole number"),
         ("@agent\ndef a(): use_persistent_state(1, 0)", "agent_error", "name is text"),
-        ("@agent\ndef a(): use_result({'type': 'object'})", "agent_error", "goes in --schema"),
+        ("@agent\ndef a(): use_result({'type': 'object'})", "agent_error", "`flue run --schema FILE`"),
     ],
 )
 def test_a_mistake_is_named_at_its_line(project, source, type, words):

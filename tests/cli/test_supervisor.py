@@ -10,12 +10,22 @@ from tests.support.batch import batch, by_line, jsonl, outcomes, start_batch
 from tests.support.command import finish, is_running, wait_until
 from tests.support.model import call, say
 
+KEEP_THE_GIL = """
+    import ctypes, threading
+
+    def keep_the_gil():
+        # Like a runaway regular expression, but it uses no CPU: the second call waits for the first one's lock.
+        mutex = ctypes.create_string_buffer(128)
+        ctypes.PyDLL(None).pthread_mutex_init(mutex, None)
+        ctypes.PyDLL(None).pthread_mutex_lock(mutex)
+        ctypes.PyDLL(None).pthread_mutex_lock(mutex)
+"""
 FREEZING = """
     import re
 
     def freeze():
         subprocess.Popen(["sh", "-c", "sleep 0.3; touch frozen"])
-        re.match("(a+)+$", "a" * 99 + "b")
+        keep_the_gil()
 
     async def block():
         re.match("(a+)+$", "a" * 99 + "b")
@@ -33,7 +43,7 @@ DRY = ("--model", "flue/echo")
 
 @pytest.fixture(autouse=True)
 def freezing(project):
-    project.agent(FREEZING)
+    project.agent(KEEP_THE_GIL + FREEZING)
     project.tune("flue.cli.watchdog", _FROZEN_SECONDS=1.5)
 
 
@@ -62,21 +72,19 @@ def test_a_signal_ends_a_frozen_run_with_its_envelope(project, number):
     finish(process, timeout=15).error("submission_aborted", "aborted")
 
 
-@pytest.mark.parametrize("handover", ["await asyncio.to_thread(freeze)", "threading.Thread(target=freeze).start()"])
+@pytest.mark.parametrize(
+    "handover", ["await asyncio.to_thread(keep_the_gil)", "threading.Thread(target=keep_the_gil).start()"]
+)
 def test_a_run_frozen_by_an_async_tools_thread_gets_its_envelope(project, handover):
-    project.agent(f"""
-        import asyncio, re, threading
+    source = f"""
+    async def hand_over():
+        {handover}
+        await asyncio.sleep(60)
 
-        def freeze():
-            re.match("(a+)+$", "a" * 99 + "b")
-
-        async def hand_over():
-            {handover}
-            await asyncio.sleep(60)
-
-        @agent
-        def a(): use_tool(hand_over)
-    """)
+    @agent
+    def a(): use_tool(hand_over)
+    """
+    project.agent(KEEP_THE_GIL + source)
     project.run(*DRY, "--timeout", "1", message="/hand_over {}", timeout=30).error("submission_timeout", "failed")
 
 

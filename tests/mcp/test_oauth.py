@@ -1,15 +1,17 @@
 """Logins, through the real command."""
 
+import copy
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.mcp.oauth_server import CLIENT_SECRET, OAuthServer
 from tests.mcp.support import BROWSER, SERVER
-from tests.support.command import finish
+from tests.support.command import Project, finish
 from tests.support.model import call, say
 
 CALL = "mcp__docs__answer"
@@ -22,6 +24,31 @@ def server(project):
         connect(project, server.url)
         project.env["BROWSER"] = BROWSER
         yield server
+
+
+@pytest.fixture(scope="module")
+def first_login(tmp_path_factory):
+    """A server, what it knows just after a login, and the folder that holds that login's tokens."""
+    folder = tmp_path_factory.mktemp("login")
+    for name in ("project/.git", "home"):
+        (folder / name).mkdir(parents=True)
+    with OAuthServer() as server:
+        project = Project(folder / "project", folder / "home", server.origin)
+        project.env["BROWSER"] = BROWSER
+        log_in(project, "--url", server.url)
+        names = ("access", "refresh", "issued", "grants", "presented", "scope_for_calls", "expire_after_calls")
+        yield server, copy.deepcopy({name: getattr(server, name) for name in names}), state_folder(project)
+
+
+@pytest.fixture
+def known_server(project, first_login):
+    """A server to which the user has just logged in. A login takes a second, so these tests get copies of one."""
+    server, state, tokens = first_login
+    vars(server).update(copy.deepcopy(state))
+    shutil.copytree(tokens, state_folder(project))
+    connect(project, server.url)
+    project.env["BROWSER"] = BROWSER
+    return server
 
 
 def connect(project, url):
@@ -113,41 +140,36 @@ def test_an_error_leaves_out_a_key_in_the_urls_path(project, server, is_listenin
     assert key not in finished.stdout + finished.stderr
 
 
-def test_tokens_are_bound_to_the_url(project, server):
-    log_in(project, "--url", server.url)
-    connect(project, f"{server.origin}/other")
+def test_tokens_are_bound_to_the_url(project, known_server):
+    connect(project, f"{known_server.origin}/other")
     assert "needs a login" in project.run().error("mcp_unavailable")
-    assert {header for path, header in server.presented if path == "/other"} == {None}
+    assert {header for path, header in known_server.presented if path == "/other"} == {None}
 
 
-def test_a_token_is_refreshed_during_a_run(project, model, server):
-    log_in(project, "agent.py")
-    server.expire_after_calls = True
+def test_a_token_is_refreshed_during_a_run(project, model, known_server):
+    known_server.expire_after_calls = True
     assert results_of(project, model, calls=2) == [ANSWER, ANSWER]
-    assert server.grants == ["authorization_code", "refresh_token"]
+    assert known_server.grants == ["authorization_code", "refresh_token"]
 
 
-def test_concurrent_runs_refresh_only_once(project, server):
-    log_in(project, "agent.py")
-    server.access.clear()
+def test_concurrent_runs_refresh_only_once(project, known_server):
+    known_server.access.clear()
     runs = [project.start_run("--model", "flue/echo", "--no-store") for _ in range(3)]
     assert [finish(run).envelope["outcome"] for run in runs] == ["completed"] * 3
-    assert server.grants == ["authorization_code", "refresh_token"]
+    assert known_server.grants == ["authorization_code", "refresh_token"]
 
 
-def test_a_revoked_login_names_the_command(project, server):
-    log_in(project, "agent.py")
-    server.access.clear()
-    server.refresh.clear()
+def test_a_revoked_login_names_the_command(project, known_server):
+    known_server.access.clear()
+    known_server.refresh.clear()
     assert re.search("login no longer works.*`flue mcp login docs`", project.run().error("mcp_unavailable"))
 
 
-def test_a_call_that_needs_another_scope_names_the_command_that_adds_it(project, model, server):
-    log_in(project, "agent.py")
-    server.scope_for_calls = "write"
+def test_a_call_that_needs_another_scope_names_the_command_that_adds_it(project, model, known_server):
+    known_server.scope_for_calls = "write"
     follow_advice(project, results_of(project, model)[0])
     assert results_of(project, model) == [ANSWER]
-    assert "read write" in server.access.values()
+    assert "read write" in known_server.access.values()
 
 
 def test_logout_ends_the_login_on_both_sides(project, server):
@@ -208,9 +230,8 @@ def test_a_name_that_cannot_be_logged_in_to_is_refused(project, name, words):
     assert finished.status == 1 and words in finished.stderr
 
 
-def test_a_shared_servers_token_is_masked_in_every_run(project, model, server):
-    project.agent(f"@agent\ndef helper():\n    use_mcp_connection('docs', url={server.url!r}, shared=True)\n")
-    log_in(project, "agent.py")
+def test_a_shared_servers_token_is_masked_in_every_run(project, model, known_server):
+    project.agent(f"@agent\ndef helper():\n    use_mcp_connection('docs', url={known_server.url!r}, shared=True)\n")
     model.script(lambda request: say("done") if request["messages"][-1]["role"] == "tool" else call(CALL))
     assert project.flue("batch", "agent.py", "--concurrency", "1", input='{"message": "hi"}\n' * 2).status == 0
     assert [model.said("tool", request) for request in (1, 3)] == [[ANSWER], [ANSWER]]
