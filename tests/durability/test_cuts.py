@@ -7,6 +7,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
@@ -205,6 +206,7 @@ def cut_everywhere(db, plan, typed, keyed, later_cuts):
 EVERYTHING = [["write", "ship", "fail"], ["read", "task", "read"], OVERFLOW, ["ask", "missing"]]
 
 
+@pytest.mark.slow
 @given(plans, st.booleans(), st.booleans(), st.lists(st.integers(0, 12), max_size=2))
 @example(EVERYTHING, True, True, [])
 @example(EVERYTHING, False, False, [3])

@@ -14,6 +14,8 @@ from tests.mcp.support import BROWSER, SERVER
 from tests.support.command import Project, finish
 from tests.support.model import call, say
 
+pytestmark = pytest.mark.slow  # each command spends a second importing the MCP SDK
+
 CALL = "mcp__docs__answer"
 ANSWER = "you sent Bearer [masked]"
 

@@ -10,6 +10,8 @@ from tests.mcp.support import SERVER
 from tests.support.command import finish, is_running, wait_until
 from tests.support.model import call, say
 
+pytestmark = pytest.mark.slow  # each command spends a second importing the MCP SDK
+
 
 def connect(project, command=SERVER, name="agent.py", **options):
     source = f"""

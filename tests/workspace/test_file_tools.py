@@ -134,6 +134,7 @@ def test_write_keeps_the_byte_order_mark_that_read_does_not_show(project, perfor
         assert file.read_bytes() == "\ufeffb\ufffd".encode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
 def test_a_million_replacements_do_not_take_for_ever(end):
     changed, _ = replace_text(b"0123456789abc," * 10**6 + end, ",", ",\n", True)

@@ -65,6 +65,7 @@ def work_tree(folder):
     return {str(file.relative_to(folder)): (file.read_bytes(), file.stat().st_mode) for file in files}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_random_commands_end_with_the_same_work_tree(project, session, seed):
     commit(project, {name: f"# {name}\n" for name in FILES} | {".gitignore": ".env.local\n"})

@@ -16,6 +16,7 @@ from tests.support.command import REPOSITORY
 ONLY_LOOPBACK = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
 
 
+@pytest.mark.slow
 def test_the_clouds(tmp_path):
     if not shutil.which("bwrap") or subprocess.run([*ONLY_LOOPBACK, "true"], capture_output=True).returncode:
         pytest.skip("bubblewrap cannot make a network namespace here")
