@@ -97,7 +97,9 @@ def _coding_rows(scratch):
 
 
 def compare_starts(scratch):
-    report.table("Beside native programs, in seconds", ["Workload", "Peer", "flue", "Peer's", "Lead"], _start_rows(scratch))
+    report.table(
+        "Beside native programs, in seconds", ["Workload", "Peer", "flue", "Peer's", "Lead"], _start_rows(scratch)
+    )
 
 
 def _start_rows(scratch):
