@@ -1,5 +1,7 @@
 """A run that has loaded the SDK takes a short cut at exit. It must lose nothing that Python's own exit would save."""
 
+import gzip
+
 import pytest
 
 from tests.mcp.support import SERVER
@@ -15,20 +17,9 @@ def run(project):
     return run
 
 
-@pytest.fixture
-def takes_short_cut(project, run):
-    def takes_short_cut(source):
-        # This handler is registered before flue's, and so runs after it.
-        report = "import atexit, gc\natexit.register(lambda: open('out', 'w').write(str(len(gc.get_objects()))))"
-        project.env["PYTHONPATH"] = str(project.write("../site/sitecustomize.py", report).parent)
-        return int(run(source).read_text()) < 1000  # a frozen object is not listed
-
-    return takes_short_cut
-
-
-def test_a_file_that_the_agent_left_open_gets_pythons_own_exit(takes_short_cut):
-    # Its content cannot be checked: Python closes the layers of a file in a reference cycle in no fixed order.
-    assert not takes_short_cut("import gzip\nlog = gzip.open('log', 'wb')\nlog.write(b'kept')")
+def test_a_file_that_the_agent_left_open_is_closed(run):
+    out = run("import gzip\nlog = gzip.open('out', 'wb')\nlog.write(b'kept')")
+    assert gzip.decompress(out.read_bytes()) == b"kept"
 
 
 def test_a_finalizer_in_a_cycle_runs(run):
@@ -51,8 +42,11 @@ def test_a_file_that_an_exit_handler_opens_is_closed(run):
     assert out.read_text() == "kept"
 
 
-def test_the_short_cut_is_taken_when_nothing_is_left_open(takes_short_cut):
-    assert takes_short_cut("")
+def test_the_short_cut_is_taken_when_nothing_is_left_open(project, run):
+    # This handler is registered before flue's, and so runs after it.
+    report = "import atexit, gc\natexit.register(lambda: open('out', 'w').write(str(len(gc.get_objects()))))"
+    project.env["PYTHONPATH"] = str(project.write("../site/sitecustomize.py", report).parent)
+    assert int(run("").read_text()) < 1000  # a frozen object is not listed
 
 
 def test_globals_are_still_freed_after_the_short_cut(run):
