@@ -56,7 +56,7 @@ class Source:
         while (chunk := chunks.get()) is not None:
             if isinstance(chunk, FlueError):
                 raise chunk
-            for piece in re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", chunk):
+            for piece in re.findall(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n", chunk):
                 self.lines_taken += piece.endswith("\n")
                 yield piece
 

@@ -134,18 +134,20 @@ class Toolbox:
         place = self._absolute(path)
         self._deny_rules.check_path("edit", place)
         count = 0
+        seen = None
 
         def change(old: bytes | None) -> bytes:
-            nonlocal count
+            nonlocal count, seen
             if old is None:
                 raise FileNotFoundError
             new, count = replace_each(old, replacements)
-            if self._seen.get(place) == blob_id(old):
-                self._seen[place] = blob_id(new)
+            seen = blob_id(new) if self._seen.get(place) == blob_id(old) else None
             return new
 
         with os_errors_as_results(path):
             await self._sandbox.update(path, change)
+        if seen:  # only now, because the sandbox may refuse the change
+            self._seen[place] = seen
         return f"Edited {path}: {count} replacement{'s' * (count != 1)}.{self._guides.take(place)}"
 
     async def bash(
