@@ -207,6 +207,8 @@ class Planned(_Event, frozen=True, tag="planned"):
 
 class FilesChanged(_Event, frozen=True, tag="files_changed"):
     paths: list[str]
+    seen: dict[str, str] = {}
+    """At a pause: a digest of each file as the model last saw it, so that the next run notices edits made meanwhile."""
 
 
 class Settled(_Event, frozen=True, tag="settled"):

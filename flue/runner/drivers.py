@@ -54,8 +54,8 @@ async def drive(agent_run: AgentRun, driver: Driver) -> None:
 async def _work(agent_run: AgentRun, driver: Driver) -> None:
     try:
         await chain(agent_run.middleware, "run", driver.work)(agent_run)
-    except (Exception, Paused):  # after a cancel there is no time to look for changed files
-        await record_changed_files(agent_run)
+    except (Exception, Paused) as error:  # after a cancel there is no time to look for changed files
+        await record_changed_files(agent_run, is_pausing=isinstance(error, Paused))
         raise
     await record_changed_files(agent_run)
     agent_run.run.raise_if_failed()

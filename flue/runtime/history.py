@@ -11,6 +11,7 @@ from flue.events import (
     Answered,
     Compacted,
     Deferred,
+    FilesChanged,
     Prompted,
     Record,
     Repaired,
@@ -42,6 +43,8 @@ class Progress:
         self.last_calls: list[tuple[ToolCall, ToolFinished]] = []
         """The finished calls of the latest turn that made any."""
         self.calls: list[CallSummary] = []
+        self.seen_files: dict[str, str] = {}
+        """The digests of the files that the model had seen when the run last paused."""
         self.returned: Returned | None = None
         """What a workflow returned, or the result that the model wrote as plain JSON."""
         self.begin_attempt()
@@ -140,6 +143,8 @@ class History:
                 self.deferred[record.call.id] = record
             case Resumed():
                 self._resume(record.call_id)
+            case FilesChanged():
+                self.progress.seen_files = record.seen
             case Returned():
                 self.progress.returned = record
             case Settled() if record.envelope.pending:  # a run that ends by waiting for a person has not stalled

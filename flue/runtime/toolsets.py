@@ -80,6 +80,8 @@ async def open_toolset(agent_run: AgentRun) -> AsyncIterator[None]:
                 toolset.workspace = await stack.enter_async_context(opening)
             except FlueError as error:  # otherwise a subagent without its sandbox would be a mere error result
                 raise agent_run.run.fail(error) from None
+            if agent_run.run.was_paused:
+                toolset.workspace.seen_files.update(agent_run.history.progress.seen_files)
         toolset.by_name(spec)  # find a clash of tool names before any server is started
         if spec.mcp:
             from flue.mcp.toolset import open_mcp_toolset
@@ -92,12 +94,13 @@ async def open_toolset(agent_run: AgentRun) -> AsyncIterator[None]:
         yield
 
 
-async def record_changed_files(agent_run: AgentRun) -> None:
+async def record_changed_files(agent_run: AgentRun, *, is_pausing: bool = False) -> None:
     toolset = agent_run.toolset
     if isinstance(toolset, AgentToolset) and toolset.workspace and not _parents_workspace(agent_run):
         paths = await toolset.workspace.changed_files()
         if paths is not None:
-            await agent_run.record(FilesChanged(paths))
+            seen = dict(toolset.workspace.seen_files) if is_pausing else {}
+            await agent_run.record(FilesChanged(paths, seen))
 
 
 def _parents_workspace(agent_run: AgentRun) -> "WorkspaceToolset | None":

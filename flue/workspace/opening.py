@@ -23,14 +23,14 @@ class Workspace:
         self.sandbox = sandbox
         self.tool_sandbox = sandbox if isinstance(sandbox, ToolSandbox) else CustomSandbox(sandbox)
         self.context = context
-        self._seen_files: dict[str, str] = {}
+        self.seen_files: dict[str, str] = {}
         """A digest of each file as an agent of the run last saw it, so that `write` overwrites nothing unseen."""
         place = f"# Workspace\n\nYou work in {sandbox.cwd}. {sandbox.notes}".strip()
         self.instructions = [place, *map(mask, context.instructions())]
 
     def new_tools(self, finished_calls: Callable[[], Sequence[CallSummary]]) -> list[Tool]:
         """Each agent needs tools of its own, because they remember which guides they have shown."""
-        return Toolbox(self.tool_sandbox, self.context, self._seen_files, finished_calls).tools()
+        return Toolbox(self.tool_sandbox, self.context, self.seen_files, finished_calls).tools()
 
 
 @asynccontextmanager

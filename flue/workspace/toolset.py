@@ -46,6 +46,10 @@ class WorkspaceToolset(Toolset):
     def sandbox(self) -> Sandbox | None:
         return self.workspace.sandbox if self.workspace else None
 
+    @property
+    def seen_files(self) -> dict[str, str]:
+        return self.workspace.seen_files if self.workspace else {}
+
     def tools(self, spec: AgentSpec) -> list[Tool]:
         if self.workspace and not self._tools:
             self._tools = self.workspace.new_tools(self.finished_calls)

@@ -257,3 +257,13 @@ def test_write_replaces_a_file_that_only_the_model_has_edited_since_the_read(pro
     notes = project.write("notes.md", "old")
     session(read("notes.md"), edit("notes.md", "old", "new"), write("notes.md", "model"), flags=["--sandbox", "local"])
     assert notes.read_text() == "model"
+
+
+def test_an_approved_write_does_not_overwrite_what_the_user_saved_during_the_pause(project, model):
+    file = project.write("a.txt", "old")
+    project.agent("@agent\ndef worker():\n    use_sandbox(local())\n")
+    model.script(call(read("a.txt")), call(write("a.txt", "new")), say("done"))
+    project.run("--id", "c", "--approval", "ask").error("approval_unavailable")
+    file.write_text("old, and the user's")
+    approved = project.flue("run", "agent.py", "--id", "c", "--approve", "all", "--json")
+    assert (approved.envelope["usage"]["toolErrors"], file.read_text()) == (1, "old, and the user's")
