@@ -88,9 +88,10 @@ async def approve(
         return False
     if agent_run.can_wait:
         earlier = agent_run.history.deferred.get(call.id)
-        is_pending_already = earlier and earlier.needs_approval and earlier.call == call
-        if not is_pending_already:
-            await agent_run.record(Deferred(call, needs_approval=True, settings=run.options.settings()))
+        settings = run.options.settings()
+        is_stored = earlier and earlier.needs_approval and earlier.call == call and earlier.settings == settings
+        if not is_stored:
+            await agent_run.record(Deferred(call, needs_approval=True, settings=settings))
         raise Paused
     message = (
         f"{call.name} needs approval and there is no terminal to ask. Allow it with {option('allow_tools')}"

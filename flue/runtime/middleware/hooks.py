@@ -138,7 +138,8 @@ async def _call_hook(
     # Such a value is a verdict or a changed call. As a result it would report a success, although nothing has run.
     if isinstance(value, bool | ToolCall) and not (values or errors):
         message = f"the hook {name_of(hook)} returned a {type(value).__name__} without calling proceed()"
-        advice = "return proceed(call) to run the call, or raise flue.ToolError to refuse it"
+        refusal = "flue.ToolError" if isinstance(subject, ToolCall) else "flue.Stop"
+        advice = f"return proceed(...) to make the call, or raise {refusal} to refuse it"
         raise agent_run.run.fail(FlueError("agent_error", f"{message}; {advice}"))
     if value is not None:
         return value

@@ -418,3 +418,11 @@ def test_a_callable_object_keeps_the_options_of_its_call_method(script):
 
     script.add(call("pay"))
     assert [waiting.tool for waiting in pending(using(Pay()))] == ["pay"]
+
+
+def test_a_denial_that_comes_with_one_decision_holds_for_the_next(script, refund):
+    agent = using(refund, erase)
+    script.add([call("refund", amount=500), call("refund", amount=600)], call("erase"), "Done.")
+    first, _ = pending(agent)
+    pending(agent, None, approve=first.call_id, deny_tools=["erase"])
+    assert [denial.tool for denial in flue.run(agent, id="c", approve="all").denied] == ["erase"]
