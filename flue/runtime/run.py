@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -234,8 +235,13 @@ class AgentRun:
         if not meant and self.parent and self._uses_model_of(self.parent):
             return self.parent.headers_are_for(model)
         meant = meant or self.run.project.config.default_model
-        name = meant if isinstance(meant, str) else meant.name
-        return bool(self.stand_in) or name.strip().partition("/")[0] == model.name.partition("/")[0]
+        name = meant.strip() if isinstance(meant, str) else meant.name
+        if isinstance(meant, str) and "/" not in name:  # a display name
+            from flue.models.providers.names import name_for
+
+            with suppress(FlueError):
+                name = name_for(name, self.run.project.config)
+        return bool(self.stand_in) or name.partition("/")[0] == model.name.partition("/")[0]
 
     async def prepare_models(self) -> None:
         """Let the models check their credentials, unless they have. A later render may choose other models."""

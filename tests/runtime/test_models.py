@@ -5,6 +5,7 @@ import pytest
 import flue
 from flue.interfaces.model import Response
 from flue.messages import AssistantMessage
+from flue.models import catalog
 from flue.testing import ScriptedModel, call
 from tests.support import model as http
 from tests.support.library import failure, using
@@ -72,3 +73,14 @@ def test_the_hooks_headers_reach_only_its_own_provider(project, model, choice, f
     model.script(*[http.refuse(404, "no such model")] * 2, http.say("ok"))
     assert project.run(*flags).reply == "ok"
     assert [headers.get("x-gate") for headers in model.headers] == expected
+
+
+def test_the_hooks_headers_reach_a_model_that_has_its_display_name(project, model):
+    name = next(entry.name for entry in catalog.listed("deepseek") if entry.name)
+    config = f'[providers.deepseek]\nbase_url = "{model.url}"\nprotocol = "openai-chat"\n'
+    project.write("flue.config.toml", config)
+    project.env["DEEPSEEK_API_KEY"] = "a-key-1234"
+    project.agent(f"@agent\ndef a():\n    use_model({name!r}, headers={{'x-gate': 'secret'}})\n")
+    model.script(http.say("ok"))
+    assert project.run().reply == "ok"
+    assert model.headers[0].get("x-gate") == "secret"
