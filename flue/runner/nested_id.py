@@ -31,9 +31,10 @@ def nested_run_id(scope: Scope, agent: Agent, input: RunInput, options: RunOptio
 
 def _particulars(agent: Agent, input: RunInput) -> list[Any]:
     """The agents that one factory makes share a name. They differ in what they were made with, or in what they say."""
-    if not (values := bound_values(agent.function)):
-        return []
+    values = bound_values(agent.function)
     particulars: list[Any] = [repr(value) for value in values if _is_constant(value)]
+    if len(particulars) == len(values):  # the instructions would add nothing, and may change, as with today's date
+        return particulars
     with suppress(FlueError):  # the run itself reports that
         inputs = Inputs(Delivery(input.message, input.attachments, ""), State({}), input.data_or_none)
         particulars.append(render(agent, inputs).instructions)

@@ -46,7 +46,8 @@ def _returned(agent_run: AgentRun, value: Any) -> Returned:
     except (TypeError, ValueError, RecursionError) as error:
         message = f"the workflow {name} returned a value that cannot be stored: {error}. Return text or a JSON value"
         raise FlueError("agent_error", message) from None
-    if not schema or type(value) is schema.type:
+    # A pydantic model was validated when it was made, unlike a dataclass or a number.
+    if not schema or (type(value) is schema.type and hasattr(value, "model_validate")):
         agent_run.typed_result = value
         return Returned(value=as_json)
     try:

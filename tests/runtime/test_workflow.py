@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import os
 from dataclasses import dataclass
 
 import pytest
@@ -234,3 +235,28 @@ def test_a_limit_keeps_the_work_and_the_cost_of_the_runs_beside_it(project, mode
     flags = ("--id", "c", "--key", "k", "--max-turns", "3")
     assert project.run(*flags).envelope["usage"]["turns"] == 3
     assert (project.run(*flags).reply, len(model.requests)) == ("all done", 5)
+
+
+def test_a_factorys_agent_that_tells_the_date_is_recognized_on_the_next_day(script, monkeypatch):
+    def translator_for(language):
+        return lambda: f"Translate into {language}. Today is {os.environ['TODAY']}."
+
+    @flue.workflow
+    def translate(message: str) -> str:
+        text = flue.run(translator_for("fr"), message).reply
+        flue.run(publisher, "Publish.")
+        return text
+
+    script.add("Salut", call("publish"), "Done.")
+    monkeypatch.setenv("TODAY", "Monday")
+    assert failure(translate, id="c").type == "approval_unavailable"
+    monkeypatch.setenv("TODAY", "Tuesday")
+    assert flue.run(translate, id="c", approve="all").reply == "Salut"
+
+
+def test_a_returned_nan_does_not_pass_for_a_number(in_project):
+    @flue.workflow
+    def average(message: str) -> float:
+        return float("nan")
+
+    assert failure(average, result=float).type == "result_invalid"
