@@ -7,6 +7,7 @@ import os
 import queue
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from types import MappingProxyType
@@ -39,6 +40,20 @@ def in_thread(function: Callable[[], T]) -> asyncio.Future[T]:
         inbox = queue.SimpleQueue()
         threading.Thread(target=_serve_pool, args=(inbox,), name="flue-worker", daemon=True).start()
     return _post(inbox, function)
+
+
+def in_background(function: Callable[[], T]) -> "Future[T]":
+    """`in_thread` for code that has no event loop yet."""
+    future: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
 
 
 class DedicatedThread:

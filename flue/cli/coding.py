@@ -1,10 +1,12 @@
 """Turns the flags of `flue code`, `flue acp` and `flue inspect` into the coding agent and its run options."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from flue import Agent
+from flue._util.concurrency import in_background
 from flue.cli.console import console
 from flue.cli.options import Flags
 from flue.coder_setup import build_coder, project_servers
@@ -30,7 +32,7 @@ def coding_agent(
     mcp_file = find_root(workspace) / MCP_FILE
     run_options: dict[str, Any] = {"keep_model": True, "protected": (mcp_file,)}
     isolate = mode == "agent" and flags.sandbox != "local"
-    if isolate and flags.sandbox is None and (problem := isolation_problem(real(workspace))):
+    if isolate and flags.sandbox is None and (problem := _isolation_problem(workspace)):
         console.note(f"{problem}. Until then, shell commands run on the host and need approval")
         run_options["confirm"] = ("bash",)
         isolate = False
@@ -44,3 +46,9 @@ def coding_agent(
         sandbox = local(workspace, ripgrep=ripgrep, pass_env=flags.pass_env, add_dirs=add_dirs)
     servers = project_servers(mcp_file, mode, console.note) if trusted else []
     return build_coder(sandbox, mode, servers, rules), run_options
+
+
+def _isolation_problem(workspace: Path) -> str | None:
+    trial = in_background(lambda: isolation_problem(real(workspace)))
+    import_module("flue.runner.runner")  # which is needed next, and takes as long as bubblewrap does
+    return trial.result()

@@ -2,9 +2,11 @@
 
 import os
 import time
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
+from flue._util.concurrency import in_background
 from flue._util.redaction import mask
 from flue._util.text import fix_surrogates
 from flue.authoring.tools import ToolError
@@ -15,6 +17,14 @@ _GIT_SECONDS = 1.0  # in a huge checkout, the run does not wait for these facts
 _CHANGED_FILES = 15
 _COMMITS = 3
 _LINE_WIDTH = 90
+_FRESH_SECONDS = 2.0  # a run that waited longer, as for another on its conversation, asks git again
+
+_asked_early: dict[Path, tuple[float, Future[list[str]]]] = {}
+
+
+def ask_git_early(folder: Path) -> None:
+    """Let git run while the rest of a command starts up."""
+    _asked_early[folder] = (time.monotonic(), in_background(lambda: _git_state(folder)))
 
 
 def describe_start(folder: Path | None) -> str:
@@ -23,7 +33,8 @@ def describe_start(folder: Path | None) -> str:
     if folder:
         system = os.uname()
         lines.append(f"Platform: {'macOS' if system.sysname == 'Darwin' else system.sysname} {system.machine}")
-        lines += _git_state(folder)
+        asked_at, early = _asked_early.pop(folder, (0.0, None))
+        lines += early.result() if early and time.monotonic() - asked_at < _FRESH_SECONDS else _git_state(folder)
     return mask(fix_surrogates("\n".join(lines)))
 
 

@@ -59,6 +59,7 @@ def command(
     from flue.cli import session
     from flue.cli.coding import coding_agent
     from flue.runtime.options import RunInput
+    from flue.workspace.status import ask_git_early
 
     flags = options.Flags(**shared)
     session.begin_output(flags)
@@ -71,6 +72,7 @@ def command(
         raise click.UsageError("say what to do with -m TEXT, --activate-skill or --activate-command.")
     project, trusted = session.enter_project(flags, cwd, needs_trust=True)
     workspace = cwd or Path.cwd()
+    ask_git_early(workspace)
     rules: list[str] = []
     if activate_skill or activate_command or activate_subagent or activate_rule:
         from flue.workspace.context.activation import activate
