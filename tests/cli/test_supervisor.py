@@ -10,6 +10,8 @@ from tests.support.batch import batch, by_line, jsonl, outcomes, start_batch
 from tests.support.command import finish, is_running, wait_until
 from tests.support.model import call, say
 
+pytestmark = pytest.mark.slow  # each test waits out a frozen process
+
 KEEP_THE_GIL = """
     import ctypes, threading
 

@@ -80,8 +80,9 @@ def test_the_review_sees_the_change_from_an_isolated_shell(shell, project, model
 def test_the_eval_gates_a_pull_request(shell, project, model, tmp_path, has_got_worse):
     labels = dict(csv.reader((project.root / "agents/evals/cases.csv").read_text().splitlines()))
     model.script(lambda request: say(labels[asked(request)]))
-    comments = (EXAMPLES / "github-eval.yml").read_text().splitlines()
-    assert shell(next(line for line in comments if "flue eval" in line).removeprefix("#")).status == 0
+    lines = (EXAMPLES / "github-eval.yml").read_text().splitlines()
+    make_baseline = "\n".join(line.removeprefix("#") for line in lines if line.startswith("#   "))
+    assert shell(make_baseline.replace("anthropic/claude-haiku-4-5", project.env["FLUE_MODEL"])).status == 0
     if has_got_worse:
         model.script(say("bug"))
     job = Job(shell, tmp_path)

@@ -6,6 +6,8 @@ import pytest
 
 from tests.mcp.support import SERVER
 
+pytestmark = pytest.mark.slow  # each command spends a second importing the MCP SDK
+
 
 @pytest.fixture
 def run(project):

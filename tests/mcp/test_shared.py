@@ -8,6 +8,8 @@ from tests.mcp.support import SERVER
 from tests.support.command import is_running, wait_until
 from tests.support.model import call, say
 
+pytestmark = pytest.mark.slow  # each command spends a second importing the MCP SDK
+
 
 @pytest.fixture
 def batch(project, model):

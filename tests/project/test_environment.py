@@ -20,6 +20,8 @@ from flue.project.venv import find_venv
 from tests.support.command import finish, wait_until
 from tests.support.model import call, say
 
+pytestmark = pytest.mark.slow  # it makes virtual environments, and starts flue again in them
+
 LIB = f"python{sys.version_info.major}.{sys.version_info.minor}"
 
 

@@ -15,6 +15,8 @@ from tests.mcp.support import SERVER
 from tests.support.command import FLUE, finish, is_running, wait_until
 from tests.support.model import call, say
 
+pytestmark = pytest.mark.slow  # each command spends a second importing the ACP SDK
+
 ACPX = os.environ.get("FLUE_TEST_ACPX") or shutil.which("acpx")
 AGENT = """
     print("noise at import")
