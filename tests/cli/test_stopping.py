@@ -9,6 +9,8 @@ import pytest
 from tests.support.command import finish, is_running, wait_until
 from tests.support.model import call, chunk, say, turn
 
+pytestmark = pytest.mark.slow  # each test waits out a deadline
+
 STUCK = """
     def ready(pid=0):
         pathlib.Path("pid").write_text(str(pid))

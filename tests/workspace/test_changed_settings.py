@@ -10,7 +10,7 @@ from tests.support.command import finish, wait_until
 from tests.support.model import call, say
 from tests.support.workspace import bash, needs_bubblewrap
 
-pytestmark = needs_bubblewrap
+pytestmark = [needs_bubblewrap, pytest.mark.slow]  # each test starts a sandbox, and several processes in it
 
 ENTRY = "open('ran', 'w').close(); db = 'sqlite:///runs.db'"
 PLANT_CONFIG = f'echo "{ENTRY}" > entry.py; echo \'db = "entry.py"\' > flue.config.toml'

@@ -11,7 +11,7 @@ from tests.support.command import finish, wait_until
 from tests.support.model import call, say
 from tests.support.workspace import bash, commit, edit, failed, git, needs_bubblewrap, read, write
 
-pytestmark = needs_bubblewrap
+pytestmark = [needs_bubblewrap, pytest.mark.slow]  # each test starts a sandbox, and several processes in it
 
 COMMIT = "git commit -qm new --allow-empty"
 PYPROJECT = '[project]\nversion = "{}"\n\n\n\n\ndependencies = [{}]\n\n[tool.flue]\nmodel = "flue/echo"\n'

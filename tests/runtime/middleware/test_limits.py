@@ -30,6 +30,7 @@ def test_the_last_allowed_turns_tools_run_and_the_conversation_goes_on(project, 
     assert project.run("--id", "c").reply == "enough"
 
 
+@pytest.mark.slow
 def test_there_is_a_default_limit_of_500_turns(project, model):
     project.agent("@agent\ndef a(): use_tool(tool(lambda: 'ok', name='act'))")
     model.script(call("act", id="call_0"))
