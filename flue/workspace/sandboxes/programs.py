@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from flue._util.processes import child, child_environment, group_is_alive
-from flue.interfaces.sandbox import TIMED_OUT, Executed
+from flue.interfaces.sandbox import TIMED_OUT
 from flue.workspace.sandboxes.files import inside, real
 from flue.workspace.sandboxes.git import checkout_of
 
@@ -164,10 +164,3 @@ class Output:
         end = self._end.partition(b"\n")[2] or self._end
         left_out = self._left_out + len(self._start) - len(start) + len(self._end) - len(end)
         return f"{start.decode(errors='replace')}\n[{left_out:,} bytes were not kept]\n{end.decode(errors='replace')}"
-
-
-async def capture(command: Sequence[str], env: Mapping[str, str], timeout: float, **options: Any) -> Executed:
-    """Run `command` on the host, and give its output and exit code."""
-    output = Output()
-    code = await stream(command, env, timeout, output.take, **options)
-    return Executed(output.text(), code)
