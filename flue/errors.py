@@ -165,3 +165,7 @@ def _hidden_sibling(error: BaseException, folder: str) -> str | None:
         if name in sys.modules and os.path.exists(sibling) and getattr(sys.modules[name], "__file__", None) != sibling:
             return sibling
     return None
+
+
+def has_type(error: BaseException | None, type: ErrorType) -> bool:
+    return isinstance(error, FlueError) and error.type == type

@@ -13,7 +13,7 @@ from flue._util.redaction import mask
 from flue._util.text import fix_surrogates
 from flue.authoring.functions import name_of, required_parameters
 from flue.envelope import CallSummary, Usage
-from flue.errors import FlueError, Stop, innermost, user_code_error
+from flue.errors import FlueError, Stop, has_type, innermost, user_code_error
 from flue.events import Changed, Prompted, Withdrawn
 from flue.messages import Text, UserMessage
 from flue.runtime.results import stored_result
@@ -60,8 +60,7 @@ async def on_start(agent_run: AgentRun) -> None:
     except (FlueError, asyncio.CancelledError) as error:
         # The callback may be a guard, so a message that it has not passed must not reach the model with a later one.
         progress = agent_run.history.progress
-        was_stopped = isinstance(error, FlueError) and error.type == "stopped"
-        if was_stopped or not (progress.calls or progress.text):
+        if has_type(error, "stopped") or not (progress.calls or progress.text):
             await uninterrupted(agent_run.record(Withdrawn()))
         raise
 
@@ -98,7 +97,7 @@ async def _call_back(agent_run: AgentRun, callback: Callable[..., Any], *, may_s
                 return value
     except BaseException as error:
         failure = failure_of(agent_run, f"the callback {name_of(callback)} failed", error)
-        if not (isinstance(failure, FlueError) and failure.type == "stopped"):
+        if not has_type(failure, "stopped"):
             transaction.discard()
         raise failure from error
     finally:

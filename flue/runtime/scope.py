@@ -28,7 +28,7 @@ from flue.authoring.agent import Agent
 from flue.authoring.context import Injected
 from flue.authoring.render import Delivery
 from flue.authoring.state import Transaction
-from flue.errors import FlueError
+from flue.errors import FlueError, has_type
 from flue.events import Changes, Logged, Prompted, StepFinished
 from flue.messages import Text, UserMessage
 from flue.runtime.history import History
@@ -116,8 +116,7 @@ class Scope:
     @property
     def _lets_work_finish(self) -> bool:
         """A pause or a limit must not cut short the calls beside it: they are paid for, and a repeat needs them."""
-        failure = self.agent_run.run.failure
-        return self.paused or (isinstance(failure, FlueError) and failure.type == "limit_exceeded")
+        return self.paused or has_type(self.agent_run.run.failure, "limit_exceeded")
 
     @property
     def sandbox(self) -> Any:

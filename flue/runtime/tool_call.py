@@ -16,7 +16,7 @@ from flue._util.redaction import MASK, log, mask
 from flue._util.text import cap, fix_surrogates, from_json, to_json, to_text
 from flue.authoring.state import Transaction
 from flue.authoring.tools import Tool, ToolError
-from flue.errors import FlueError, Stop, innermost, summary, user_traceback
+from flue.errors import FlueError, Stop, has_type, innermost, summary, user_traceback
 from flue.events import Deferred, Resumed, ToolFinished, ToolStarted
 from flue.inputs import TEXT_BYTES
 from flue.messages import Image, ToolCall, ToolResult, UserMessage
@@ -109,7 +109,7 @@ async def _run_call(invocation: ToolInvocation) -> None:
 
 def _was_stopped(run: Run) -> bool:
     """Whether the user's code has raised `Stop`."""
-    return isinstance(run.failure, FlueError) and run.failure.type == "stopped"
+    return has_type(run.failure, "stopped")
 
 
 class _Timer:
